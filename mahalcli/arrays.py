@@ -1,0 +1,56 @@
+"""What every layer needs to know about arrays: their type, limits, precision and block size."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MAX_COLUMNS = 16_384
+MAX_CLASSES = 100_000
+
+BFLOAT16_EPSILON = 2.0**-7
+
+
+def epsilon_of(dtype: np.dtype[Any]) -> float:
+    """Relative rounding of a stored value once it is float64; 0 for integers."""
+    if dtype.kind != "f":
+        return 0.0
+    return max(float(np.finfo(dtype).eps), float(np.finfo(np.float64).eps))
+
+
+@np.errstate(all="ignore")
+def apparent_epsilon(rows: Array) -> Array:
+    """Per row, the epsilon of the coarsest float type that holds it exactly, or 0.
+
+    Rows often pass through half precision and are then saved in a wider type.
+    """
+    single = rows.astype(np.float32)
+    fits_single = (single == rows).all(axis=1)
+    fits_half = (single.astype(np.float16) == rows).all(axis=1)
+    fits_bfloat = fits_single & ~(single.view(np.uint32) & 0xFFFF).any(axis=1)
+    epsilons = [BFLOAT16_EPSILON, epsilon_of(np.dtype("f2")), epsilon_of(np.dtype("f4"))]
+    return np.select([fits_bfloat, fits_half, fits_single], epsilons, 0.0)
+
+
+def squared_lengths(rows: Array) -> Array:
+    lengths: Array = np.vecdot(rows, rows)
+    return lengths
+
+
+def finite_rows(rows: Array) -> Array:
+    finite = np.isfinite(rows)
+    # Reducing the whole block is several times faster than reducing row by row.
+    return np.ones(len(rows), dtype=bool) if finite.all() else np.asarray(finite.all(axis=1))
+
+
+def block_rows(dim: int, classes: int = 1) -> int:
+    """Rows to handle at once: enough to keep BLAS busy, few enough to bound memory."""
+    by_width = min(max(2**20 // max(dim, 1), 2048), 8192)
+    return max(min(by_width, 2**21 // classes), 64)
+
+
+def blocks(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))

@@ -1,0 +1,46 @@
+"""Distances of training rows under the fit that leaves each of them out, in closed form.
+
+Removing a row changes the scatter by a rank-one term, so Sherman-Morrison gives the new
+precision. The shrinkage and its ridge are held fixed. docs/method.md has the formulas.
+"""
+
+import numpy as np
+
+from mahalcli.arrays import Array, squared_lengths
+from mahalcli.gaussian.distances import Gaussian
+
+ALONE = 1e-7  # the share of a direction's variance that is left without the row
+
+
+def removal_weight(counts: Array, labels: Array) -> Array:
+    """k = n/(n - 1): removing a centred row r takes k·rrᵀ off the scatter. 0 for a singleton."""
+    sizes = counts[labels]
+    return np.where(sizes > 1, sizes / np.maximum(sizes - 1, 1), 0.0)
+
+
+@np.errstate(all="ignore")
+def left_out_distances(gaussian: Gaussian, counts: Array, rows: Array, labels: Array) -> Array:
+    """d² (N, C) of each training row to each class, had the row not been in the fit.
+
+    Infinite for a singleton's own class, and throughout for a row that alone spans a direction.
+    """
+    total = counts.sum()
+    own = np.arange(len(rows)), labels
+    white = gaussian.whiten_from(rows, labels)
+    a = squared_lengths(white)
+    k = removal_weight(counts, labels)
+    h = (1 - gaussian.shrinkage) * k
+    slack = total - h * a
+
+    # With r = x - μ_own: `along` is (μ_own - μ_j)ᵀPr, and `between` is d² from μ_own to μ_j.
+    along = white @ gaussian.whitened.means.T
+    along = along[own][:, None] - along
+    present, index = np.unique(labels, return_inverse=True)
+    between = gaussian.distances(gaussian.means[present])[index]
+    in_sample = np.maximum(a[:, None] + 2 * along + between, 0.0)
+
+    distances: Array = in_sample + (h / slack)[:, None] * (a[:, None] + along) ** 2
+    distances *= (total - 1) / total
+    distances[own] = np.where(k > 0, (total - 1) * k**2 * a / slack, np.inf)
+    distances[slack <= ALONE * total] = np.inf
+    return distances

@@ -1,0 +1,95 @@
+"""Counts, class means and the pooled scatter: all that a fit needs to remember of its rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mahalcli.arrays import Array
+
+
+@dataclass(eq=False)
+class Moments:
+    counts: Array  # (C,)
+    means: Array  # (C, D)
+    scatter: Array  # (D, D): the sum of r rᵀ over the class-centred rows r
+
+    @classmethod
+    def empty(cls, classes: int, dim: int) -> Self:
+        return cls(np.zeros(classes, np.int64), np.zeros((classes, dim)), np.zeros((dim, dim)))
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def covariance(self) -> Array:
+        return self.scatter / self.rows
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.scatter).all() and np.isfinite(self.means).all())
+
+    def _pool_means(self, classes: Array, counts: Array | int, means: Array) -> Array:
+        """Take in new rows' class means, by the merge of Chan, Golub and LeVeque.
+
+        With δ = μ_new - μ_old, the scatter gains n_old·n_new/(n_old + n_new) · δδᵀ. That is
+        n_new · ggᵀ for the returned gap g, which leaves the caller free to add it cheaply.
+        """
+        before = self.counts[classes]
+        after = before + counts
+        delta = means - self.means[classes]
+        self.means[classes] += delta * (counts / after)[:, None]
+        self.counts[classes] = after
+        gap: Array = delta * np.sqrt(before / after)[:, None]
+        return gap
+
+    @np.errstate(all="ignore")  # overflow shows in `finite`
+    def add(self, rows: Array, labels: Array) -> None:
+        """Take in rows (N, D) with class indices (N,), at the cost of one symmetric product."""
+        sizes = np.bincount(labels, minlength=len(self.counts))
+        order = np.argsort(sizes[labels] * len(sizes) + labels)
+        centred = np.empty(rows.shape)
+        start = 0
+        # Classes with equally many rows form one (classes, rows, D) view, so this loop
+        # stays short however many classes there are.
+        for size in np.unique(sizes[sizes > 0]):
+            classes = np.flatnonzero(sizes == size)
+            span = slice(start, start + size * len(classes))
+            start = span.stop
+            centred[span] = rows[order[span]]
+            group = centred[span].reshape(len(classes), size, -1)
+            # Shifting by one of the class's own rows makes a constant column exactly zero.
+            first = group[:, 0].copy()
+            group -= first[:, None]
+            offset = np.ones(size) @ group / size
+            gap = self._pool_means(classes, size, first + offset)
+            # Rows centred one gap away from their mean carry the merge term into the product.
+            group -= (offset - gap)[:, None]
+        self.scatter += centred.T @ centred
+
+    @np.errstate(all="ignore")
+    def merge(self, other: "Moments", positions: Array | None = None) -> None:
+        """Take in other moments, whose classes stand at `positions` here if they differ."""
+        seen = np.flatnonzero(other.counts)
+        counts = other.counts[seen]
+        classes = seen if positions is None else positions[seen]
+        gap = self._pool_means(classes, counts, other.means[seen]) * np.sqrt(counts)[:, None]
+        self.scatter += other.scatter
+        self.scatter += gap.T @ gap
+
+    def of_classes(self, classes: Array) -> "Moments":
+        """Without the other classes, which must have no rows."""
+        return Moments(self.counts[classes], self.means[classes], self.scatter)
+
+    @np.errstate(all="ignore")
+    def pooled(self) -> "Moments":
+        """The same rows as one class: the scatter gains the between-class term."""
+        seen = np.flatnonzero(self.counts)
+        first = self.means[seen[0]]
+        between = self.means[seen] - first
+        offset = self.counts[seen] @ between / self.rows
+        between -= offset
+        between *= np.sqrt(self.counts[seen])[:, None]
+        scatter = self.scatter + between.T @ between
+        return Moments(np.array([self.rows]), (first + offset)[None], scatter)

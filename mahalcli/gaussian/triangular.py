@@ -1,0 +1,39 @@
+"""Triangular matrix routines that NumPy lacks. Importing SciPy for them would double start-up."""
+
+import numpy as np
+
+from mahalcli.arrays import Array, blocks
+
+
+def triangular_product(rows: Array, lower: Array) -> Array:
+    """rows @ lower, skipping the zeros above the diagonal: about half the operations."""
+    product = np.empty((len(rows), lower.shape[1]), dtype=lower.dtype)
+    # Narrow strips skip more zeros, and wide ones run closer to BLAS's full rate.
+    width = 64 if len(lower) <= 256 else 128 if len(lower) <= 1024 else 192
+    for strip in blocks(lower.shape[1], width):
+        np.matmul(rows[:, strip.start :], lower[strip.start :, strip], out=product[:, strip])
+    return product
+
+
+def triangular_inverse(lower: Array) -> Array:
+    if len(lower) <= 64:
+        return np.tril(np.linalg.inv(lower))
+    half = len(lower) // 2
+    inverse = np.zeros_like(lower)
+    top = inverse[:half, :half] = triangular_inverse(lower[:half, :half])
+    bottom = inverse[half:, half:] = triangular_inverse(lower[half:, half:])
+    inverse[half:, :half] = -bottom @ triangular_product(lower[half:, :half], top)
+    return inverse
+
+
+def triangular_factor(factor: Array) -> Array:
+    """A lower-triangular L (D, rank) with L Lᵀ = factor factorᵀ."""
+    return np.asarray(np.linalg.qr(factor.T, mode="r")).T.copy()
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """The Cholesky factor, or None where the matrix is not positive definite."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return None
