@@ -1,0 +1,1 @@
+"""Reading rows and labels from the files that people have, and writing files safely."""

@@ -1,0 +1,156 @@
+"""Writing a file so that its name holds either the old contents or all of the new."""
+
+import errno
+import io
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mahalcli.errors import MahalError
+
+STANDARD_OUTPUT = "-"
+_DESCRIPTORS = {STANDARD_OUTPUT: 1, "/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def _cannot_write(name: str, error: OSError) -> MahalError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return MahalError(
+        f"Cannot write {'to standard output' if name == STANDARD_OUTPUT else name}: "
+        f"{error.strerror}.",
+        "The disk or quota is full: free some space, or write elsewhere."
+        if full
+        else "Give a file in a directory that exists and that you may write to.",
+    )
+
+
+class Output(io.RawIOBase):
+    """An unbuffered stream that writes everything it is given, or says which file failed."""
+
+    def __init__(self, name: str, descriptor: int, can_seek: bool) -> None:
+        self._name = name
+        self._descriptor = descriptor
+        self._can_seek = can_seek
+        self._position = 0
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        size = view.nbytes
+        try:
+            view = view.cast("B") if size else view[:0]
+            while view.nbytes:
+                view = view[os.write(self._descriptor, view) :]
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise _cannot_write(self._name, error) from error
+        self._position += size
+        return size
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if not self._can_seek:
+            raise io.UnsupportedOperation("seek")
+        self._position = os.lseek(self._descriptor, offset, whence)
+        return self._position
+
+    def seekable(self) -> bool:
+        return self._can_seek
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return os.isatty(self._descriptor)
+
+
+def _descriptor(name: str) -> int | None:
+    """These names may lead to a regular file, which the shell has open and must keep."""
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]+)", name)
+    return int(numbered[1]) if numbered else _DESCRIPTORS.get(name)
+
+
+def is_stream(name: str) -> bool:
+    """A device or pipe, which is written to directly."""
+    path = Path(name)
+    return _descriptor(name) is not None or (
+        path.exists() and not (path.is_file() or path.is_dir())
+    )
+
+
+def _create_beside(name: str) -> tuple[Path, Path, int]:
+    """The real target, and a new hidden file next to it, with its descriptor."""
+    target = Path(os.path.realpath(name))  # a symbolic link stays a link
+    if target.is_dir() or name.endswith(os.sep):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if target.exists() and not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    return target, temporary, os.open(temporary, flags, 0o666)  # not mkstemp's private 0o600
+
+
+@contextmanager
+def _reporting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _cannot_write(name, error) from error
+
+
+@contextmanager
+def open_output(name: str, durable: bool = False) -> Iterator[Output]:
+    """`durable` waits for the disk, so that the file also survives a power cut."""
+    with _reporting(name):
+        streaming = is_stream(name)
+        if streaming:
+            known = _descriptor(name)
+            descriptor = os.open(name, os.O_WRONLY) if known is None else os.dup(known)
+        else:
+            target, temporary, descriptor = _create_beside(name)
+    try:
+        try:
+            yield Output(name, descriptor, can_seek=not streaming)
+            if durable and not streaming:
+                with _reporting(name):
+                    os.fsync(descriptor)
+        finally:
+            with _reporting(name):
+                os.close(descriptor)
+        if not streaming:
+            with _reporting(name):
+                with suppress(FileNotFoundError):
+                    temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+                temporary.replace(target)
+    finally:
+        if not streaming:
+            temporary.unlink(missing_ok=True)
+
+
+def write_text(name: str, text: str) -> None:
+    with suppress(BrokenPipeError), open_output(name) as output:
+        output.write(text.encode(errors="backslashreplace"))
+
+
+def check_output(name: str, inputs: Iterable[str]) -> None:
+    """Find out before the work starts that its result could not, or must not, be written."""
+    with _reporting(name):
+        if is_stream(name):
+            return
+        _, temporary, descriptor = _create_beside(name)
+    os.close(descriptor)
+    temporary.unlink()
+    for path in inputs:
+        with suppress(OSError):
+            if os.path.samestat(
+                os.fstat(0) if path == "-" else Path(path).stat(), Path(name).stat()
+            ):
+                raise MahalError(
+                    f"{name} is one of this command's inputs, and would be overwritten.",
+                    "Write to another path.",
+                )

@@ -1,0 +1,149 @@
+"""CSV and TSV files, streamed through pyarrow."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from mahalcli.arrays import Array
+from mahalcli.errors import MahalError, counted, warn
+from mahalcli.files.columns import Column
+from mahalcli.files.csv_layout import BOOLEANS, MISSING, CsvLayout, sniff
+from mahalcli.files.lines import not_utf8
+from mahalcli.files.paths import File
+from mahalcli.files.source import Source
+from mahalcli.files.table import Table, list_rows
+
+_SPELLINGS = pa.array([*MISSING, *BOOLEANS])
+_MEANINGS = pa.array(["nan"] * len(MISSING) + ["0", "1"])
+
+
+def open_csv(file: File, key: str | None) -> Table:
+    layout = sniff(file, key)
+    reader = _CsvReader(file, layout)
+    estimate = file.path.stat().st_size // layout.line_bytes
+    source = partial(Source, rows_estimate=estimate, text_epsilon=layout.epsilon, from_text=True)
+    return Table(file.name, layout.columns, reader.numbers, reader.values, source)
+
+
+@dataclass(frozen=True)
+class _CsvReader:
+    file: File
+    layout: CsvLayout
+
+    def numbers(self, columns: list[Column], size: int, start: int) -> Iterator[Array]:
+        for batch in self._batches(report_blanks=True):
+            cells = [batch.column(column.position) for column in columns]
+            if columns[0].kind == "list":
+                yield self._lists(cells[0], columns[0], start)
+            else:
+                # All the columns in one go: a call per column costs more than the parsing.
+                values = self._parse(pa.concat_arrays(cells), columns, start, len(batch))
+                yield np.ascontiguousarray(values.reshape(len(columns), len(batch)).T)
+            start += len(batch)
+
+    def values(self, column: Column, size: int, start: int) -> Iterator[Array]:
+        for batch in self._batches(report_blanks=False):
+            cells = pc.utf8_trim_whitespace(batch.column(column.position))
+            if self.layout.decimal_comma and column.kind == "number":
+                cells = pc.replace_substring(cells, ",", ".")
+            yield cells.to_numpy(zero_copy_only=False)
+
+    def _batches(self, report_blanks: bool) -> Iterator[Any]:
+        """Every cell as text, without the blank rows."""
+        if not self.layout.has_rows:
+            return
+        names = [str(column.position) for column in self.layout.columns]
+        block_size = min(max(2**19, 64 * self.layout.line_bytes), 2**25)
+        options = (
+            csv.ReadOptions(False, block_size, self.layout.skip_lines, column_names=names),
+            csv.ParseOptions(
+                self.layout.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        blanks = 0
+        try:
+            with pa.OSFile(bytes(self.file.path)) as stream:
+                for batch in csv.open_csv(stream, *options):
+                    blank = _blank_rows(batch)
+                    blanks += int(blank.sum()) if len(names) > 1 else 0
+                    yield batch.filter(pa.array(~blank)) if blank.any() else batch
+        except pa.ArrowInvalid as error:
+            raise self._unreadable(str(error)) from error
+        if blanks and report_blanks:
+            # pandas writes a row of NaN the same way, so the user has to know.
+            warn(f"{self.file.name}: skipped {counted(blanks, 'blank row')} of empty cells.")
+
+    def _unreadable(self, message: str) -> MahalError:
+        if "UTF8" in message:
+            return not_utf8(self.file.name)
+        if found := re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+)", message):
+            message = f"line {found[1]} has {found[3]} cells, but the others have {found[2]}"
+        return MahalError(
+            f"{self.file.name}: {message[:200]}.",
+            "Fix or remove that line. If it is the last, the file may be truncated.",
+        )
+
+    def _lists(self, cells: Any, column: Column, start: int) -> Array:
+        """Cells such as [0.1, 0.2], which is how pandas writes a column of embeddings."""
+        inner = pc.utf8_trim(pc.replace_substring(cells, ",", " "), "[] \t\r\n")
+        lists = pc.ascii_split_whitespace(pc.if_else(pc.equal(inner, ""), None, inner))
+        try:
+            return list_rows(self.file.name, lists, column, start)
+        except pa.ArrowInvalid as error:
+            raise MahalError(
+                f"{self.file.name}: a list in {column} holds more than numbers ({error}).",
+                "NumPy shortens long arrays to '...'. Save them as Parquet or .npy.",
+            ) from error
+
+    def _parse(self, cells: Any, columns: list[Column], start: int, rows: int) -> Array:
+        """`cells` holds one column after another."""
+        if (values := self._to_floats(cells)) is not None:
+            return values
+        low, high = 0, len(cells)
+        while high - low > 1:  # pyarrow does not say where the bad cell is
+            middle = (low + high) // 2
+            parses = self._to_floats(cells[low:middle]) is not None
+            low, high = (middle, high) if parses else (low, middle)
+        style = " with a decimal comma" if self.layout.decimal_comma else ""
+        raise MahalError(
+            f"{self.file.name}: row {start + low % rows}, {columns[low // rows]}: "
+            f"'{cells[low].as_py()[:60]}' is not a number{style}.",
+            "Fix the cell, or leave its column out with --features-key.",
+        )
+
+    def _to_floats(self, cells: Any) -> Array | None:
+        if self.layout.decimal_comma:
+            # Beside decimal commas a point may separate thousands, so it must not parse.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(pc.cast(cells, pa.float64()))
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(pc.cast(_spell_as_numbers(cells), pa.float64()))
+        return None
+
+
+def _spell_as_numbers(cells: Any) -> Any:
+    cells = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
+    return pc.coalesce(_MEANINGS.take(pc.index_in(cells, _SPELLINGS)), cells)
+
+
+def _skip_if_blank(row: Any) -> str:
+    return "error" if row.text.strip(' \t;,|"') else "skip"
+
+
+def _blank_rows(batch: Any) -> Array:
+    blank = np.ones(len(batch), dtype=bool)
+    for index in range(batch.num_columns):
+        blank &= np.asarray(pc.binary_length(pc.utf8_trim_whitespace(batch.column(index)))) == 0
+        if not blank.any():
+            break
+    return blank

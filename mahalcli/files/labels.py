@@ -1,0 +1,184 @@
+"""From labels as they are stored to classes: which occur, and what each is called."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from mahalcli.arrays import MAX_CLASSES, Array
+from mahalcli.errors import MahalError, counted, warn
+from mahalcli.files.dataset import Chunk, Dataset, Shard, unequal
+from mahalcli.files.shapes import SWAPPED
+
+Label = int | str  # bool is an int
+LEFT_OUT = -1  # the class index of a row that is ignored or has no label
+
+# Without a leading zero or plus, since 007 and +1 are names that must print as they were given.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+_MISSING = ("nan", "na", "n/a", "#n/a", "null", "none", "<na>")
+_BLOCK = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Labelling:
+    classes: Array  # sorted
+    indices: dict[Any, int]  # from a stored value to its class
+    rows: int | None  # that have a class
+
+    def of(self, chunk: Chunk) -> Array:
+        """Each row's class index, or LEFT_OUT."""
+        if chunk.labels is None:
+            return np.zeros(len(chunk.features), np.intp)
+        if chunk.labels.dtype.kind in "UO":
+            return self._lookup(chunk.labels)
+        values = np.unique(chunk.labels)
+        indices: Array = self._lookup(values)[np.searchsorted(values, chunk.labels)]
+        return indices
+
+    def _lookup(self, values: Array) -> Array:
+        return np.array([self.indices.get(value, LEFT_OUT) for value in values.tolist()], np.intp)
+
+
+def one_class(data: Dataset) -> Labelling:
+    return Labelling(np.array([0]), {}, data.rows)
+
+
+def _blocks(shard: Shard) -> Iterator[Array]:
+    assert shard.labels is not None
+    cursor = shard.labels.cursor(_BLOCK, shard.labels_offset or 0)
+    left = None if shard.labels_offset is None else shard.features.rows
+    while len(block := cursor.take(_BLOCK if left is None else min(left, _BLOCK))):
+        yield block
+        left = None if left is None else left - len(block)
+
+
+def _values(block: Array) -> list[Any]:
+    """NaN equals nothing, so it is counted as None."""
+    return [None if value != value else value for value in block.tolist()]
+
+
+def survey(shard: Shard) -> Counter[Any]:
+    """How often each stored value occurs in a shard's labels."""
+    if shard.labels is None:
+        raise MahalError(
+            f"{shard.features.name}: holds no labels.",
+            "Give a LABELS file after it, or pass --no-labels to fit one Gaussian to all rows.",
+        )
+    seen: Counter[Any] = Counter()
+    for block in _blocks(shard):
+        if block.dtype.kind in "UO":
+            seen.update(block.tolist())
+        else:
+            values, counts = np.unique(block, return_counts=True)
+            seen.update(dict(zip(_values(values), counts.tolist(), strict=True)))
+        check_class_limit(shard.labels.name, len(seen))
+    if shard.features.rows not in (None, seen.total()):
+        raise unequal(shard.features.name, shard.features.rows or 0, shard.labels, seen.total())
+    return seen
+
+
+def check_class_limit(name: str, classes: int) -> None:
+    if classes > MAX_CLASSES:
+        raise MahalError(
+            f"{name}: over {MAX_CLASSES:,} distinct labels, which is the limit on classes.",
+            "Check that these are classes and not ids or measurements, or pass --no-labels.",
+        )
+
+
+def find_classes(
+    data: Dataset, surveys: list[Counter[Any]], ignore: Iterable[Label], drop_invalid: bool
+) -> Labelling:
+    seen: Counter[Any] = Counter()
+    for counts in surveys:
+        seen.update(counts)
+    sources = [shard.labels for shard in data.shards if shard.labels]
+    name = sources[0].name
+    ignored = _ignored(name, seen, ignore)
+    values = [value for value in seen if value not in ignored]
+    meanings = _meanings(values, any(source.from_text for source in sources))
+
+    if fractional := [value for value in values if isinstance(meanings[value], float)]:
+        raise MahalError(
+            f"{_where(data, fractional)} has the fractional label {fractional[0]}.",
+            f"Labels are classes: whole numbers or text. {SWAPPED}",
+        )
+    if missing := [value for value in values if meanings[value] is None]:
+        if not drop_invalid:
+            raise MahalError(
+                f"{_where(data, missing)} has a missing label.",
+                "Fill it in, or leave such rows out with --drop-invalid.",
+            )
+        warn(f"{name}: dropped {counted(sum(seen[v] for v in missing), 'row')} with no label.")
+
+    known = [value for value in values if meanings[value] is not None]
+    classes, positions = sorted_classes([meanings[value] for value in known])
+    check_class_limit(name, len(classes))
+    for label in classes.tolist():
+        if str(label).lower() in ("-1", "nan", "<na>"):
+            warn(
+                f"{name}: the label {label} is a class like any other. If it means "
+                f"'unlabelled', pass --ignore-label {label}."
+            )
+    indices = dict(zip(known, positions.tolist(), strict=True))
+    return Labelling(classes, indices, sum(seen[value] for value in known))
+
+
+def sorted_classes(labels: list[Any]) -> tuple[Array, Array]:
+    """The distinct labels in order, and each label's place. One text label makes all text."""
+    if any(isinstance(label, str) or not -(2**63) <= label < 2**63 for label in labels):
+        labels = [str(label) for label in labels]
+    classes, positions = np.unique(np.array(labels), return_inverse=True)
+    return classes, positions
+
+
+def _as_number(value: Any) -> int | float | None:
+    """An int where the value is whole, and None where it is no finite number."""
+    if isinstance(value, str):
+        value = Decimal(value) if _NUMBER.fullmatch(value) else None
+    if value is None or isinstance(value, int):
+        return value
+    if abs(value) == float("inf"):
+        return None
+    return int(value) if value == int(value) else float(value)
+
+
+def _meanings(values: list[Any], from_text: bool) -> dict[Any, Any]:
+    """Each stored value's label; None where it is missing, and a float where fractional."""
+    texts = [value for value in values if isinstance(value, str) and value]
+    spelled = [text for text in texts if text.lower() not in _MISSING]
+    # Among words, 'none' is a class. Among numbers, it is a gap.
+    numbers = from_text and bool(spelled) and all(map(_NUMBER.fullmatch, spelled))
+    return {
+        value: (value or None) if isinstance(value, str) and not numbers else _as_number(value)
+        for value in values
+    }
+
+
+def _ignored(name: str, seen: Counter[Any], ignore: Iterable[Label]) -> set[Any]:
+    ignored = set()
+    for label in map(str, ignore):
+        number = _as_number(label)
+        matches = {
+            value
+            for value in seen
+            if str("nan" if value is None else value) == label
+            or (number is not None and _as_number(value) == number)
+        }
+        if not matches:
+            warn(f"{name}: no row has the label '{label}' given to --ignore-label.")
+        ignored |= matches
+    return ignored
+
+
+def _where(data: Dataset, values: list[Any]) -> str:
+    """The first row with one of these values. Only errors pay for this second look."""
+    for shard in data.shards:
+        stored = (value for block in _blocks(shard) for value in _values(block))
+        row = next((row for row, value in enumerate(stored) if value == values[0]), None)
+        if row is not None and shard.labels:
+            return f"{shard.labels.name}: row {row + (shard.labels_offset or 0)}"
+    return f"{data.name}: a row"

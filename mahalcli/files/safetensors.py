@@ -1,0 +1,54 @@
+"""The safetensors format: a length, a JSON index, then raw arrays.
+
+The safetensors library cannot give bfloat16 to NumPy, and the raw reader is here already.
+"""
+
+import json
+
+import numpy as np
+
+from mahalcli.errors import MahalError
+from mahalcli.files.npy import array_in_file
+from mahalcli.files.paths import File
+from mahalcli.files.stored import BFLOAT16, COPY_AGAIN, Layout, StoredArray, truncated
+
+LONGEST_INDEX = 100_000_000  # the format's own limit
+
+_DTYPES = {"BOOL": np.dtype(bool), "BF16": BFLOAT16, "C64": np.dtype("<c8")} | {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
+    for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
+    for size in sizes
+}
+
+
+def is_safetensors(start: bytes) -> bool:
+    return start[8:9] == b"{" and start[4:8] == bytes(4)
+
+
+def open_safetensors(file: File) -> dict[str, StoredArray]:
+    size = file.path.stat().st_size
+    with file.path.open("rb") as stream:
+        origin = 8 + int.from_bytes(stream.read(8), "little")
+        if origin > size:
+            raise truncated(file.name, origin, size)
+        index = stream.read(min(origin - 8, LONGEST_INDEX))
+    try:
+        entries = {k: v for k, v in json.loads(index).items() if k != "__metadata__"}
+        return {key: _array(file, key, entry, origin, size) for key, entry in entries.items()}
+    except MahalError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
+        raise MahalError(f"{file.name}: the safetensors index is damaged.", COPY_AGAIN) from error
+
+
+def _array(file: File, key: str, entry: dict[str, str], origin: int, size: int) -> StoredArray:
+    name = f"{file.name}[{key}]"
+    if entry["dtype"] not in _DTYPES:
+        raise MahalError(f"{name}: type {entry['dtype']} is not supported.", "Save it as float32.")
+    layout = Layout(tuple(map(int, entry["shape"])), _DTYPES[entry["dtype"]])
+    begin, end = map(int, entry["data_offsets"])
+    if min(begin, *layout.shape, 0) < 0 or end - begin != layout.nbytes:
+        raise ValueError("the offsets do not match the shape")
+    if origin + end > size:
+        raise truncated(file.name, origin + end, size)
+    return array_in_file(name, file, [(origin + begin, layout)])
