@@ -1,0 +1,101 @@
+"""The local engine: one chunk per thread, each with single-threaded BLAS.
+
+That beats threads inside BLAS, which leave the casts and reductions to one core.
+"""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
+from mahalcli.errors import MahalError
+from mahalcli.files.dataset import Chunk, Dataset
+
+R = TypeVar("R")
+
+STATE_BUDGET = 2 * 2**30  # bytes for all threads' statistics; spare cores go to BLAS
+
+
+def usable_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+    """The CPUs that this process may run on, within its container's quota."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, period = quota_file.read_text().split() if quota_file.is_file() else ("max", "1")
+    return cpus if quota == "max" else min(cpus, math.ceil(int(quota) / int(period)))
+
+
+@dataclass(frozen=True)
+class _Here(Generic[T]):
+    value: T
+
+    def apply(self, function: Callable[[T], R]) -> R:
+        return function(self.value)
+
+
+class Threads:
+    def __init__(self, threads: int | None = None, progress: Progress = no_progress) -> None:
+        if threads is not None and threads < 1:
+            raise MahalError(f"Cannot run on {threads} threads.", "Give 1 or more.")
+        self.threads = threads or usable_cpus()
+        self.progress = progress
+
+    def prepare(self, data: Dataset) -> Dataset:
+        return data
+
+    def map(self, work: Callable[[Chunk], T], data: Dataset, plan: Pass) -> Iterator[T]:
+        return self._run([work], self._lanes(data, plan), data, plan)
+
+    def fold(self, start: Callable[[], A], data: Dataset, plan: Pass) -> _Here[A]:
+        lanes = [start() for _ in range(self._lanes(data, plan))]
+        deque(self._run([lane.add for lane in lanes], 1, data, plan), maxlen=0)
+        while len(lanes) > 1:
+            lanes[0].merge(lanes.pop())
+        return _Here(lanes[0])
+
+    def each_shard(self, job: Callable[[Dataset, Engine], T], data: Dataset) -> list[T]:
+        return [job(part, self) for part in data.by_shard()]
+
+    def _lanes(self, data: Dataset, plan: Pass) -> int:
+        chunks = self.threads if data.rows is None else math.ceil(data.rows / plan.chunk_rows)
+        return max(1, min(self.threads, chunks, STATE_BUDGET // max(plan.state_bytes, 1)))
+
+    def _run(
+        self, works: Sequence[Callable[[Chunk], T]], threads_each: int, data: Dataset, plan: Pass
+    ) -> Iterator[T]:
+        """Chunks go to the works in rotation, so that a repeated fit gives the same bits."""
+        lanes = len(works) * threads_each
+        with ExitStack() as stack:
+            advance = stack.enter_context(self.progress(plan.description, data.rows_estimate))
+            if lanes == 1:
+                for chunk in data.chunks(plan.chunk_rows):
+                    yield works[0](chunk)
+                    advance(len(chunk.features))
+                return
+            stack.enter_context(threadpool_limits(self.threads // lanes, "blas"))
+            pools = [ThreadPoolExecutor(threads_each) for _ in works]
+            for pool in pools:
+                stack.callback(pool.shutdown, cancel_futures=True)
+            pending: deque[tuple[Future[T], int]] = deque()
+
+            def oldest() -> T:
+                future, rows = pending.popleft()
+                result = future.result()
+                advance(rows)
+                return result
+
+            turns = cycle(zip(pools, works, strict=True))
+            for chunk, (pool, work) in zip(data.chunks(plan.chunk_rows), turns, strict=False):
+                pending.append((pool.submit(work, chunk), len(chunk.features)))
+                # Reading only this far ahead is what bounds memory.
+                if len(pending) >= 2 * lanes:
+                    yield oldest()
+            while pending:
+                yield oldest()
