@@ -1,0 +1,1 @@
+"""Fitting, calibrating and using a detector. Nothing here prints or exits."""

@@ -1,0 +1,166 @@
+"""From moments to a detector that is not yet calibrated."""
+
+import warnings
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array, block_rows
+from mahalcli.detection.detector import Detector
+from mahalcli.detection.methods import METHODS
+from mahalcli.detection.settings import IN_MEMORY, Settings
+from mahalcli.detection.training import Summary, Totals, Training, Usable, check_finite
+from mahalcli.engines.base import Engine, Held, Pass
+from mahalcli.errors import MahalError, counted, warn
+from mahalcli.files.dataset import Chunk
+from mahalcli.gaussian import shrinkage
+from mahalcli.gaussian.distances import Gaussian
+from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.subspace import fixed_directions
+from mahalcli.gaussian.whitening import (
+    Whitening,
+    embed,
+    live_columns,
+    rounding_variance,
+    split_precision,
+    whiten,
+)
+
+
+class Estimate(NamedTuple):
+    detector: Detector
+    empirical: Whitening  # of the covariance before any shrinkage
+
+
+def estimate(
+    summary: Summary, settings: Settings, epsilon: float, fourth: tuple[float, ...] = (0.0, 0.0)
+) -> Estimate:
+    """`fourth` comes from `fourth_moments`. scikit-learn's estimators need every row sampled."""
+    name, classes, moments, sample = summary
+    method = METHODS[settings.method]
+    if method.uses_background and len(classes) < 2:
+        raise MahalError(
+            f"--method {settings.method} needs several classes, but {name} has one.",
+            "Use --method mahalanobis.",
+        )
+    empirical = _whiten(moments, settings, epsilon)
+    if not empirical.factor.size:
+        raise MahalError(
+            f"{name}: the covariance has rank 0: no class's rows differ by more than rounding.",
+            "Give several different rows per class, or pass --no-labels. For coarsely rounded "
+            "features, try --rcond 1e-12.",
+        )
+
+    def gaussian(
+        moments: Moments, labels: Array, fourth: float, plain: Whitening | None
+    ) -> Gaussian:
+        amount = _shrinkage(settings.covariance, moments, fourth)
+        if settings.covariance in IN_MEMORY:
+            centred = settings.prepare(sample.features) - moments.means[labels]
+            factor = _scikit_learn_factor(settings.covariance, centred)
+        elif amount:
+            shrunk = shrinkage.shrink(moments.covariance, amount)
+            factor = whiten(shrunk, np.zeros(len(shrunk)), settings.rcond).factor
+        else:
+            factor = (plain or _whiten(moments, settings, epsilon)).factor
+        if np.abs(factor).max() > 1e150:
+            raise MahalError(
+                f"{name}: the values are so small that their precision overflows.",
+                "Rescale the features, such as with --normalize.",
+            )
+        return Gaussian(moments.means, factor, amount)
+
+    background = None
+    if method.uses_background:
+        check_finite(name, pooled := moments.pooled())
+        background = gaussian(pooled, np.zeros_like(sample.labels), fourth[1], None)
+    detector = Detector(
+        settings,
+        classes,
+        gaussian(moments, sample.labels, fourth[0], empirical),
+        background,
+        epsilon=epsilon,
+        moments=moments,
+        fixed=fixed_directions(moments, empirical),
+    )
+    return Estimate(detector, empirical)
+
+
+def _whiten(moments: Moments, settings: Settings, epsilon: float) -> Whitening:
+    return whiten(moments.covariance, rounding_variance(moments, epsilon), settings.rcond)
+
+
+def _shrinkage(covariance: str, moments: Moments, fourth: float) -> float:
+    if covariance == "oas":
+        return shrinkage.oas(moments)
+    if covariance == "ledoit-wolf":
+        return shrinkage.ledoit_wolf(moments, fourth)
+    return shrinkage.FIXED_SHRINKAGE if covariance == "shrunk" else 0.0
+
+
+def fourth_moments(
+    training: Training, totals: Held[Totals], settings: Settings, engine: Engine
+) -> tuple[float, ...]:
+    """Ledoit-Wolf's second pass, about the class means and about the overall mean."""
+    if settings.covariance != "ledoit-wolf":
+        return 0.0, 0.0
+    work = partial(_fourth_moments, training.usable, settings, totals.apply(_centres))
+    plan = Pass("Estimating shrinkage", block_rows(training.data.dim))
+    return tuple(sum(engine.map(work, training.data, plan), np.zeros(2)).tolist())
+
+
+@np.errstate(all="ignore")  # `estimate` refuses what overflows
+def _centres(totals: Totals) -> list[tuple[Array, float]]:
+    """The means and tr Σ of the classes, and of all rows as one class."""
+    both = (totals.moments, totals.moments.pooled()) if totals.moments.rows else ()
+    return [(moments.means, float(np.trace(moments.covariance))) for moments in both]
+
+
+@np.errstate(all="ignore")
+def _fourth_moments(
+    usable: Usable, settings: Settings, centres: list[tuple[Array, float]], chunk: Chunk
+) -> Array:
+    rows, _ = usable(chunk)
+    features, sums = settings.prepare(rows.features), np.zeros(2)
+    for index, (means, variance) in enumerate(
+        centres[: 1 + METHODS[settings.method].uses_background]
+    ):
+        sums[index] = shrinkage.fourth_moment(
+            features - means[0 if index else rows.labels], variance
+        )
+    return sums
+
+
+def warn_of_cost(covariance: str, rows: int, dim: int) -> None:
+    # Operations in a typical run; the constants are rough.
+    work = 300 * rows * dim**2 if covariance == "min-cov-det" else 2000 * dim**3
+    if covariance in IN_MEMORY and (work > 2e10 or rows * dim > 2e7):
+        time = "hours" if work > 3e13 else "minutes" if work > 1e11 else "seconds"
+        warn(
+            f"{covariance} runs scikit-learn on all {counted(rows, 'row')} in memory, about "
+            f"{40 * rows * dim / 2**20:,.0f} MiB, and again to calibrate. Expect it to take "
+            f"{time}. --covariance oas streams, at the speed of the default."
+        )
+
+
+def _scikit_learn_factor(covariance: str, centred: Array) -> Array:
+    from sklearn.covariance import GraphicalLasso, MinCovDet
+
+    # Neither estimator copes with a constant column.
+    live = live_columns(centred.std(axis=0))
+    estimator = MinCovDet(random_state=0) if covariance == "min-cov-det" else GraphicalLasso()
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            precision = estimator.fit(centred[:, live]).precision_
+        factor = split_precision(precision)[0]
+        if not factor.size:
+            raise ValueError("its precision has rank 0")
+    except (ValueError, FloatingPointError, np.linalg.LinAlgError) as error:
+        raise MahalError(
+            f"scikit-learn's {type(estimator).__name__} failed on these features: {error}",
+            "Use --covariance oas or ledoit-wolf, which always have a solution.",
+        ) from error
+    if caught:
+        warn(f"scikit-learn's {type(estimator).__name__} warned: {caught[0].message}")
+    return embed(factor, live)

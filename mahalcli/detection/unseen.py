@@ -1,0 +1,119 @@
+"""Calibrating on the training rows, by scoring each as if the fit had not seen it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mahalcli.arrays import Array, block_rows, blocks
+from mahalcli.detection.calibration import FEWEST_ROWS, from_rows
+from mahalcli.detection.detector import Detector, Measured
+from mahalcli.detection.estimation import Estimate, estimate
+from mahalcli.detection.methods import METHODS
+from mahalcli.detection.sample import lottery
+from mahalcli.detection.settings import IN_MEMORY
+from mahalcli.detection.training import Rows, Summary
+from mahalcli.errors import MahalError, counted, hold_warnings, warn
+from mahalcli.gaussian.leave_one_out import left_out_distances
+from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.normalize import row_lengths
+from mahalcli.gaussian.subspace import spans_alone
+
+HELD_OUT_SHARE = 0.2
+SHRINK = "Fit with --covariance oas, add rows, or run `mahal calibrate` on held-out rows."
+
+
+def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
+    """The detector with its method's constants and, where possible, a calibration."""
+    detector = fitted.detector
+    try:
+        if detector.settings.covariance in IN_MEMORY:
+            rows, measured = _held_out(detector, summary, most_rows)
+            return with_calibration(detector, measured, row_lengths(rows.features), "held-out")
+        measured = left_out(fitted, summary)
+        return with_calibration(detector, measured, row_lengths(summary.sample.features))
+    except MahalError as error:
+        warn(f"The model has no calibration, so it gives scores but no verdicts. {error}")
+    if METHODS[detector.settings.method].learn:
+        warn(f"Without calibration, --method {detector.settings.method} is not standardised.")
+    return with_constants(detector, np.empty(0), np.empty(0))
+
+
+def with_constants(detector: Detector, distance: Array, background: Array) -> Detector:
+    learn = METHODS[detector.settings.method].learn
+    finite = np.isfinite(distance) & np.isfinite(background)
+    if learn is None:
+        return detector
+    return replace(detector, constants=learn(-0.5 * distance[finite], background[finite]))
+
+
+def with_calibration(
+    detector: Detector, measured: Measured, lengths: Array, kind: str = "leave-one-out"
+) -> Detector:
+    detector = with_constants(detector, measured.distance, measured.background)
+    scores = detector.to_scores(measured.distance, measured.background)
+    scores[np.isinf(measured.distance) | np.isinf(measured.background)] = -np.inf
+    calibration = from_rows(scores, measured.distance, lengths, measured.moved, kind)
+    if calibration is None:
+        alone = counted(int(np.isinf(scores).sum()), "row")
+        raise MahalError(f"{alone} of {len(scores):,} alone span a direction.", SHRINK)
+    return replace(detector, calibration=calibration)
+
+
+def _check_rows(rows: int, fewest: int) -> None:
+    if rows < fewest:
+        raise MahalError(
+            f"{counted(rows, 'row')} is too few: it takes {fewest}.",
+            "Add rows, or run `mahal calibrate` on held-out rows.",
+        )
+
+
+def check_leave_one_out(detector: Detector, moments: Moments, remedy: str = SHRINK) -> None:
+    rows, classes = moments.rows, len(moments.counts)
+    if not detector.gaussian.shrinkage and rows - classes <= detector.dim:
+        raise MahalError(
+            f"{counted(rows, 'row')} in {counted(classes, 'class')} are too few for "
+            f"{counted(detector.dim, 'column')}: leaving a row out needs rows - classes > columns, "
+            "or shrinkage.",
+            remedy,
+        )
+
+
+def left_out(fitted: Estimate, summary: Summary) -> Measured:
+    """The sample's rows, each under the fit without it."""
+    detector, moments, sample = fitted.detector, summary.moments, summary.sample
+    check_leave_one_out(detector, moments)
+    _check_rows(len(sample.labels), FEWEST_ROWS)
+    rows = len(sample.labels)
+    measured = Measured(np.zeros(rows, int), np.zeros(rows), np.zeros(rows), np.zeros(rows, bool))
+    # By class, so that each block needs the distances from only a few class means.
+    order = np.argsort(sample.labels, kind="stable")
+    for span in blocks(rows, block_rows(detector.dim, 4 * len(moments.counts))):
+        block = order[span]
+        stored, labels = sample.features[block], sample.labels[block]
+        features = detector.settings.prepare(stored)
+        distances = left_out_distances(detector.gaussian, moments.counts, features, labels)
+        nearest = measured.nearest[block] = distances.argmin(axis=1)
+        measured.distance[block] = distances.min(axis=1)
+        if background := detector.background:
+            whole = left_out_distances(background, np.array([moments.rows]), features, 0 * labels)
+            measured.background[block] = -0.5 * whole[:, 0]
+        measured.moved[block] = detector.moved(features, nearest, stored, 0.0)
+        if detector.gaussian.shrinkage:  # without it, such rows already have an infinite d²
+            measured.moved[block] |= spans_alone(moments, fitted.empirical, features, labels)
+    return measured
+
+
+def _held_out(detector: Detector, summary: Summary, most_rows: int) -> tuple[Rows, Measured]:
+    """For estimators with no closed form: a second fit, without some rows, scores those rows."""
+    rows = summary.sample
+    _check_rows(len(rows.labels), round(FEWEST_ROWS / HELD_OUT_SHARE))
+    order = np.argsort(lottery(rows.numbers))
+    split = min(round(HELD_OUT_SHARE * len(order)), most_rows)
+    held, rest = rows.select(np.sort(order[:split])), rows.select(np.sort(order[split:]))
+    present, labels = np.unique(rest.labels, return_inverse=True)
+    moments = Moments.empty(len(present), detector.dim)
+    moments.add(detector.settings.prepare(rest.features), labels)
+    part = Summary(summary.name, summary.classes[present], moments, rest._replace(labels=labels))
+    with hold_warnings():  # the first fit has given them
+        second = estimate(part, detector.settings, detector.epsilon).detector
+    return held, second.measure(held.features, detector.epsilon)
