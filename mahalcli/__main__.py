@@ -1,0 +1,20 @@
+"""The entry point of `mahal` and `python -m mahalcli`."""
+
+import sys
+
+from mahalcli.cli.guard import exit_code_of
+
+
+def _run() -> None:
+    # Imported here, so that Ctrl-C or a lack of memory during start-up is guarded too.
+    from mahalcli.cli.app import app
+
+    app(prog_name="mahal")
+
+
+def main() -> None:
+    sys.exit(exit_code_of(_run))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+from typing import Annotated
+
+from typer import Option
+
+import mahalcli
+from mahalcli.cli import options as shared
+from mahalcli.cli.row_tables import choose_format, rows_shown, write_table
+from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.detection.settings import CLOSED_FORM
+from mahalcli.files.atomic import STANDARD_OUTPUT
+from mahalcli.output.columns import audit_columns
+from mahalcli.output.rows import write_rows
+
+FORMATS = ("table", "csv", "jsonl", "parquet")
+
+
+def command(
+    features: shared.Features,
+    labels: shared.Labels = None,
+    top: Annotated[int | None, Option(metavar="K", help="Only the K most suspicious.")] = None,
+    ids: shared.Ids = None,
+    ids_key: shared.IdsKey = None,
+    output: shared.RowsOutput = None,
+    form: Annotated[
+        str | None, shared.choice("--format", FORMATS, "Default: table on a terminal, else csv.")
+    ] = None,
+    covariance: Annotated[
+        str, shared.choice("--covariance", CLOSED_FORM, "How to estimate the shared covariance.")
+    ] = "empirical",
+    normalize: shared.Normalize = False,
+    rcond: shared.Rcond = None,
+    ignore_label: shared.IgnoreLabel = None,
+    drop_invalid: shared.DropInvalid = False,
+    features_key: shared.FeaturesKey = None,
+    labels_key: shared.LabelsKey = None,
+    threads: shared.Threads = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """List training rows whose label looks wrong.
+
+    \b
+    Example:
+      mahal audit train.npy labels.npy --top 20 --ids texts.txt
+    """
+    form = choose_format(form, output)
+    if form not in FORMATS:
+        raise mahalcli.MahalError(f"{form} cannot hold labels.", "Use .csv, .jsonl or .parquet.")
+    check_outputs([output], features, labels, ids)
+    with open_engine(quiet, threads) as engine:
+        suspects = mahalcli.audit(
+            features,
+            labels,
+            top=top,
+            covariance=covariance,
+            normalize=normalize,
+            rcond=rcond,
+            ids=ids,
+            ids_key=ids_key,
+            ignore_labels=ignore_label or (),
+            drop_invalid=drop_invalid,
+            features_key=features_key,
+            labels_key=labels_key,
+            engine=engine,
+        )
+    if form == "table":
+        note = "The margin is how much higher the suggested class scores, with the row left out."
+        shown = audit_columns(suspects.select(slice(rows_shown(top))))
+        write_table(
+            shown, len(suspects), output, [note if len(suspects) else "No label looks wrong."]
+        )
+    else:
+        header = audit_columns(suspects.select(slice(0)))
+        write_rows(output or STANDARD_OUTPUT, form, header, [audit_columns(suspects)])

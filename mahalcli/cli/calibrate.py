@@ -1,0 +1,31 @@
+import mahalcli
+from mahalcli.cli import options as shared
+from mahalcli.cli.session import model_output, open_engine
+from mahalcli.cli.summaries import save_model
+
+
+def command(
+    features: shared.Batch,
+    model: shared.Model = shared.DEFAULT_MODEL,
+    output: shared.NewModel = None,
+    drop_invalid: shared.DropInvalid = False,
+    features_key: shared.FeaturesKey = None,
+    force: shared.Force = False,
+    threads: shared.Threads = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Calibrate again, on held-out in-distribution rows.
+
+    Scores stay the same; p-values and verdicts change. Do not give it the training rows.
+
+    \b
+    Example:
+      mahal calibrate validation.npy
+    """
+    detector = mahalcli.load(model)
+    output = model_output(output, model, force, *features)
+    with open_engine(quiet, threads) as engine:
+        detector = mahalcli.calibrate(
+            detector, features, drop_invalid=drop_invalid, features_key=features_key, engine=engine
+        )
+        save_model(detector, output, force, quiet)

@@ -1,0 +1,83 @@
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import mahalcli
+from mahalcli.cli import options as shared
+from mahalcli.cli.session import open_engine
+from mahalcli.cli.terminal import show, show_json, show_table
+
+if TYPE_CHECKING:
+    from mahalcli.detection.comparison import Comparison
+
+
+def command(
+    features: shared.Features,
+    labels: shared.Labels = None,
+    test: Annotated[
+        str | None, shared.file("--test", help="In-distribution rows. Default: hold 20% out.")
+    ] = None,
+    ood: Annotated[
+        str | None, shared.file("--ood", help="OOD rows. Default: hold 20% of the classes out.")
+    ] = None,
+    test_labels: Annotated[
+        str | None, shared.file("--test-labels", help="Labels of --test, needed without --ood.")
+    ] = None,
+    form: shared.ReportFormat = "table",
+    no_labels: shared.NoLabels = False,
+    ignore_label: shared.IgnoreLabel = None,
+    drop_invalid: shared.DropInvalid = False,
+    features_key: shared.FeaturesKey = None,
+    labels_key: shared.LabelsKey = None,
+    threads: shared.Threads = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Rank the fit settings on your data.
+
+    \b
+    Example:
+      mahal compare train.npy labels.npy --test test.npy --ood outliers.npy
+    """
+    with open_engine(quiet, threads) as engine:
+        comparison = mahalcli.compare(
+            features,
+            labels,
+            test=test,
+            ood=ood,
+            test_labels=test_labels,
+            no_labels=no_labels,
+            ignore_labels=ignore_label or (),
+            drop_invalid=drop_invalid,
+            features_key=features_key,
+            labels_key=labels_key,
+            engine=engine,
+        )
+    words = ["mahal", "fit", features, *filter(None, [labels])]
+    words += comparison.results[0].settings.flags.split() + ["--drop-invalid"] * drop_invalid
+    given = [("--features-key", features_key), ("--labels-key", labels_key)]
+    given += [("--ignore-label", label) for label in ignore_label or ()]
+    best = shlex.join(words + [f"{flag}={value}" for flag, value in given if value is not None])
+    if form == "json":
+        show_json({**comparison.to_dict(), "command": best})
+    else:
+        _show(comparison, best)
+
+
+def _show(comparison: "Comparison", best: str) -> None:
+    test = "rows held out of training" if comparison.held_out_rows else "test rows"
+    ood = "rows of held-out classes" if comparison.held_out_classes else "OOD rows"
+    show(f"{comparison.test_rows:,} {test} against {comparison.ood_rows:,} {ood}:", "")
+    rows = [
+        {
+            "method": settings.method,
+            "normalize": "yes" if settings.normalize else "no",
+            "covariance": settings.covariance + ("" if calibrates else " *"),
+            "AUROC %": f"{100 * metrics.auroc:.2f}",
+            "FPR95 %": f"{100 * metrics.fpr95:.1f}",
+        }
+        for settings, metrics, calibrates in comparison.results
+    ]
+    show_table(rows, ("AUROC %", "FPR95 %"))
+    if not all(result.calibrates for result in comparison.results):
+        show("* Too few rows for `fit` to calibrate this.")
+    show("FPR95 is the share of OOD rows accepted when 95% of in-distribution rows are.")
+    show("", f"Best: {best}")

@@ -1,0 +1,99 @@
+import os
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+import mahalcli
+from mahalcli.cli import options as shared
+from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.cli.terminal import histogram_lines, show, show_json, show_table, width_of
+from mahalcli.detection.calibration import DEFAULT_ALPHA
+from mahalcli.errors import counted
+
+if TYPE_CHECKING:
+    from mahalcli.detection.evaluation import Evaluation, Scored
+
+METRICS = {
+    "auroc": "AUROC",
+    "aupr": "AUPR, with OOD as positive",
+    "fpr95": "FPR95: OOD accepted when 95% of in-dist. rows are",
+    "fpr95_ood_positive": "other FPR95: in-dist. flagged when 95% of OOD is",
+}
+
+
+def command(
+    in_features: Annotated[
+        str, Argument(metavar="IN_FEATURES", help="In-distribution rows that the fit did not see.")
+    ],
+    ood_features: Annotated[
+        list[str], Argument(metavar="OOD_FEATURES...", help="Each gets its own result.")
+    ],
+    model: shared.Model = shared.DEFAULT_MODEL,
+    labels: Annotated[
+        str | None, shared.file("--labels", help="Labels of IN_FEATURES, for the accuracy.")
+    ] = None,
+    alpha: shared.Alpha = DEFAULT_ALPHA,
+    plot: Annotated[
+        str | None, shared.file("--plot", help="Draw the scores and ROC curves, as PNG or SVG.")
+    ] = None,
+    form: shared.ReportFormat = "table",
+    features_key: shared.FeaturesKey = None,
+    labels_key: shared.LabelsKey = None,
+    threads: shared.Threads = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Measure detection: AUROC, AUPR and FPR95.
+
+    \b
+    Example:
+      mahal eval test.npy outliers.npy --labels test_labels.npy --plot eval.png
+    """
+    from mahalcli.output.plot import plot_format
+
+    detector = mahalcli.load(model)
+    check_outputs([plot], in_features, *ood_features, labels, model)
+    if plot:
+        plot_format(plot)
+    with open_engine(quiet, threads) as engine:
+        evaluation = mahalcli.evaluate(
+            detector,
+            in_features,
+            ood_features,
+            labels=labels,
+            alpha=alpha,
+            features_key=features_key,
+            labels_key=labels_key,
+            engine=engine,
+        )
+    if plot:
+        mahalcli.save_plot(evaluation, plot)
+    if form == "json":
+        show_json(evaluation.to_dict())
+    else:
+        _show(evaluation, with_histograms=os.isatty(1) and not quiet)
+
+
+def _show(evaluation: "Evaluation", with_histograms: bool) -> None:
+    def about(rows: "Scored") -> str:
+        flagged = f", {rows.flagged or 0:.1%} flagged at alpha {evaluation.alpha:g}"
+        return (
+            f"{rows.file}: {counted(len(rows.scores), 'row')}{flagged * (rows.flagged is not None)}"
+        )
+
+    show(f"In-distribution {about(evaluation.inside)}")
+    if evaluation.accuracy is not None:
+        show(f"Nearest-class accuracy: {evaluation.accuracy:.2%}")
+    for rows, metrics, intervals in evaluation.results:
+        show("", f"OOD {about(rows)}")
+        table = [
+            {
+                "metric": title,
+                "%": f"{100 * getattr(metrics, key):.2f}",
+                "95% interval": " to ".join(f"{100 * end:.2f}" for end in intervals[key]),
+            }
+            for key, title in METRICS.items()
+        ]
+        show_table(table, ("%", "95% interval"))
+        if with_histograms:
+            groups = {"in-distribution": evaluation.inside.scores, "OOD": rows.scores}
+            show("", *histogram_lines(groups, evaluation.threshold, width_of(1)))

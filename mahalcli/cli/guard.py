@@ -1,0 +1,100 @@
+"""The one place where errors become messages and exit codes."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NoReturn, ParamSpec
+
+from mahalcli.cli.messages import say
+from mahalcli.errors import MahalError, MahalWarning
+
+DONE, BATCH_FAILED, ERROR, INTERRUPTED, TERMINATED = 0, 1, 2, 130, 143
+
+P = ParamSpec("P")
+
+
+class Finished(BaseException):
+    """Carries an exit code past Typer, which turns several kinds of error into exit 1."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+def guarded(command: Callable[P, None]) -> Callable[P, None]:
+    @wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            command(*args, **kwargs)
+        except (Exception, KeyboardInterrupt) as error:
+            raise Finished(_report(error)) from error
+
+    return run
+
+
+def exit_code_of(program: Callable[[], None]) -> int:
+    signal.signal(signal.SIGTERM, _terminate)
+    warnings.simplefilter("default", MahalWarning)
+    warnings.showwarning = _show_warning
+    code = DONE
+    try:
+        program()
+    except Finished as finished:
+        code = finished.code
+    except SystemExit as stop:  # from Typer: help, completion, or bad usage
+        closed_pipe = isinstance(stop.__context__, BrokenPipeError)
+        code = DONE if closed_pipe or not stop.code else INTERRUPTED if stop.code == 130 else ERROR
+    except (Exception, KeyboardInterrupt) as error:
+        code = _report(error)
+    _flush()
+    return code
+
+
+def _report(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    if isinstance(error, BrokenPipeError):
+        return DONE
+    if os.environ.get("MAHAL_TRACEBACK"):
+        sys.excepthook(type(error), error, error.__traceback__)
+    cause, remedy = _explain(error)
+    say(f"error: {cause}", *filter(None, [remedy]))
+    return ERROR
+
+
+def _explain(error: BaseException) -> tuple[str, str]:
+    if isinstance(error, MahalError):
+        return error.cause, error.remedy
+    # A memory cap also shows as a thread that will not start or a library that will not load.
+    symptoms = ("can't start new thread", "failed to map segment", "Cannot allocate memory")
+    if isinstance(error, MemoryError) or any(symptom in str(error) for symptom in symptoms):
+        return (
+            f"Out of memory. {error}".strip(),
+            "Allow more, or pass --threads 1. Memory grows with the square of the columns.",
+        )
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror or error}.", "Check the path, permissions and free space."
+    return (
+        f"Unexpected {type(error).__name__}: {error}",
+        "This may be a bug in mahal. Set MAHAL_TRACEBACK=1 to see where it happened.",
+    )
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Finished(TERMINATED)  # unwinding removes the temporary files
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"warning: {message}")
+
+
+def _flush() -> None:
+    """Python would otherwise meet a closed pipe on its way out, and exit 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,23 @@
+import mahalcli
+from mahalcli.cli import options as shared
+from mahalcli.cli.summaries import model_lines
+from mahalcli.cli.terminal import show, show_json
+
+
+def command(
+    model: shared.Model = shared.DEFAULT_MODEL,
+    form: shared.ReportFormat = "table",
+    quiet: shared.Quiet = False,
+) -> None:
+    """Describe a model.
+
+    \b
+    Example:
+      mahal inspect -m model.npz --format json
+    """
+    detector = mahalcli.load(model)
+    about = detector.describe()
+    if form == "json":
+        show_json(about)
+    else:
+        show(f"{model} (format version {about['format_version']})", *model_lines(detector))

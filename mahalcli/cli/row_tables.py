@@ -1,0 +1,93 @@
+"""Rows of scores or suspects as a table, and the choice between a table and a file format."""
+
+import os
+
+import numpy as np
+
+from mahalcli.cli.terminal import table_text, width_of
+from mahalcli.errors import counted
+from mahalcli.files.atomic import STANDARD_OUTPUT, write_text
+from mahalcli.output.columns import Column, as_text
+from mahalcli.output.rows import format_for
+from mahalcli.text import visible
+
+TABLE_ROWS = 30
+MOST_TABLE_ROWS = 1000  # even with --top: Rich takes seconds for ten thousand
+NEAREST_CLASSES = 3
+
+
+def choose_format(form: str | None, output: str | None) -> str:
+    if form is not None:
+        return form
+    return format_for(output) if output else "table" if os.isatty(1) else "csv"
+
+
+def rows_shown(top: int | None) -> int:
+    return min(top or TABLE_ROWS, MOST_TABLE_ROWS)
+
+
+def write_table(columns: list[Column], total: int, output: str | None, notes: list[str]) -> None:
+    """`columns` hold the rows to show, out of `total`."""
+    shown, everything = len(columns[0].values), "--format csv or -o FILE"
+    if shown < total:
+        notes = [
+            *notes,
+            f"Showing {shown:,} of {counted(total, 'row')}. For all, use {everything}.",
+        ]
+    parts = []
+    for column in columns:
+        if column.values.ndim == 2 and not _fits(column):
+            parts += _nearest_classes(column)
+            notes = [
+                *notes,
+                f"Showing the best {len(parts) // 2} of {column.values.shape[1]:,} classes for "
+                f"each row. For all, use {everything}.",
+            ]
+        else:
+            parts += column.separate()
+    numeric = [c.name for c in parts if c.options is None and not c.values.dtype.hasobject]
+    flagged = [c.values == 1 for c in parts if c.is_verdict]
+    table = table_text(
+        [column.name for column in parts],
+        [list(row) for row in zip(*map(_cells, parts), strict=True)],
+        numeric,
+        set(np.flatnonzero(flagged).tolist()),
+        descriptor=None if output else 1,
+    )
+    write_text(output or STANDARD_OUTPUT, table + "".join(f"{visible(note)}\n" for note in notes))
+
+
+def _fits(matrix: Column) -> bool:
+    if matrix.values.shape[1] <= NEAREST_CLASSES:
+        return True
+    widths = (max(map(len, [c.name, *_cells(c)])) + 2 for c in matrix.separate()[:100])
+    return sum(widths) + 8 <= width_of(1) and matrix.values.shape[1] <= 100
+
+
+def _nearest_classes(matrix: Column) -> list[Column]:
+    order = np.argsort(-matrix.values, axis=1, kind="stable")[:, :NEAREST_CLASSES]
+    scores = np.take_along_axis(matrix.values, order, axis=1)
+    order[np.isnan(scores)] = -1
+    return [
+        column
+        for rank in range(order.shape[1])
+        for column in (
+            Column(f"class {rank + 1}", order[:, rank], matrix.options),
+            Column(f"score {rank + 1}", scores[:, rank]),
+        )
+    ]
+
+
+def _cells(column: Column) -> list[str]:
+    if column.options is not None:
+        texts = [*map(str, column.options.tolist()), ""]
+        return [
+            texts[index].lower() if column.is_verdict else texts[index] for index in column.values
+        ]
+    if column.values.dtype.kind != "f":
+        return [as_text(value) for value in column.values.tolist()]
+
+    def number(value: float) -> str:
+        return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e12 else f"{value:.3e}"
+
+    return ["" if value != value else number(value) for value in column.values.tolist()]

@@ -1,0 +1,64 @@
+"""What a command sets up before its work: the engine, and a safe place for its output."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+from mahalcli.cli.progress import progress_bars
+from mahalcli.detection.model_file import check_replaceable
+from mahalcli.engines.base import Engine, no_progress
+from mahalcli.engines.threads import Threads, usable_cpus
+from mahalcli.errors import MahalError, hold_warnings, require
+from mahalcli.files.atomic import check_output, is_stream
+from mahalcli.files.paths import expand, is_pipe
+
+
+@contextmanager
+def open_engine(quiet: bool, threads: int | None, scheduler: str | None = None) -> Iterator[Engine]:
+    with ExitStack() as stack:
+        shown = not quiet and stderr_is_terminal()
+        progress = stack.enter_context(progress_bars()) if shown else no_progress
+        cores = threads or usable_cpus()
+        if cores < (os.cpu_count() or 1):
+            stack.enter_context(threadpool_limits(cores))
+            # For the libraries that are not loaded yet: SciPy's BLAS, and pyarrow.
+            os.environ.update(OMP_NUM_THREADS=str(cores), OPENBLAS_NUM_THREADS=str(cores))
+        if scheduler is None:
+            yield Threads(cores, progress)
+            return
+        require("distributed", "dask", "--scheduler")
+        import logging
+
+        from mahalcli.engines.cluster import Cluster
+
+        logging.disable()  # Dask logs tracebacks for failures that it recovers from, or raises
+        yield stack.enter_context(Cluster(scheduler, cores, progress))
+
+
+def stderr_is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def check_outputs(outputs: list[str | None], *inputs: str | None) -> None:
+    """Each output can be written, and is none of the inputs."""
+    names = [name for name in outputs if name is not None]
+    with hold_warnings():  # they come again when the inputs are opened
+        paths = [path for name in inputs if names and name is not None for path in expand(name)]
+    for name in names:
+        check_output(name, paths)
+    files = [os.path.realpath(name) for name in names if not is_stream(name)]
+    if len(set(files)) < len(files):
+        raise MahalError(f"Two outputs would both be written to {files[0]}.", "Give each its own.")
+
+
+def model_output(output: str | None, model: str, force: bool, *inputs: str | None) -> str:
+    """Where a new model goes: to `output`, or else over `model`."""
+    if output is None and is_pipe(model):
+        raise MahalError(f"The model comes from a pipe ({model}).", "Say where to save with -o.")
+    name = model if output is None else output
+    check_outputs([name], *inputs)
+    check_replaceable(name, force)
+    return name

@@ -1,0 +1,46 @@
+"""A model in words."""
+
+import shlex
+
+from mahalcli.cli.messages import say
+from mahalcli.cli.options import DEFAULT_MODEL
+from mahalcli.detection.detector import Detector
+from mahalcli.detection.model_file import save
+from mahalcli.errors import counted, listed
+
+
+def model_lines(detector: Detector) -> list[str]:
+    about = detector.describe()
+    rank = f"{about['rank']:,}"
+    if about["rank"] < about["dim"]:
+        rank += f" ({counted(about['dim'] - about['rank'], 'direction')} with no real variance)"
+    covariance = about["covariance"] or "supplied with the model"
+    if about["shrinkage"]:
+        covariance += f", shrinkage {about['shrinkage']:.3g}"
+    if about["rcond"] is not None:
+        covariance += f", rcond {about['rcond']:g}"
+    calibration = "none"
+    if about["calibration"]:
+        calibration = (
+            f"{about['calibration_rows']:,} {about['calibration']} scores, for alpha down to "
+            f"{about['finest_alpha']:.2g}"
+        )
+    facts = {
+        "rows": "unknown" if about["rows"] is None else f"{about['rows']:,}",
+        "columns": f"{about['dim']:,}"
+        + (f" ({listed(about['columns'], 4)})" if about["columns"] else ""),
+        "classes": f"{len(about['classes']):,} ({listed(about['classes'], 4)})",
+        "rank": rank,
+        "method": about["method"] + (", on normalised rows" if about["normalize"] else ""),
+        "covariance": covariance,
+        "calibration": calibration,
+    }
+    return [f"  {name:12} {value}" for name, value in facts.items()]
+
+
+def save_model(detector: Detector, path: str, force: bool, quiet: bool) -> None:
+    save(detector, path, force=force)
+    if not quiet:
+        model = "" if path == DEFAULT_MODEL else f" -m {shlex.quote(path)}"
+        step = "score FEATURES" if detector.calibration else "calibrate HELD_OUT_FEATURES"
+        say(f"Saved {path}", *model_lines(detector), f"Next: mahal {step}{model}")

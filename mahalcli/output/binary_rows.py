@@ -1,0 +1,85 @@
+"""Rows as .npy or Parquet."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mahalcli.errors import require
+from mahalcli.files.atomic import Output
+from mahalcli.output.columns import Column
+
+ROW_GROUP_VALUES = 2**21
+
+
+def write_npy(output: Output, header: list[Column], batches: Iterable[list[Column]]) -> None:
+    """The scores alone."""
+    if output.seekable():
+        _write_npy(output, header, batches)
+        return
+    # The header holds the number of rows, which is known only at the end.
+    with tempfile.TemporaryFile() as spool:
+        _write_npy(spool, header, batches)
+        spool.seek(0)
+        shutil.copyfileobj(spool, output)
+
+
+def _write_npy(stream: Any, header: list[Column], batches: Iterable[list[Column]]) -> None:
+    index = next(i for i, column in enumerate(header) if column.name in ("score", "score_"))
+
+    def write_header(rows: int) -> None:  # NumPy pads it so that the row count can grow
+        shape = (rows, *header[index].values.shape[1:])
+        fields = {"descr": "<f8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(stream, fields)
+
+    write_header(rows := 0)
+    for columns in batches:
+        stream.write(columns[index].values.astype("<f8").tobytes())
+        rows += len(columns[index].values)
+    stream.seek(0)
+    write_header(rows)
+
+
+def write_parquet(output: Output, header: list[Column], batches: Iterable[list[Column]]) -> None:
+    require("pyarrow", "tables", "Writing Parquet")
+    import pyarrow.parquet as pq
+
+    groups = map(_table, _row_groups(header, batches))
+    first = next(groups)
+    with pq.ParquetWriter(output, first.schema) as writer:
+        writer.write_table(first)
+        for table in groups:
+            writer.write_table(table)
+
+
+def _row_groups(header: list[Column], batches: Iterable[list[Column]]) -> Iterator[list[Column]]:
+    """At least one, even without rows."""
+
+    def joined(parts: list[list[Column]]) -> list[Column]:
+        columns = zip(*parts, strict=True)
+        return [c[0]._replace(values=np.concatenate([part.values for part in c])) for c in columns]
+
+    waiting, values = [header], 0
+    for columns in batches:
+        size = sum(column.values.size for column in columns)
+        if size and values >= ROW_GROUP_VALUES:
+            yield joined(waiting)
+            waiting, values = [], 0
+        waiting.append(columns)
+        values += size
+    yield joined(waiting)
+
+
+def _table(columns: list[Column]) -> Any:
+    import pyarrow as pa
+
+    def array(column: Column) -> Any:
+        if column.options is not None:
+            indices = pa.array(column.values, mask=column.values < 0)
+            return pa.array(column.options.tolist()).take(indices)
+        values = pa.array(column.values, from_pandas=True)  # NaN becomes null
+        return values.cast(pa.string()) if pa.types.is_null(values.type) else values
+
+    return pa.table({part.name: array(part) for column in columns for part in column.separate()})

@@ -1,0 +1,35 @@
+"""Choosing a format for rows, and writing them in it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from mahalcli.detection.settings import check_choice
+from mahalcli.errors import MahalError
+from mahalcli.files.atomic import open_output
+from mahalcli.output.binary_rows import write_npy, write_parquet
+from mahalcli.output.columns import Column
+from mahalcli.output.text_rows import write_csv, write_jsonl
+
+WRITERS = {"csv": write_csv, "jsonl": write_jsonl, "npy": write_npy, "parquet": write_parquet}
+_SUFFIXES = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", ".pq": "parquet"}
+# CSV under one of these names would mislead whatever opens it next.
+_OTHER_FORMATS = (".json", ".npz", ".tsv", ".xlsx", ".xls", ".gz", ".zip", ".pt", ".safetensors")
+
+
+def format_for(path: str) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise MahalError(
+            f"{path}: rows cannot be written as {suffix}.",
+            "End the name in .csv, .jsonl, .npy or .parquet, or pass --format.",
+        )
+    return _SUFFIXES.get(suffix, "csv")
+
+
+def write_rows(path: str, form: str, header: list[Column], batches: Iterable[list[Column]]) -> None:
+    """`header` is a batch without rows."""
+    check_choice("--format", form, tuple(WRITERS))
+    with open_output(path) as output:
+        if form in ("npy", "parquet") and output.isatty():
+            raise MahalError(f"{form} is binary, and would garble the terminal.", "Pass -o FILE.")
+        WRITERS[form](output, header, batches)

@@ -1,0 +1,83 @@
+"""Scores to one file, or to a file per shard."""
+
+import os
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from mahalcli.detection.detector import Detector
+from mahalcli.detection.scoring import ScoreStream, Selection, Tally
+from mahalcli.engines.base import Engine
+from mahalcli.errors import MahalError
+from mahalcli.files.atomic import check_output
+from mahalcli.files.dataset import Dataset, PathLike
+from mahalcli.output.columns import score_columns
+from mahalcli.output.rows import format_for, write_rows
+
+
+def is_directory(name: str) -> bool:
+    return name.endswith(("/", os.sep)) or Path(name).is_dir()
+
+
+def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None) -> None:
+    """Write atomically, in the format given or else the extension's. "-" is standard output.
+
+    A directory gets one file per input shard, written by whichever worker scores it.
+    """
+    name = os.fspath(path)
+    form = format or ("csv" if is_directory(name) else format_for(name))
+    if form == "npy" and (stream.ids or stream.selection.explain):
+        raise MahalError(
+            "npy holds the scores alone, with no room for --ids or --explain.",
+            "Use csv, jsonl or parquet.",
+        )
+    if is_directory(name):
+        _write_shards(stream, Path(name), form)
+    else:
+        check_output(name, stream.data.paths)
+        _write(stream, name, form)
+    stream.warn()
+
+
+def _write(stream: ScoreStream, name: str, form: str) -> None:
+    write_rows(name, form, score_columns(stream.empty()), map(score_columns, stream.selected()))
+
+
+def _write_shards(stream: ScoreStream, directory: Path, form: str) -> None:
+    data = stream.data
+    if stream.ids or stream.selection.top or not data.paths:
+        raise MahalError(
+            "A file per shard needs input files, and cannot be combined with --ids or --top.",
+            "Give -o one file.",
+        )
+    if directory.resolve() in {Path(path).resolve().parent for path in data.paths}:
+        raise MahalError(
+            f"{directory} holds the features, and the scores would be mixed in with them.",
+            "Give -o another directory, or a file.",
+        )
+    stems = ["stdin" if path == "-" else Path(path).stem for path in data.paths]
+    if repeated := [stem for stem, count in Counter(stems).items() if count > 1]:
+        raise MahalError(
+            f"Several shards are named {repeated[0]}, so their scores would share a file.",
+            "Score them in separate runs, or give -o one file.",
+        )
+    directory.mkdir(parents=True, exist_ok=True)
+    names = [str(directory.absolute() / f"{stem}.{form}") for stem in stems]
+    for name in names:
+        check_output(name, data.paths if Path(name).exists() else ())
+    job = partial(_write_shard, stream.detector, stream.selection, names, form)
+    for tally in stream.engine.each_shard(job, data.counted() if len(names) > 1 else data):
+        stream.tally.merge(tally)
+
+
+def _write_shard(
+    detector: Detector,
+    selection: Selection,
+    names: list[str],
+    form: str,
+    part: Dataset,
+    engine: Engine,
+) -> Tally:
+    stream = ScoreStream(detector, part, selection, None, engine)
+    _write(stream, names[part.shards[0].index], form)
+    return stream.tally
