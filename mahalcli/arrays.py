@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
@@ -46,9 +46,18 @@ def finite_rows(rows: Array) -> Array:
     return np.ones(len(rows), dtype=bool) if finite.all() else np.asarray(finite.all(axis=1))
 
 
+def padded(rows: int, columns: int, dtype: DTypeLike = np.float64) -> Array:
+    """An empty matrix with a gap after each row.
+
+    Widths such as 768 and 2,048 put a column's values in the same few cache sets, which costs
+    BLAS up to 15%.
+    """
+    return np.empty((rows, columns + 16), dtype)[:, :columns]
+
+
 def block_rows(dim: int, classes: int = 1) -> int:
     """Rows to handle at once: enough to keep BLAS busy, few enough to bound memory."""
-    by_width = min(max(2**20 // max(dim, 1), 2048), 8192)
+    by_width = 8192 if dim <= 128 else 4096 if dim <= 2048 else 2048
     return max(min(by_width, 2**21 // classes), 64)
 
 

@@ -14,6 +14,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
@@ -30,6 +31,15 @@ def usable_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota, period = quota_file.read_text().split() if quota_file.is_file() else ("max", "1")
     return cpus if quota == "max" else min(cpus, math.ceil(int(quota) / int(period)))
+
+
+def _keep_freed_memory() -> None:
+    """Have each chunk reuse the last one's buffers, rather than fault in new pages.
+
+    glibc returns large blocks to the system until it has seen a larger one freed (up to 32 MiB;
+    see M_MMAP_THRESHOLD in mallopt(3)). The block is never touched, so it costs nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,7 @@ class Threads:
     ) -> Iterator[T]:
         """Chunks go to the works in rotation, so that a repeated fit gives the same bits."""
         lanes = len(works) * threads_each
+        _keep_freed_memory()
         with ExitStack() as stack:
             advance = stack.enter_context(self.progress(plan.description, data.rows_estimate))
             if lanes == 1:

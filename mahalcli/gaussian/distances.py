@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows, blocks, squared_lengths
+from mahalcli.arrays import Array, block_rows, blocks, padded, squared_lengths
 from mahalcli.gaussian.triangular import triangular_product
+
+CACHED_ROWS = 1024  # whitened at once: each strip of the product reads them again
 
 
 class _Whitened(NamedTuple):
@@ -43,7 +45,8 @@ class Gaussian:
             some = np.sort(self.means[:: len(self.means) // 64 + 1], axis=0)
             centre = some[len(some) // 2].astype(self.dtype)
             means = triangular_product(self.means - centre, self.factor).astype(self.dtype)
-            factor = self.factor.astype(self.dtype, copy=False)
+            factor = padded(*self.factor.shape, dtype=self.dtype)
+            factor[:] = self.factor
             return _Whitened(centre, factor, means, squared_lengths(means) / 2)
 
     def whiten_from(self, rows: Array, classes: Array) -> Array:
@@ -78,10 +81,15 @@ class Gaussian:
     def _expand(self, rows: Array) -> tuple[Array, Array]:
         """For whitened rows y and means m: ‖y‖² and y·m - ‖m‖²/2, so d² = first - 2·second."""
         centre, factor, means, half_norms = self.whitened
-        white = triangular_product((rows - centre).astype(self.dtype, copy=False), factor)
-        closeness = white @ means.T
+        norms = np.empty(len(rows), self.dtype)
+        closeness = np.empty((len(rows), len(means)), self.dtype)
+        for block in blocks(len(rows), CACHED_ROWS):
+            centred = padded(block.stop - block.start, len(centre), self.dtype)
+            white = triangular_product(np.subtract(rows[block], centre, out=centred), factor)
+            norms[block] = squared_lengths(white)
+            np.matmul(white, means.T, out=closeness[block])
         closeness -= half_norms
-        return squared_lengths(white), closeness
+        return norms, closeness
 
     def _cancelled(self, distances: Array, norms: Array) -> Array:
         """Where the expansion overflowed, or lost more digits than the dtype can spare."""

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import Array, padded
 
 
 @dataclass(eq=False)
@@ -57,16 +57,18 @@ class Moments:
             classes = np.flatnonzero(sizes == size)
             span = slice(start, start + size * len(classes))
             start = span.stop
-            centred[span] = rows[order[span]]
+            centred[span] = rows.take(order[span], axis=0)
             group = centred[span].reshape(len(classes), size, -1)
-            # Shifting by one of the class's own rows makes a constant column exactly zero.
-            first = group[:, 0].copy()
-            group -= first[:, None]
+            first: Array | float = 0.0
+            if rows.itemsize > 4:  # narrower types sum exactly in float64
+                # Shifting by one of the class's own rows makes a constant column exactly zero.
+                first = group[:, 0].copy()
+                group -= first[:, None]
             offset = np.ones(size) @ group / size
             gap = self._pool_means(classes, size, first + offset)
             # Rows centred one gap away from their mean carry the merge term into the product.
             group -= (offset - gap)[:, None]
-        self.scatter += centred.T @ centred
+        self.scatter += np.matmul(centred.T, centred, out=padded(*self.scatter.shape))
 
     @np.errstate(all="ignore")
     def merge(self, other: "Moments", positions: Array | None = None) -> None:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from mahalcli.arrays import Array, blocks
+from mahalcli.arrays import Array, blocks, padded
 
 
 def triangular_product(rows: Array, lower: Array) -> Array:
     """rows @ lower, skipping the zeros above the diagonal: about half the operations."""
-    product = np.empty((len(rows), lower.shape[1]), dtype=lower.dtype)
+    product = padded(len(rows), lower.shape[1], lower.dtype)
     # Narrow strips skip more zeros, and wide ones run closer to BLAS's full rate.
-    width = 64 if len(lower) <= 256 else 128 if len(lower) <= 1024 else 192
+    width = 64 if len(lower) <= 256 else 128 if len(lower) <= 1024 else 256
     for strip in blocks(lower.shape[1], width):
         np.matmul(rows[:, strip.start :], lower[strip.start :, strip], out=product[:, strip])
     return product

@@ -1,0 +1,194 @@
+"""Time whole commands against the hardware limit and against other ways of doing the job.
+
+Prints Markdown tables. This process stays small, because a child's peak memory starts from
+its parent's.
+"""
+
+import argparse
+import contextlib
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+SHAPES = ((500_000, 768, 100), (200_000, 2048, 1000), (5_000_000, 128, 10))
+MAHAL = (sys.executable, "-m", "mahalcli")
+PROGRAMS = (sys.executable, str(Path(__file__).with_name("programs.py").absolute()))
+
+Command = Sequence[object]
+
+
+class Run(NamedTuple):
+    seconds: float
+    mebibytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.mebibytes:,.0f} MiB"
+
+
+def run(command: Command, piped: str | None = None) -> Run:
+    start = time.perf_counter()
+    source = subprocess.Popen(["cat", piped], stdout=subprocess.PIPE) if piped else None
+    process = subprocess.Popen(
+        list(map(str, command)), stdin=source.stdout if source else None, stdout=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        raise SystemExit(f"Failed: {command}")
+    if source:
+        source.communicate()
+    return Run(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def best(runs: Sequence[Run]) -> Run:
+    return Run(min(run.seconds for run in runs), max(run.mebibytes for run in runs))
+
+
+def numbers(*arguments: object) -> list[float]:
+    output = subprocess.check_output([*PROGRAMS, *map(str, arguments)])
+    return [float(word) for word in output.split()]
+
+
+def generate(stem: str, *shape: int) -> None:
+    numbers("generate", stem, *shape)
+    os.sync()  # or writing it back would slow the first commands
+
+
+def fit(stem: str) -> Command:
+    return *MAHAL, "fit", f"{stem}.npy", f"{stem}-labels.npy", "-q"
+
+
+def score(features: str, output: str, *flags: str) -> Command:
+    return *MAHAL, "score", features, "-o", output, "-q", *flags
+
+
+def table(title: str, headings: str, rows: Sequence[Sequence[object]]) -> None:
+    print(f"\n{title}\n\n| {headings} |\n|{'---|' * (headings.count('|') + 1)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def limits(scale: float, repeats: int) -> None:
+    main, single, peers = [], [], []
+    for rows, dim, classes in SHAPES:
+        rows = round(rows * scale)
+        shape = f"{rows:,} x {dim:,}, {classes:,}"
+        generate("x", rows, dim, classes)
+        commands = {
+            "fit": fit("x"),
+            "score": score("x.npy", "double.csv"),
+            "float32": score("x.npy", "single.csv", "--dtype", "float32"),
+        }
+        # Interleaved, so that a slow spell of the machine touches the limit and commands alike.
+        rates: list[float] = []
+        runs: dict[str, list[Run]] = {name: [] for name in commands}
+        for _ in range(repeats):
+            rates += numbers("product_rate")
+            for name, command in commands.items():
+                runs[name].append(run(command))
+        ours = {name: best(timed) for name, timed in runs.items()}
+        expert = {
+            "fit": run((*PROGRAMS, "expert_fit", "x", "expert.npz")),
+            "score": run((*PROGRAMS, "expert_score", "x", "expert.npz", "expert.csv")),
+        }
+        operations = {"fit": rows * dim**2, "score": rows * (dim**2 + 2 * dim * classes)}
+        for name, count in operations.items():
+            limit = count / max(rates)
+            share = f"{limit / ours[name].seconds:.0%}"
+            at = f"{limit:.2f} s at {max(rates) / 1e9:.0f} GFLOP/s"
+            main.append((shape, name, ours[name], at, share, expert[name]))
+        errors = [
+            f"{e:.0e}" for e in numbers("errors", "x", "expert.npz", "double.csv", "single.csv")
+        ]
+        speed_up = f"{ours['score'].seconds / ours['float32'].seconds:.2f}"
+        single.append((shape, ours["float32"], speed_up, *errors))
+        for peer, module in (("scikit_learn", "sklearn"), ("pytorch_ood", "pytorch_ood")):
+            if find_spec(module):
+                seconds = [f"{value:,.0f} s" for value in numbers(peer, "x")]
+                peers.append((shape, peer.replace("_", "-"), *seconds))
+    shapes = "Rows x columns, classes"
+    table("Whole commands", f"{shapes} | Command | mahal | Limit | Share | Expert's script", main)
+    table("--dtype float32", f"{shapes} | score | Speed-up | float64 error | float32 error", single)
+    table("Peers, all extrapolated from a subsample", f"{shapes} | Peer | fit | score", peers)
+
+
+def growth(scale: float, repeats: int) -> None:
+    sizes = {"small": round(100_000 * scale), "large": round(1_000_000 * scale)}
+    for stem, count in sizes.items():
+        generate(stem, count, 256, 100)
+        numbers("compress", stem)
+    cases: dict[str, Callable[[str], Run]] = {
+        "fit, .npy": lambda x: run(fit(x)),
+        "fit, compressed .npz": lambda x: run((*MAHAL, "fit", f"{x}.npz", "-q")),
+        "fit, pipe": lambda x: run((*MAHAL, "fit", "-", f"{x}-labels.npy", "-q"), f"{x}.npy"),
+        "score, .npy": lambda x: run(score(f"{x}.npy", "out.csv")),
+        "score, compressed .npz": lambda x: run(score(f"{x}.npz", "out.csv")),
+        "score, pipe": lambda x: run(score("-", "out.csv"), f"{x}.npy"),
+    }
+    rows = []
+    for name, case in cases.items():
+        small, large = (best([case(stem) for _ in range(repeats)]) for stem in sizes)
+        rows.append(
+            (name, small, large, *(f"{b / a:.2f}" for a, b in zip(small, large, strict=True)))
+        )
+    counts = " | ".join(f"{count:,} rows" for count in sizes.values())
+    table("Ten times the rows, 256 columns", f"Case | {counts} | Time ratio | Memory ratio", rows)
+
+
+def output(scale: float, repeats: int) -> None:
+    rows, classes = round(500_000 * scale), 100
+    generate("x", rows, 128, classes)
+    run(fit("x"))
+    timed = best([run(score("x.npy", "out.csv", "--per-class")) for _ in range(repeats)])
+    rate = rows * classes / timed.seconds
+    savetxt = max(numbers("savetxt_rate", "out.csv")[0] for _ in range(repeats))
+    table(
+        f"Per-class CSV, {rows:,} x 128 with {classes} classes, whole command",
+        "mahal | Million values a second | savetxt alone | Ratio",
+        [(timed, f"{rate / 1e6:.1f}", f"{savetxt / 1e6:.1f}", f"{rate / savetxt:.1f}")],
+    )
+
+
+def start_up(scale: float, repeats: int) -> None:
+    rows = []
+    for dim, classes in ((384, 150), (768, 100), (2048, 1000)):
+        generate("x", 10_000, dim, classes)
+        run(fit("x"))
+        generate("few", 100, dim, classes)
+        commands = score("few.npy", "/dev/stdout"), (sys.executable, "-c", "import numpy")
+        pairs = [[run(command).seconds for command in commands] for _ in range(5 * repeats)]
+        ours, numpy = map(min, zip(*pairs, strict=True))
+        rows.append(
+            (f"{dim:,}, {classes:,}", f"{ours:.3f} s", f"{numpy:.3f} s", f"{ours / numpy:.1f}")
+        )
+    table("Scoring 100 rows", "Columns, classes | mahal | import numpy | Ratio", rows)
+
+
+def main() -> None:
+    sections = {section.__name__: section for section in (limits, growth, output, start_up)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(sections), default=list(sections))
+    parser.add_argument("--scale", type=float, default=1.0, help="share of the rows to use")
+    parser.add_argument("--repeats", type=int, default=3, help="report the fastest of this many")
+    arguments = parser.parse_args()
+    print(
+        f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}, "
+        f"NumPy {version('numpy')}, scikit-learn {version('scikit-learn')}"
+    )
+    if not find_spec("pytorch_ood"):
+        print("pytorch-ood is not installed, and is left out.")
+    for name in arguments.only:
+        with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+            sections[name](arguments.scale, arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()
