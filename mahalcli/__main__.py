@@ -1,5 +1,6 @@
 """The entry point of `mahal` and `python -m mahalcli`."""
 
+import gc
 import sys
 
 from mahalcli.cli.guard import exit_code_of
@@ -13,6 +14,7 @@ def _run() -> None:
 
 
 def main() -> None:
+    gc.disable()  # until a command begins: start-up makes no garbage, and is a fifth faster so
     sys.exit(exit_code_of(_run))
 
 

@@ -36,7 +36,8 @@ def apparent_epsilon(rows: Array) -> Array:
 
 
 def squared_lengths(rows: Array) -> Array:
-    lengths: Array = np.vecdot(rows, rows)
+    by_column = rows.strides[0] < rows.strides[1]  # where vecdot would jump through memory
+    lengths: Array = np.einsum("ij,ij->i", rows, rows) if by_column else np.vecdot(rows, rows)
     return lengths
 
 
@@ -50,14 +51,14 @@ def padded(rows: int, columns: int, dtype: DTypeLike = np.float64) -> Array:
     """An empty matrix with a gap after each row.
 
     Widths such as 768 and 2,048 put a column's values in the same few cache sets, which costs
-    BLAS up to 15%.
+    BLAS up to 15%. Short rows have no gap, since NumPy's own loops would lose more by it.
     """
-    return np.empty((rows, columns + 16), dtype)[:, :columns]
+    return np.empty((rows, columns + 16 * (columns > 256)), dtype)[:, :columns]
 
 
 def block_rows(dim: int, classes: int = 1) -> int:
     """Rows to handle at once: enough to keep BLAS busy, few enough to bound memory."""
-    by_width = 8192 if dim <= 128 else 4096 if dim <= 2048 else 2048
+    by_width = 16384 if dim <= 128 else 4096 if dim <= 2048 else 2048
     return max(min(by_width, 2**21 // classes), 64)
 
 

@@ -1,5 +1,6 @@
 """The one place where errors become messages and exit codes."""
 
+import gc
 import os
 import signal
 import sys
@@ -26,6 +27,8 @@ class Finished(BaseException):
 def guarded(command: Callable[P, None]) -> Callable[P, None]:
     @wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        gc.freeze()  # what start-up made stays for good, so the collector need not look at it
+        gc.enable()
         try:
             command(*args, **kwargs)
         except (Exception, KeyboardInterrupt) as error:

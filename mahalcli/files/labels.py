@@ -35,6 +35,10 @@ class Labelling:
             return np.zeros(len(chunk.features), np.intp)
         if chunk.labels.dtype.kind in "UO":
             return self._lookup(chunk.labels)
+        if chunk.labels.dtype.kind in "iu":
+            low, high = int(chunk.labels.min()), int(chunk.labels.max())
+            if low >= 0 and high < len(chunk.labels):  # the usual case needs no sorting
+                return self._lookup(np.arange(high + 1)).take(chunk.labels.astype(np.intp))
         values = np.unique(chunk.labels)
         indices: Array = self._lookup(values)[np.searchsorted(values, chunk.labels)]
         return indices

@@ -9,8 +9,6 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows, blocks, padded, squared_lengths
 from mahalcli.gaussian.triangular import triangular_product
 
-CACHED_ROWS = 1024  # whitened at once: each strip of the product reads them again
-
 
 class _Whitened(NamedTuple):
     centre: Array  # (D,)
@@ -45,7 +43,7 @@ class Gaussian:
             some = np.sort(self.means[:: len(self.means) // 64 + 1], axis=0)
             centre = some[len(some) // 2].astype(self.dtype)
             means = triangular_product(self.means - centre, self.factor).astype(self.dtype)
-            factor = padded(*self.factor.shape, dtype=self.dtype)
+            factor = padded(*self.factor.T.shape, dtype=self.dtype).T
             factor[:] = self.factor
             return _Whitened(centre, factor, means, squared_lengths(means) / 2)
 
@@ -83,9 +81,15 @@ class Gaussian:
         centre, factor, means, half_norms = self.whitened
         norms = np.empty(len(rows), self.dtype)
         closeness = np.empty((len(rows), len(means)), self.dtype)
-        for block in blocks(len(rows), CACHED_ROWS):
+        # Few enough rows to stay in cache, since each strip of the product reads them again.
+        for block in blocks(len(rows), 1024 if len(centre) <= 256 else 512):
             centred = padded(block.stop - block.start, len(centre), self.dtype)
-            white = triangular_product(np.subtract(rows[block], centre, out=centred), factor)
+            if np.can_cast(rows.dtype, self.dtype):  # two plain passes beat one that casts
+                centred[:] = rows[block]
+                centred -= centre
+            else:
+                np.subtract(rows[block], centre, out=centred)
+            white = triangular_product(centred, factor)
             norms[block] = squared_lengths(white)
             np.matmul(white, means.T, out=closeness[block])
         closeness -= half_norms

@@ -48,7 +48,9 @@ class Moments:
     def add(self, rows: Array, labels: Array) -> None:
         """Take in rows (N, D) with class indices (N,), at the cost of one symmetric product."""
         sizes = np.bincount(labels, minlength=len(self.counts))
-        order = np.argsort(sizes[labels] * len(sizes) + labels)
+        places = np.argsort(np.argsort(sizes, kind="stable"))  # by size, then by class
+        # In a small type, the stable sort is a radix sort.
+        order = np.argsort(places.astype(np.min_scalar_type(len(sizes)))[labels], kind="stable")
         centred = np.empty(rows.shape)
         start = 0
         # Classes with equally many rows form one (classes, rows, D) view, so this loop

@@ -1,7 +1,7 @@
 """Rows as CSV or JSON Lines.
 
-orjson formats whole arrays, in the shortest digits that read back exactly. What is left for
-Python is to interleave lists, a column at a time.
+orjson formats whole arrays, in the shortest digits that read back exactly. What is left is to
+interleave the columns.
 """
 
 import json
@@ -14,40 +14,57 @@ import orjson
 from mahalcli.arrays import Array
 from mahalcli.files.atomic import Output
 from mahalcli.output.columns import Column, as_text
+from mahalcli.output.packed_lines import join_packed, pack_numbers, pack_texts
 from mahalcli.text import csv_cell, visible
 
-
-class _Cells:
-    """Encodes a column's cells. Each label is encoded once for the whole file."""
-
-    def __init__(self, encode: Callable[[object], bytes], null: bytes) -> None:
-        self._encode, self._null = encode, null
-        self._options: dict[str, Array] = {}
-
-    def __call__(self, column: Column) -> list[bytes]:
-        values = column.values
-        if values.dtype.hasobject:
-            return [self._encode(value) for value in values]
-        if column.options is not None and values.ndim == 1:
-            if column.name not in self._options:
-                encode = orjson.dumps if column.is_verdict else self._encode
-                options = [*map(encode, column.options.tolist()), self._null]
-                self._options[column.name] = np.array(options, dtype=object)
-            cells: list[bytes] = self._options[column.name][values].tolist()
-            return cells
-        text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-        if np.isnan(values).any():
-            text = text.replace(b"null", self._null)
-        return text[1:-1].split(b",") if values.ndim == 1 else text[2:-2].split(b"],[")
+MOST_PACKED_COLUMNS = 8
 
 
-def _lines(before: list[bytes], cells: list[list[bytes]], end: bytes) -> bytes:
+class _Lines:
     """Every line is before[0], a cell, before[1], a cell, and so on, then `end`."""
-    line = [piece for text in before for piece in (text, b"")] + [end]
-    pieces = line * len(cells[0])
-    for index, column in enumerate(cells):
-        pieces[2 * index + 1 :: len(line)] = column
-    return b"".join(pieces)
+
+    def __init__(
+        self, before: list[bytes], end: bytes, encode: Callable[[object], bytes], null: bytes
+    ) -> None:
+        self._before, self._end, self._encode, self._null = before, end, encode, null
+        self._options: dict[str, Array] = {}  # each label is encoded once for the whole file
+
+    def __call__(self, columns: list[Column]) -> bytes | Array:
+        is_short = (c.values.ndim == 1 and not c.values.dtype.hasobject for c in columns)
+        if len(columns) <= MOST_PACKED_COLUMNS and all(is_short):
+            return join_packed(self._before, [self._packed(c) for c in columns], self._end)
+        line = [piece for text in self._before for piece in (text, b"")] + [self._end]
+        pieces = line * len(columns[0].values)
+        for index, column in enumerate(columns):
+            pieces[2 * index + 1 :: len(line)] = self._cells(column)
+        return b"".join(pieces)
+
+    def _packed(self, column: Column) -> Array:
+        if column.options is None:
+            return pack_numbers(self._numbers(column.values))
+        return self._chosen(column, pack_texts)
+
+    def _cells(self, column: Column) -> list[bytes]:
+        if column.values.dtype.hasobject:
+            return [self._encode(value) for value in column.values]
+        if column.values.ndim == 2:
+            return self._numbers(column.values).split(b"],[")
+        if column.options is None:
+            return self._numbers(column.values).split(b",")
+        return list(self._chosen(column, partial(np.array, dtype=object)))
+
+    def _numbers(self, values: Array) -> bytes:
+        text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+        text = text[values.ndim : -values.ndim]
+        return text.replace(b"null", self._null) if np.isnan(values).any() else text
+
+    def _chosen(self, column: Column, as_array: Callable[[list[bytes]], Array]) -> Array:
+        assert column.options is not None
+        if column.name not in self._options:
+            encode = orjson.dumps if column.is_verdict else self._encode
+            texts = [*map(encode, column.options.tolist()), self._null]
+            self._options[column.name] = as_array(texts)
+        return self._options[column.name].take(column.values)
 
 
 def _csv_text(on_terminal: bool, value: object) -> bytes:
@@ -57,15 +74,14 @@ def _csv_text(on_terminal: bool, value: object) -> bytes:
 
 def write_csv(output: Output, header: list[Column], batches: Iterable[list[Column]]) -> None:
     encode = partial(_csv_text, output.isatty())
-    cells = _Cells(encode, b"")
+    lines = _Lines([b""] + [b","] * (len(header) - 1), b"\n", encode, b"")
     # Held back until there are rows, so that input that fails at once leaves no output.
     names = b",".join(encode(name) for column in header for name in column.names) + b"\n"
-    commas = [b""] + [b","] * (len(header) - 1)
     for columns in batches:
         output.write(names)
         names = b""
         if len(columns[0].values):
-            output.write(_lines(commas, [cells(column) for column in columns], b"\n"))
+            output.write(lines(columns))
     output.write(names)
 
 
@@ -75,10 +91,8 @@ def _json_text(value: object) -> bytes:
 
 
 def write_jsonl(output: Output, header: list[Column], batches: Iterable[list[Column]]) -> None:
-    cells = _Cells(_json_text, b"null")
     keys = [b"," + _json_text(name) + b":" for column in header for name in column.names]
-    keys[0] = b"{" + keys[0][1:]
+    lines = _Lines([b"{" + keys[0][1:], *keys[1:]], b"}\n", _json_text, b"null")
     for columns in batches:
         if len(columns[0].values):
-            single = [cells(part) for column in columns for part in column.separate()]
-            output.write(_lines(keys, single, b"}\n"))
+            output.write(lines([part for column in columns for part in column.separate()]))
