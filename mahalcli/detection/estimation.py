@@ -152,7 +152,13 @@ def _scikit_learn_factor(covariance: str, centred: Array) -> Array:
     estimator = MinCovDet(random_state=0) if covariance == "min-cov-det" else GraphicalLasso()
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            precision = estimator.fit(centred[:, live]).precision_
+            try:
+                precision = estimator.fit(centred[:, live]).precision_
+            except FloatingPointError:
+                # The lasso's own loose tolerance often breaks it. The problem stays the same.
+                precision = (
+                    GraphicalLasso(enet_tol=1e-10, max_iter=1000).fit(centred[:, live]).precision_
+                )
         factor = split_precision(precision)[0]
         if not factor.size:
             raise ValueError("its precision has rank 0")

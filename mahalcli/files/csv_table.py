@@ -63,9 +63,16 @@ class _CsvReader:
         names = [str(column.position) for column in self.layout.columns]
         block_size = min(max(2**19, 64 * self.layout.line_bytes), 2**25)
         options = (
-            csv.ReadOptions(False, block_size, self.layout.skip_lines, column_names=names),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=block_size,
+                skip_rows=self.layout.skip_lines,
+                column_names=names,
+            ),
             csv.ParseOptions(
-                self.layout.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+                delimiter=self.layout.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=_skip_if_blank,
             ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
