@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+import mahalcli
+from mahalcli import MahalError, MahalWarning
+from tests.support import X, assert_close, blobs, y
+
+pytestmark = pytest.mark.filterwarnings("ignore:The new model has no calibration")
+
+ROWS, LABELS = blobs(900, classes=5)
+ROWS = ROWS * np.linspace(1, 4, 8) + 1000
+NAMES = np.array(["e", "dd", "c", "bbbb", "a"])[LABELS]
+PARTS = np.array_split(np.argsort(LABELS), 3)  # each lacks some classes
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("method", ["mahalanobis", "relative"])
+@pytest.mark.parametrize("covariance", ["empirical", "oas", "shrunk"])
+def test_update_and_merge_equal_one_fit(covariance, method, normalize):
+    options = {"covariance": covariance, "method": method, "normalize": normalize}
+    whole = mahalcli.fit(ROWS, NAMES, **options)
+    shards = [mahalcli.fit(ROWS[part], NAMES[part], **options) for part in PARTS]
+    updated = shards[0]
+    for part in PARTS[1:]:
+        updated = mahalcli.update(updated, ROWS[part], NAMES[part])
+    expected = mahalcli.score(whole, ROWS, per_class=True).per_class
+    for grown in updated, mahalcli.merge(shards):
+        assert grown.classes.tolist() == ["a", "bbbb", "c", "dd", "e"]
+        assert_close(mahalcli.score(grown, ROWS, per_class=True).per_class, expected)
+    assert shards[0].moments.rows == 300
+
+
+def test_one_row_of_a_new_class_can_be_added(detector):
+    with pytest.warns(MahalWarning, match="mahal calibrate"):
+        grown = mahalcli.update(detector, X[:1] + 50, [-7])
+    assert grown.calibration is None
+    assert_close(grown.means, np.vstack([X[0] + 50, detector.means]))
+    assert_close(grown.precision, detector.precision * 301 / 300)
+
+
+@pytest.mark.parametrize(
+    ("options", "columns", "message"),
+    [
+        ({"normalize": True}, 8, "has the settings"),
+        ({"covariance": "oas"}, 8, "has the settings"),
+        ({}, 7, "has 7 columns, but model 0 has 8"),
+        ({"covariance": "ledoit-wolf"}, 8, "cannot merge exactly.*OAS"),
+        ({"covariance": "min-cov-det"}, 8, "cannot merge exactly.*OAS"),
+    ],
+)
+def test_unlike_or_inexact_models_are_refused(detector, options, columns, message):
+    with pytest.raises(MahalError, match=message):
+        mahalcli.merge([detector, mahalcli.fit(X[:, :columns], y, **options)])
+
+
+def test_named_columns_are_merged_by_name():
+    for name, order in (("first", "abcdefgh"), ("second", "hgfedcba")):
+        rows = X if name == "first" else X[:, ::-1]
+        np.savetxt(f"{name}.csv", rows, delimiter=",", header=",".join(order), comments="")
+    first, second = (mahalcli.fit(f"{name}.csv", y) for name in ("first", "second"))
+    assert_close(mahalcli.merge([first, second]).precision, first.precision)
+    assert_close(mahalcli.update(first, "second.csv", y).precision, first.precision)

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+import mahalcli
+from mahalcli import MahalError, MahalWarning
+from tests import reference
+from tests.files.support import assert_clean_fit, write
+from tests.support import X, assert_close, y
+
+
+def named(*names):
+    return np.array(names)[y]
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (y[:, None], (0, 1, 2)),
+        (y[None], (0, 1, 2)),
+        (np.eye(3)[y], (0, 1, 2)),
+        (np.asfortranarray(np.eye(3, dtype=bool)[y]), (0, 1, 2)),
+        (y.astype(np.float16), (0, 1, 2)),
+        (y.astype(">u8"), (0, 1, 2)),
+        (y + 1, (1, 2, 3)),
+        (named(3, 10, 2**62 + 1), (3, 10, 2**62 + 1)),
+        (named(3, 10, 255).astype(np.uint8), (3, 10, 255)),
+        (named("007", "08", "é"), ("007", "08", "é")),
+        (named(b"cat", b"dog", "é".encode()), ("cat", "dog", "é")),
+        (named("a", "b", "c").astype(">U4"), ("a", "b", "c")),
+    ],
+)
+def test_labels_as_numpy_saves_them(labels, classes):
+    np.save("y.npy", labels)
+    assert_clean_fit(X, "y.npy", classes)
+
+
+def test_boolean_labels():
+    np.save("y.npy", y == 0)
+    detector = mahalcli.fit(X, "y.npy")
+    assert list(map(str, detector.classes.tolist())) == ["False", "True"]
+    assert_close(detector.precision, reference.fit(X, y == 0)[1])
+
+
+@pytest.mark.parametrize("name", ["y.txt", "y.csv"])
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("\n".join(named("2", "9", "10")), (2, 9, 10)),
+        ("\n".join(f"{label:.18e}" for label in y) + "\n\n", (0, 1, 2)),
+        ("\ufeff" + "\r\n".join(named("big cat ", " dog", "none")), ("big cat", "dog", "none")),
+        ("label\n" + "\n".join(named("a", "b", "c")), ("a", "b", "c")),
+    ],
+    ids=["numbers", "savetxt", "windows", "header"],
+)
+def test_one_label_per_line(name, text, classes):
+    assert_clean_fit(X, write(name, text), classes)
+
+
+def test_a_table_of_ids_and_labels():
+    write("y.csv", "id,intent\n" + "".join(f"{row},{label}\n" for row, label in enumerate(y)))
+    with pytest.warns(MahalWarning, match="took 'intent' as the labels"):
+        assert_clean_fit(X, "y.csv")
+
+
+def test_minus_one_is_a_class_until_it_is_ignored():
+    with pytest.warns(MahalWarning, match="--ignore-label -1"):
+        assert_clean_fit(X, y - 1, (-1, 0, 1))
+    rows = np.vstack([X, 100 * X[:5], np.full(8, np.nan)])
+    for labels in [*y, *[-1] * 6], [*y, *[-1.0] * 6], [*map(str, y), *["-1"] * 6]:
+        assert_clean_fit(rows, labels, ignore_labels=["-1"])
+
+
+@pytest.mark.parametrize(("labels", "gap"), [(y, np.nan), (y.astype(str), ""), (y, None)])
+def test_missing_labels_are_refused_or_dropped(labels, gap):
+    rows, labels = np.vstack([X, X[:1]]), [*labels.tolist(), gap]
+    with pytest.raises(MahalError, match=r"row 300 has a missing label.*--drop-invalid"):
+        mahalcli.fit(rows, labels)
+    with pytest.warns(MahalWarning, match="dropped 1 row with no label"):
+        assert_clean_fit(rows, labels, drop_invalid=True)
+
+
+def test_a_class_whose_rows_are_all_invalid_is_gone():
+    with pytest.warns(MahalWarning, match="dropped 1 row with NaN"):
+        assert_clean_fit(
+            np.vstack([X, np.full(8, np.inf)]), [*(2 * y), 1], (0, 2, 4), drop_invalid=True
+        )

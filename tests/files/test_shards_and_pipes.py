@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mahalcli
+from mahalcli import MahalError
+from tests.files.support import assert_clean_fit, write
+from tests.support import EXPECTED, X, assert_close, npy_bytes, refusal, run, shell, y
+
+BEST = EXPECTED.max(axis=1)
+
+
+@pytest.fixture
+def shards():
+    for name, array in (("x", X), ("y", y)):
+        Path(name).mkdir()
+        for index, part in enumerate(np.array_split(array, 11)):
+            np.save(f"{name}/part-{index}.npy", part)
+    Path("x/_SUCCESS").touch()
+
+
+@pytest.mark.parametrize(("features", "labels"), [("x", "y"), ("x/*.npy", "y/part-*"), ("x", y)])
+def test_shards_are_paired_in_natural_order(shards, features, labels):
+    scores = mahalcli.score(assert_clean_fit(features, labels), features)
+    assert_close(scores.score, BEST)
+    assert scores.row.tolist() == list(range(300))
+
+
+def test_each_pairs_lengths_are_checked_even_if_the_totals_agree(shards):
+    np.save("y/part-0.npy", y[:29])
+    np.save("y/part-1.npy", y[29:56])
+    with pytest.raises(MahalError, match=r"x/part-0.npy has 28 rows, but y/part-0.npy has 29"):
+        mahalcli.fit("x", "y")
+
+
+def test_shards_must_agree_in_number_and_width(shards):
+    np.save("x/part-11.npy", X[:, :5])
+    with pytest.raises(MahalError, match=r"part-11.npy has 5 columns, but x/part-0.npy has 8"):
+        mahalcli.fit("x", "y")
+    np.save("x/part-11.npy", X)
+    with pytest.raises(MahalError, match="12 feature files, but 11 label files"):
+        mahalcli.fit("x", "y")
+
+
+def test_a_name_with_brackets_is_a_name(detector):
+    np.save("feat[train].npy", X)
+    np.save("featt.npy", -X)
+    assert_close(mahalcli.score(detector, "feat[train].npy").score, BEST)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cat X.npy | mahal fit - y.npy",
+        "mahal fit X.npy - < y.npy",
+        "mahal fit <(cat F.npy) <(cat y.txt)",
+        "cat both.npz | mahal fit -",
+        "mahal fit <(gzip -c X.csv | gunzip) y.npy",
+        "cat appended.npy | mahal fit /dev/stdin y.npy",
+    ],
+)
+def test_fit_reads_pipes(script):
+    np.save("X.npy", X)
+    np.save("y.npy", y)
+    np.save("F.npy", np.asfortranarray(X))
+    np.savez_compressed("both.npz", X, y)
+    np.savetxt("X.csv", X, delimiter=",")
+    np.savetxt("y.txt", y)
+    write("appended.npy", npy_bytes(X[:1], X[1:200], X[200:]))
+    result = shell(f"{script} -q && cat X.npy | mahal score - -m <(cat model.npz)")
+    assert (result.code, result.err) == (0, "")
+    assert_close(result.column("score", float), BEST)
+
+
+def test_two_passes_over_a_pipe_leave_no_copy_behind(base):
+    Path("tmp").mkdir()
+    run("fit", "-", "y.npy", "--covariance=ledoit-wolf", stdin=npy_bytes(X), env={"TMPDIR": "tmp"})
+    assert_close(
+        mahalcli.load("model.npz").precision, mahalcli.fit(X, y, covariance="ledoit-wolf").precision
+    )
+    refusal("score", "-", stdin=b"not,numbers\n", env={"TMPDIR": "tmp"})
+    assert not list(Path("tmp").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("stdin", "message"),
+    [
+        (b"", "standard input: the file is empty"),
+        (npy_bytes(X)[:5000], "Expected 19,328 bytes, found 5,000"),
+        (npy_bytes(X[:-1]), "has 299 rows, but y.npy has 300"),
+        (npy_bytes(X, X), "has 600 rows, but y.npy has 300"),
+    ],
+    ids=range(4),
+)
+def test_a_bad_pipe_is_refused(base, stdin, message):
+    assert message in refusal("fit", "-", "y.npy", stdin=stdin)
