@@ -18,6 +18,7 @@ from tests import reference
 
 ROOT = Path(__file__).parents[1]
 MAHAL = [sys.executable, "-m", "mahalcli"]
+PATIENCE = 180  # seconds, after which a run counts as hung
 
 y = np.arange(300) % 3
 X = np.random.default_rng(0).normal(size=(300, 8)) + 3 * y[:, None]
@@ -73,7 +74,9 @@ def run(*arguments, code=0, stdin=b"", env=None, **options):
     """Run mahal, and require an exit code and a clean standard error."""
     command = [*MAHAL, *map(str, arguments)]
     environment = os.environ | (env or {})
-    done = subprocess.run(command, input=stdin, capture_output=True, env=environment, **options)
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, env=environment, timeout=PATIENCE, **options
+    )
     result = Result(done.returncode, done.stdout, done.stderr.decode())
     assert result.code == code, result.err
     assert not re.search("Traceback|Unexpected|warning: .* encountered in", result.err), result.err
@@ -91,7 +94,7 @@ def refusal(*arguments, **options):
 
 def shell(script):
     prelude = f'set -o pipefail; mahal() {{ "{sys.executable}" -m mahalcli "$@"; }}\n'
-    done = subprocess.run(["bash", "-c", prelude + script], capture_output=True)
+    done = subprocess.run(["bash", "-c", prelude + script], capture_output=True, timeout=PATIENCE)
     return Result(done.returncode, done.stdout, done.stderr.decode())
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NoReturn, ParamSpec
 
+from mahalcli.cli.memory_cap import set_native_exit
 from mahalcli.cli.messages import say
 from mahalcli.errors import MahalError, MahalWarning
 
@@ -41,6 +42,7 @@ def exit_code_of(program: Callable[[], None]) -> int:
     signal.signal(signal.SIGTERM, _terminate)
     warnings.simplefilter("default", MahalWarning)
     warnings.showwarning = _show_warning
+    set_native_exit(ERROR, "error: Out of memory. Allow more, or pass --threads 1")
     code = DONE
     try:
         program()
@@ -52,6 +54,7 @@ def exit_code_of(program: Callable[[], None]) -> int:
     except (Exception, KeyboardInterrupt) as error:
         code = _report(error)
     _flush()
+    set_native_exit(code)
     return code
 
 

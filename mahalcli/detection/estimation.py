@@ -1,6 +1,5 @@
 """From moments to a detector that is not yet calibrated."""
 
-import warnings
 from functools import partial
 from typing import NamedTuple
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from mahalcli.arrays import Array, block_rows
 from mahalcli.detection.detector import Detector
+from mahalcli.detection.in_memory import scikit_learn_factor
 from mahalcli.detection.methods import METHODS
 from mahalcli.detection.settings import IN_MEMORY, Settings
 from mahalcli.detection.training import Summary, Totals, Training, Usable, check_finite
 from mahalcli.engines.base import Engine, Held, Pass
-from mahalcli.errors import MahalError, counted, warn
+from mahalcli.errors import MahalError
 from mahalcli.files.dataset import Chunk
 from mahalcli.gaussian import shrinkage
 from mahalcli.gaussian.distances import Gaussian
@@ -20,10 +20,7 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import fixed_directions
 from mahalcli.gaussian.whitening import (
     Whitening,
-    embed,
-    live_columns,
     rounding_variance,
-    split_precision,
     whiten,
 )
 
@@ -58,7 +55,7 @@ def estimate(
         amount = _shrinkage(settings.covariance, moments, fourth)
         if settings.covariance in IN_MEMORY:
             centred = settings.prepare(sample.features) - moments.means[labels]
-            factor = _scikit_learn_factor(settings.covariance, centred)
+            factor = scikit_learn_factor(settings.covariance, centred)
         elif amount:
             shrunk = shrinkage.shrink(moments.covariance, amount)
             factor = whiten(shrunk, np.zeros(len(shrunk)), settings.rcond).factor
@@ -130,43 +127,3 @@ def _fourth_moments(
             features - means[0 if index else rows.labels], variance
         )
     return sums
-
-
-def warn_of_cost(covariance: str, rows: int, dim: int) -> None:
-    # Operations in a typical run; the constants are rough.
-    work = 300 * rows * dim**2 if covariance == "min-cov-det" else 2000 * dim**3
-    if covariance in IN_MEMORY and (work > 2e10 or rows * dim > 2e7):
-        time = "hours" if work > 3e13 else "minutes" if work > 1e11 else "seconds"
-        warn(
-            f"{covariance} runs scikit-learn on all {counted(rows, 'row')} in memory, about "
-            f"{40 * rows * dim / 2**20:,.0f} MiB, and again to calibrate. Expect it to take "
-            f"{time}. --covariance oas streams, at the speed of the default."
-        )
-
-
-def _scikit_learn_factor(covariance: str, centred: Array) -> Array:
-    from sklearn.covariance import GraphicalLasso, MinCovDet
-
-    # Neither estimator copes with a constant column.
-    live = live_columns(centred.std(axis=0))
-    estimator = MinCovDet(random_state=0) if covariance == "min-cov-det" else GraphicalLasso()
-    try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            try:
-                precision = estimator.fit(centred[:, live]).precision_
-            except FloatingPointError:
-                # The lasso's own loose tolerance often breaks it. The problem stays the same.
-                precision = (
-                    GraphicalLasso(enet_tol=1e-10, max_iter=1000).fit(centred[:, live]).precision_
-                )
-        factor = split_precision(precision)[0]
-        if not factor.size:
-            raise ValueError("its precision has rank 0")
-    except (ValueError, FloatingPointError, np.linalg.LinAlgError) as error:
-        raise MahalError(
-            f"scikit-learn's {type(estimator).__name__} failed on these features: {error}",
-            "Use --covariance oas or ledoit-wolf, which always have a solution.",
-        ) from error
-    if caught:
-        warn(f"scikit-learn's {type(estimator).__name__} warned: {caught[0].message}")
-    return embed(factor, live)

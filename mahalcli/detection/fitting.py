@@ -6,7 +6,8 @@ from functools import partial
 
 from mahalcli.detection.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.detection.detector import Detector
-from mahalcli.detection.estimation import estimate, fourth_moments, warn_of_cost
+from mahalcli.detection.estimation import estimate, fourth_moments
+from mahalcli.detection.in_memory import warn_of_cost
 from mahalcli.detection.settings import IN_MEMORY, Settings
 from mahalcli.detection.training import Totals, open_training
 from mahalcli.detection.unseen import calibrated

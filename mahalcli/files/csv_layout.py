@@ -16,7 +16,8 @@ from mahalcli.files.source import LABEL_NAMES
 
 SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 2**21
-DELIMITERS = "\t;,| "  # the earlier wins a tie, since commas also stand inside numbers
+ALIGNED = "  "  # stands for any run of spaces, as in columns padded to one width
+DELIMITERS = ("\t", ";", ",", "|", " ")  # the earlier wins a tie: commas also stand in numbers
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>")
 BOOLEANS = ("false", "true")
 
@@ -41,6 +42,8 @@ def sniff(file: File, key: str | None) -> CsvLayout:
     """`key` is a column name that the user gave, which helps to spot a header of words."""
     lines, whole = _first_lines(file)
     delimiter = max(DELIMITERS, key=lambda candidate: _merit(lines, candidate))
+    if _is_aligned(lines, delimiter):
+        delimiter = ALIGNED
     records = _records(lines, delimiter)
     records = records if whole else records[:-1] or records  # the last may be cut short
     if not records:
@@ -78,6 +81,8 @@ def _first_lines(file: File) -> tuple[list[str], bool]:
 
 def _records(lines: list[str], delimiter: str) -> list[tuple[int, Row]]:
     """The rows that are not blank, each with the number of lines before it."""
+    if delimiter == ALIGNED:
+        return [(before, line.split()) for before, line in enumerate(lines) if line.strip()]
     csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # an embedding may be one cell
     reader = csv.reader(lines, delimiter=delimiter)
     records, before = [], 0
@@ -100,11 +105,18 @@ def _merit(lines: list[str], delimiter: str) -> tuple[bool, int, int]:
     width = _usual_width(rows)
     cells = [cell for row in rows if len(row) == width for cell in row]
     values = sum(_is_value(cell) * (1 + len(_list_items(cell))) for cell in cells)
-    if delimiter == " " and 2 * sum(map(_is_value, cells)) <= len(cells):
+    if delimiter in (" ", ALIGNED) and 2 * sum(map(_is_value, cells)) <= len(cells):
         return False, 0, 0  # a sentence, not columns
     if width == 1:  # every delimiter that is absent reads one column; name the comma
         return False, 0, delimiter == ","
     return True, values, len(cells) // width
+
+
+def _is_aligned(lines: list[str], delimiter: str) -> bool:
+    last = "".join(lines[-12:])
+    padded = re.search("^ |  ", last, re.MULTILINE) and '"' not in last
+    plain = delimiter == " " or not _merit(lines, delimiter)[0]
+    return bool(padded and plain and _merit(lines, ALIGNED)[0])
 
 
 def _list_items(cell: str) -> list[str]:

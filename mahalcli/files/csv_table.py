@@ -15,7 +15,7 @@ from pyarrow import csv
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.files.columns import Column
-from mahalcli.files.csv_layout import BOOLEANS, MISSING, CsvLayout, sniff
+from mahalcli.files.csv_layout import ALIGNED, BOOLEANS, MISSING, CsvLayout, sniff
 from mahalcli.files.lines import not_utf8
 from mahalcli.files.paths import File
 from mahalcli.files.source import Source
@@ -60,7 +60,8 @@ class _CsvReader:
         """Every cell as text, without the blank rows."""
         if not self.layout.has_rows:
             return
-        names = [str(column.position) for column in self.layout.columns]
+        aligned = self.layout.delimiter == ALIGNED  # pyarrow then reads whole lines
+        names = ["line"] if aligned else [str(column.position) for column in self.layout.columns]
         block_size = min(max(2**19, 64 * self.layout.line_bytes), 2**25)
         options = (
             csv.ReadOptions(
@@ -70,7 +71,7 @@ class _CsvReader:
                 column_names=names,
             ),
             csv.ParseOptions(
-                delimiter=self.layout.delimiter,
+                delimiter="\x1f" if aligned else self.layout.delimiter,
                 newlines_in_values=True,
                 invalid_row_handler=_skip_if_blank,
             ),
@@ -82,12 +83,23 @@ class _CsvReader:
                 for batch in csv.open_csv(stream, *options):
                     blank = _blank_rows(batch)
                     blanks += int(blank.sum()) if len(names) > 1 else 0
-                    yield batch.filter(pa.array(~blank)) if blank.any() else batch
+                    batch = batch.filter(pa.array(~blank)) if blank.any() else batch
+                    yield self._split(batch.column(0)) if aligned else batch
         except pa.ArrowInvalid as error:
             raise self._unreadable(str(error)) from error
         if blanks and report_blanks:
             # pandas writes a row of NaN the same way, so the user has to know.
             warn(f"{self.file.name}: skipped {counted(blanks, 'blank row')} of empty cells.")
+
+    def _split(self, lines: Any) -> Any:
+        cells = pc.ascii_split_whitespace(pc.utf8_trim_whitespace(lines))
+        lengths, width = np.asarray(pc.list_value_length(cells)), len(self.layout.columns)
+        for row in np.flatnonzero(lengths != width)[:1]:
+            raise self._unreadable(
+                f"the line '{lines[row].as_py().strip()[:40]}' has {lengths[row]} cells, but the "
+                f"others have {width}"
+            )
+        return pa.record_batch({str(j): pc.list_element(cells, j) for j in range(width)})
 
     def _unreadable(self, message: str) -> MahalError:
         if "UTF8" in message:

@@ -43,7 +43,7 @@ class Gaussian:
             some = np.sort(self.means[:: len(self.means) // 64 + 1], axis=0)
             centre = some[len(some) // 2].astype(self.dtype)
             means = triangular_product(self.means - centre, self.factor).astype(self.dtype)
-            factor = padded(*self.factor.T.shape, dtype=self.dtype).T
+            factor = padded(self.rank, len(centre), self.dtype).T
             factor[:] = self.factor
             return _Whitened(centre, factor, means, squared_lengths(means) / 2)
 

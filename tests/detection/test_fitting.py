@@ -5,7 +5,7 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning, Threads
-from mahalcli.detection.estimation import warn_of_cost
+from mahalcli.detection.in_memory import warn_of_cost
 from mahalcli.detection.settings import CLOSED_FORM, COVARIANCES
 from tests import reference
 from tests.support import X, assert_close, blobs, y

@@ -41,7 +41,7 @@ def test_whatever_numpy_saves_reads_back_equal(array, order, save, size):
 @pytest.mark.parametrize("dtype", ["f2", ">f4", ">f8", "g", "i1", ">i2", "u8", "?"])
 @pytest.mark.parametrize("order", "CF")
 def test_every_real_type_fits_as_its_values_do(dtype, order):
-    rows = (X > 3 * y[:, None] if dtype == "?" else 5 * X + 20).astype(dtype, order=order)
+    rows = (3 * y[:, None] < X if dtype == "?" else 5 * X + 20).astype(dtype, order=order)
     np.save("X.npy", rows)
     scores = mahalcli.score(mahalcli.fit("X.npy", y), "X.npy", per_class=True)
     assert_close(scores.per_class, reference.fit_and_score(rows, y, rows))

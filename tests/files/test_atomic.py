@@ -37,7 +37,7 @@ def test_a_signal_in_mid_write_leaves_the_earlier_output(sent, code):
             assert process.poll() is None
             time.sleep(0.01)
         process.send_signal(getattr(signal, sent))
-        assert (process.wait(), process.stderr.read()) == (code, b"")
+        assert (process.communicate(timeout=60)[1], process.returncode) == (b"", code)
     assert Path("out.csv").read_text() == "earlier"
     assert sent == "SIGKILL" or names() == before
 

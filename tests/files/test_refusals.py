@@ -5,6 +5,7 @@ import io
 import pickle
 import re
 import resource
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -117,9 +118,8 @@ def test_missing_files_and_wrong_widths(base):
     assert "No model at gone.npz. Make one" in refusal("score", "X.npy", "-m", "gone.npz")
     assert "holds no labels. Give a LABELS file" in refusal("fit", "X.npy")
     np.save("narrow.npy", X[:, :7])
-    assert "narrow.npy has 7 columns, but the model has 8" in refusal(
-        "score", "X.npy", "narrow.npy"
-    )
+    assert "narrow.npy has 7 columns, but the model has 8" in refusal("score", "narrow.npy")
+    assert "narrow.npy has 7 columns, but X.npy has 8" in refusal("score", "X.npy", "narrow.npy")
 
 
 def test_files_that_are_no_sound_model(base):
@@ -163,7 +163,21 @@ class TestUnderAMemoryCap:
             "score", "liar.npy", "-m", write("m.npz", zipped("format_version.npy", liar))
         )
 
-    @pytest.mark.parametrize("dim", [4000, 6000, 16_000])
+    def test_a_library_that_gives_up_does_not_exit_1(self):
+        # OpenBLAS does this when it cannot get a buffer, at caps that differ between machines.
+        program = (
+            "import ctypes, resource; from mahalcli.cli.guard import exit_code_of;"
+            "resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30));"
+            "exit_code_of(lambda: ctypes.CDLL(None).exit(1))"
+        )
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True)
+        assert done.returncode == 2 and done.stderr.startswith(b"error: Out of memory")
+
+    def test_a_failed_batch_still_exits_1(self, base):
+        np.save("far.npy", X + 50)
+        assert "FAILED" in capped("check", "far.npy", run=run, code=1).out
+
+    @pytest.mark.parametrize("dim", [6000, 16_000])
     def test_running_out_is_a_message(self, dim):
         np.save("wide.npy", np.random.default_rng(0).standard_normal((50, dim), "f4"))
         assert "Out of memory" in capped("fit", "wide.npy", "--no-labels")

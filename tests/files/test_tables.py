@@ -33,6 +33,7 @@ FORMS = {
     "tabs": text(delimiter="\t"),
     "spaces": text(delimiter=" ", header=False),
     "aligned": "".join(" ".join(f"{value:25}" for value in row) + "\n" for row in X.tolist()),
+    "aligned, with a header": "  " + text(delimiter="   ").replace("\n", " \n"),
     "comma and space": text(delimiter=", "),
     "decimal commas": text(delimiter=";").replace(".", ","),
     "decimal commas, no header": text(delimiter=";", header=False).replace(".", ","),
