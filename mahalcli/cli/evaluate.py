@@ -26,7 +26,7 @@ def command(
         str, Argument(metavar="IN_FEATURES", help="In-distribution rows that the fit did not see.")
     ],
     ood_features: Annotated[
-        list[str], Argument(metavar="OOD_FEATURES...", help="Each gets its own result.")
+        list[str], Argument(metavar="OOD_FEATURES", help="Each gets its own result.")
     ],
     model: shared.Model = shared.DEFAULT_MODEL,
     labels: Annotated[

@@ -13,7 +13,7 @@ from mahalcli.files.paths import expand
 
 def command(
     models: Annotated[
-        list[str], Argument(metavar="MODEL...", help="Models, a directory, or a quoted glob.")
+        list[str], Argument(metavar="MODEL", help="Models, a directory, or a quoted glob.")
     ],
     output: Annotated[str, shared.file("-o", "--output", help="Where to save the result.")],
     force: shared.Force = False,

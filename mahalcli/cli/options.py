@@ -29,9 +29,9 @@ def file(*flags: str, help: str, **more: Any) -> Any:
 
 Features = Annotated[str, Argument(metavar="FEATURES", help=f"Training rows. {_INPUT}")]
 Labels = Annotated[
-    str | None, Argument(metavar="[LABELS]", help="One per row, unless FEATURES holds them too.")
+    str | None, Argument(metavar="LABELS", help="One per row, unless FEATURES holds them too.")
 ]
-Batch = Annotated[list[str], Argument(metavar="FEATURES...", help=_INPUT)]
+Batch = Annotated[list[str], Argument(metavar="FEATURES", help=_INPUT)]
 Model = Annotated[
     str, file("-m", "--model", help="The model.", envvar="MAHAL_MODEL", show_envvar=True)
 ]

@@ -16,10 +16,10 @@ def warn_of_cost(covariance: str, rows: int, dim: int) -> None:
     # Operations in a typical run; the constants are rough.
     work = 300 * rows * dim**2 if covariance == "min-cov-det" else 2000 * dim**3
     if covariance in IN_MEMORY and (work > 2e10 or rows * dim > 2e7):
-        time = "hours" if work > 3e13 else "minutes" if work > 1e11 else "seconds"
+        time = "hours" if work > 1e13 else "minutes" if work > 2e10 else "seconds"
         warn(
             f"{covariance} runs scikit-learn on all {counted(rows, 'row')} in memory, about "
-            f"{40 * rows * dim / 2**20:,.0f} MiB, and again to calibrate. Expect it to take "
+            f"{40 * rows * dim / 2**20:,.0f} MiB, and again to calibrate. It may take "
             f"{time}. --covariance oas streams, at the speed of the default."
         )
 

@@ -11,7 +11,7 @@ from mahalcli.detection.estimation import Estimate, estimate
 from mahalcli.detection.methods import METHODS
 from mahalcli.detection.sample import lottery
 from mahalcli.detection.settings import IN_MEMORY
-from mahalcli.detection.training import Rows, Summary
+from mahalcli.detection.training import Summary
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
 from mahalcli.gaussian.leave_one_out import left_out_distances
 from mahalcli.gaussian.moments import Moments
@@ -27,8 +27,7 @@ def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
     detector = fitted.detector
     try:
         if detector.settings.covariance in IN_MEMORY:
-            rows, measured = _held_out(detector, summary, most_rows)
-            return with_calibration(detector, measured, row_lengths(rows.features), "held-out")
+            return _with_held_out(detector, summary, most_rows)
         measured = left_out(fitted, summary)
         return with_calibration(detector, measured, row_lengths(summary.sample.features))
     except MahalError as error:
@@ -46,13 +45,12 @@ def with_constants(detector: Detector, distance: Array, background: Array) -> De
     return replace(detector, constants=learn(-0.5 * distance[finite], background[finite]))
 
 
-def with_calibration(
-    detector: Detector, measured: Measured, lengths: Array, kind: str = "leave-one-out"
-) -> Detector:
+def with_calibration(detector: Detector, measured: Measured, lengths: Array) -> Detector:
+    """`measured` comes from `left_out`."""
     detector = with_constants(detector, measured.distance, measured.background)
     scores = detector.to_scores(measured.distance, measured.background)
     scores[np.isinf(measured.distance) | np.isinf(measured.background)] = -np.inf
-    calibration = from_rows(scores, measured.distance, lengths, measured.moved, kind)
+    calibration = from_rows(scores, measured.distance, lengths, measured.moved, "leave-one-out")
     if calibration is None:
         alone = counted(int(np.isinf(scores).sum()), "row")
         raise MahalError(f"{alone} of {len(scores):,} alone span a direction.", SHRINK)
@@ -103,17 +101,35 @@ def left_out(fitted: Estimate, summary: Summary) -> Measured:
     return measured
 
 
-def _held_out(detector: Detector, summary: Summary, most_rows: int) -> tuple[Rows, Measured]:
+def _with_held_out(detector: Detector, summary: Summary, most_rows: int) -> Detector:
     """For estimators with no closed form: a second fit, without some rows, scores those rows."""
     rows = summary.sample
     _check_rows(len(rows.labels), round(FEWEST_ROWS / HELD_OUT_SHARE))
     order = np.argsort(lottery(rows.numbers))
     split = min(round(HELD_OUT_SHARE * len(order)), most_rows)
-    held, rest = rows.select(np.sort(order[:split])), rows.select(np.sort(order[split:]))
+    held, rest = rows.features[order[:split]], rows.select(np.sort(order[split:]))
     present, labels = np.unique(rest.labels, return_inverse=True)
     moments = Moments.empty(len(present), detector.dim)
     moments.add(detector.settings.prepare(rest.features), labels)
     part = Summary(summary.name, summary.classes[present], moments, rest._replace(labels=labels))
     with hold_warnings():  # the first fit has given them
         second = estimate(part, detector.settings, detector.epsilon).detector
-    return held, second.measure(held.features, detector.epsilon)
+
+    unseen = second.measure(held, detector.epsilon)
+    detector = with_constants(detector, unseen.distance, unseen.background)
+    common = rows.features[order[split:][: 4 * most_rows]]
+    three = unseen, second.measure(common, 0.0), detector.measure(common, 0.0)
+    scores = _carry_over(*(detector.to_scores(m.distance, m.background) for m in three))
+    distances = _carry_over(*(measured.distance for measured in three))
+    calibration = from_rows(scores, distances, row_lengths(held), unseen.moved, "held-out")
+    return replace(detector, calibration=calibration)
+
+
+def _carry_over(values: Array, source: Array, target: Array) -> Array:
+    """Move values from one fit's scale to another's, by the quantiles of rows that both saw.
+
+    Two robust fits can settle on different rows, and then score quite differently.
+    """
+    source, target = np.quantile([source, target], np.linspace(0.01, 0.99, 99), axis=1).T
+    moved: Array = values + np.interp(values, source, target - source)
+    return moved

@@ -31,6 +31,15 @@ def test_false_alarms_are_near_alpha_with_few_rows(covariance):
     assert 0.01 < np.mean([mahalcli.score(detector, fresh).ood.mean() for detector in fits]) < 0.08
 
 
+def test_a_second_fit_that_lands_elsewhere_does_not_skew_the_calibration(monkeypatch):
+    scales = iter([1, 0.5])  # as when MinCovDet settles on other rows
+    monkeypatch.setattr(
+        "mahalcli.detection.in_memory._min_cov_det", lambda rows: next(scales) * np.eye(8)
+    )
+    detector = mahalcli.fit(*blobs(10_000), covariance="min-cov-det")
+    assert 0.035 < mahalcli.score(detector, blobs(5000, seed=2)[0]).ood.mean() < 0.065
+
+
 @pytest.mark.parametrize(
     ("rows", "dim", "reason"),
     [(15, 2, "15 rows is too few.*mahal calibrate"), (50, 47, "47 columns.*--covariance oas")],
