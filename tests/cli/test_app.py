@@ -1,0 +1,118 @@
+"""What all the commands share: help, completion, streams and exit codes."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import mahalcli
+from mahalcli.cli.app import COMMANDS
+from tests.support import X, blobs, on_terminal, refusal, run, shell, unstyled
+
+
+def python(prelude):
+    """A command that runs mahal after some Python."""
+    return [sys.executable, "-c", f"{prelude}\nfrom mahalcli.__main__ import main\nmain()"]
+
+
+def test_version():
+    assert run("--version").out == f"mahal {mahalcli.__version__}\n"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example_and_no_colour_in_ci(command):
+    text = run(command, "-h", env={"GITHUB_ACTIONS": "true"}).out
+    assert f"Example:\n    mahal {command} " in text
+    assert "-q, --quiet" in text
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("words", "offers"),
+    [("mahal c", "check calibrate compare"), ("mahal fit --method r", "relative")],
+)
+def test_completion(words, offers):
+    request = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert run(env={"_MAHAL_COMPLETE": "complete_bash", **request}).out.split() == offers.split()
+
+
+@pytest.mark.parametrize("arguments", [["fly"], ["score"], ["check", "X.npy", "--alpha=x"]])
+def test_bad_usage_exits_2(arguments):
+    assert "Usage: mahal" in run(*arguments, code=2).err
+
+
+def test_a_bad_choice_lists_the_good_ones():
+    assert "Use empirical, ledoit-wolf, oas" in refusal("fit", "X.npy", "--covariance", "oass")
+
+
+@pytest.mark.parametrize(
+    ("error", "code"), [(EOFError, 2), (ZeroDivisionError, 2), (KeyboardInterrupt, 130)]
+)
+def test_no_error_exits_1(base, error, code):
+    prelude = f"import mahalcli\ndef load(path): raise {error.__name__}\nmahalcli.load = load"
+    done = subprocess.run([*python(prelude), "check", "X.npy"], capture_output=True)
+    assert done.returncode == code
+    assert b"Traceback" not in done.stderr
+
+
+def test_the_model_can_come_from_the_environment(detector):
+    mahalcli.save(detector, "other.npz")
+    assert run("inspect", "--format=json", env={"MAHAL_MODEL": "other.npz"}).json["rows"] == 300
+
+
+def test_a_closed_pipe_leaves_the_exit_code(base):
+    np.save("many.npy", blobs(200_000)[0])
+    np.save("far.npy", X + 50)
+    assert shell("mahal score many.npy | head -1") == (0, b"row,class,score,p_value,ood\n", "")
+    assert shell("mahal check X.npy | true") == (0, b"", "")
+    assert shell("mahal check far.npy | true") == (1, b"", "")
+    assert shell("mahal --help | true") == (0, b"", "")
+
+
+@pytest.mark.parametrize("command", ["fit X.npy y.npy", "score X.npy", "check X.npy"])
+def test_the_default_path_imports_nothing_heavy(base, command):
+    imports = run(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    modules = {line.split("|")[-1].strip() for line in imports.splitlines()}
+    assert "numpy" in modules
+    assert not modules & {"sklearn", "scipy", "pyarrow", "matplotlib", "distributed"}
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "command"),
+    [
+        ("pyarrow", "tables", "score X.csv"),
+        ("pyarrow", "tables", "score X.npy -o out.parquet"),
+        ("matplotlib", "plot", "eval X.npy X.npy --plot out.png"),
+        ("distributed", "dask", "score X.npy --scheduler local"),
+    ],
+)
+def test_a_missing_extra_says_how_to_install_it(base, module, extra, command):
+    np.savetxt("X.csv", X, delimiter=",")
+    without = python(f"import sys; sys.modules['{module}'] = None")
+    done = subprocess.run([*without, *command.split()], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert f"pip install 'mahalcli[{extra}]'" in done.stderr
+
+
+def test_colour_is_for_terminals_that_want_it(base):
+    assert "\x1b[31m" in on_terminal("score", "X.npy", "--top=3")
+    assert "\x1b" not in on_terminal("score", "X.npy", "--top=3", NO_COLOR="1")
+    assert "\x1b" not in run("score", "X.npy", "--format=table", env={"FORCE_COLOR": "1"}).out
+
+
+def test_long_work_shows_its_progress_on_a_terminal_only(base):
+    slow = python(
+        "import time\nfrom mahalcli.detection.training import Totals\nadd = Totals.add\n"
+        "Totals.add = lambda *arguments: (time.sleep(1.5), add(*arguments))"
+    )
+    shown = unstyled(on_terminal("fit", "X.npy", "y.npy", command=slow))
+    assert "Fitting" in shown and " left" in shown
+    assert on_terminal("fit", "X.npy", "y.npy", "-q", command=slow) == ""
+    piped = subprocess.run([*slow, "fit", "X.npy", "y.npy"], capture_output=True, text=True)
+    assert piped.stderr.startswith("Saved model.npz")
+
+
+def test_every_public_name_resolves():
+    for name in set(dir(mahalcli)) - {"__version__"}:
+        assert getattr(mahalcli, name).__name__ == name

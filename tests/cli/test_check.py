@@ -1,0 +1,67 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from tests.support import X, blobs, run
+
+CLEAN = blobs(500)[0]
+
+
+@pytest.fixture(autouse=True)
+def batches(base):
+    np.save("clean.npy", CLEAN)
+    np.save("mixed.npy", np.vstack([CLEAN[:400], CLEAN[400:] + 8 * np.eye(8)[0]]))
+
+
+def test_a_clean_batch_passes():
+    flagged = run("score", "clean.npy").column("ood").count("true")
+    assert run("check", "clean.npy").out.startswith(f"PASSED: {flagged} of 500 rows flagged")
+    report = run("check", "clean.npy", "--format=json").json
+    assert (report["passed"], report["rows"], report["reasons"]) == (True, 500, [])
+    assert flagged == report["flagged"] <= report["max_flagged"]
+
+
+def test_a_failed_batch_exits_1_and_shows_its_worst_rows():
+    worst = run("score", "mixed.npy", "--top=5").column("row", int)
+    report = run("check", "mixed.npy", "--format=json", code=1).json
+    assert not report["passed"] and report["flagged"] > report["max_flagged"]
+    assert [row["row"] for row in report["worst"]] == worst
+    lines = run("check", "mixed.npy", code=1).out.splitlines()
+    assert lines[0].startswith("FAILED") and f"{report['max_flagged']} allowed" in lines[0]
+    assert [int(line.split()[0]) for line in lines[-5:]] == worst
+
+
+def test_the_limit_follows_the_flags():
+    run("check", "mixed.npy", "--tolerance=0.3")
+    assert run("check", "mixed.npy", "--max-rate=0.5", "--format=json").json["max_flagged"] == 250
+    run("check", "clean.npy", "--max-rate=0.001", code=1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        (X[:0], "empty"),
+        (np.vstack([CLEAN, np.full(8, np.nan)]), "1 invalid row"),
+        (np.zeros_like(X), "all zeros"),
+    ],
+)
+def test_other_failures_exit_1_too(rows, reason):
+    np.save("batch.npy", rows)
+    assert reason in run("check", "batch.npy", code=1).out
+
+
+def test_with_several_files_it_names_the_bad_one():
+    reasons = run("check", "clean.npy", "mixed.npy", "--format=json", code=1).json["reasons"]
+    assert any(reason.startswith("mixed.npy: ") for reason in reasons)
+    assert not any("clean.npy" in reason for reason in reasons)
+
+
+@pytest.mark.parametrize(("batch", "code"), [("clean.npy", 0), ("mixed.npy", 1)])
+def test_reports_for_ci(batch, code):
+    run("check", batch, "--junit=report.xml", "--markdown=summary.md", code=code)
+    suite = ElementTree.parse("report.xml").find("testsuite")
+    assert int(suite.get("tests")) == len(suite.findall("testcase")) == 4
+    assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) == code
+    assert Path("summary.md").read_text().startswith(f"## mahal check {('passed', 'failed')[code]}")

@@ -1,0 +1,75 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+from mahalcli import Threads
+from mahalcli.engines.base import Pass
+from mahalcli.engines.threads import usable_cpus
+from mahalcli.files.dataset import open_dataset
+from mahalcli.files.source import Request
+from tests.support import MAHAL, X
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's accounting")
+
+
+def test_results_come_in_order_from_threads_with_one_blas_thread_each():
+    def work(chunk):
+        time.sleep(0.02 * (chunk.start % 20 == 0))
+        blas = max(lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas")
+        return chunk.start, threading.get_ident(), blas
+
+    results = Threads(3).map(work, open_dataset(X, None, Request()), Pass("", 10))
+    starts, threads, blas = zip(*results, strict=True)
+    assert starts == tuple(range(0, 300, 10))
+    assert 1 < len(set(threads)) <= 3
+    assert set(blas) == {1}
+
+
+@linux
+def test_the_default_respects_affinity_and_quota():
+    quota, allowed = Path("cpu.max"), os.sched_getaffinity(0)
+    quota.write_text("max 100000")
+    assert usable_cpus(quota) == len(allowed)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert usable_cpus(quota) == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+    quota.write_text("50000 100000")
+    assert usable_cpus(quota) == 1
+
+
+def peak_memory(command, stdin):
+    """Through a small process, since a child's peak starts from its parent's."""
+    program = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    arguments = [sys.executable, "-c", program, *MAHAL, *command.split(), "-q", "--threads=2"]
+    return int(subprocess.check_output(arguments, input=stdin))
+
+
+@linux
+@pytest.mark.parametrize("source", ["x.npy", "x.npz", "-"])
+def test_memory_does_not_grow_with_rows(source):
+    block = np.random.default_rng(0).integers(4, size=(1000, 32)).astype(np.float32)
+    peaks = []
+    for rows in 150_000, 1_500_000:
+        features = np.tile(block, (rows // 1000, 1))
+        np.save("y.npy", np.arange(rows) % 3)
+        if source == "x.npz":
+            np.savez_compressed(source, features)
+        else:
+            np.save("x.npy", features)
+        piped = Path("x.npy").read_bytes() if source == "-" else b""
+        commands = f"fit {source} y.npy", f"score {source} -o out", f"score {source} --top=5 -o out"
+        peaks.append([peak_memory(command, piped) for command in commands])
+    # The larger file alone would add 170 MiB.
+    assert (np.diff(peaks, axis=0) < 30 * 1024).all(), peaks
