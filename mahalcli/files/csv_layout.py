@@ -147,7 +147,8 @@ def _find_data(name: str, rows: list[Row], width: int, key: str | None) -> tuple
     numeric = [j for j in range(width) if _kind([row[j] for row in later]) in ("number", "list")]
 
     def is_data(row: Row) -> bool:
-        if len(row) != width or (row[0].startswith("#") and 0 in numeric):
+        is_comment = re.match("#( |$)", row[0]) and 0 in numeric  # #N/A is a cell
+        if len(row) != width or is_comment:
             return False
         if not numeric:
             return width == 1 or sum(map(bool, row)) > 1

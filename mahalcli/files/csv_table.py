@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -70,11 +70,7 @@ class _CsvReader:
                 skip_rows=self.layout.skip_lines,
                 column_names=names,
             ),
-            csv.ParseOptions(
-                delimiter="\x1f" if aligned else self.layout.delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=_skip_if_blank,
-            ),
+            _parse_options("\x1f" if aligned else self.layout.delimiter),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
         blanks = 0
@@ -153,6 +149,14 @@ class _CsvReader:
 def _spell_as_numbers(cells: Any) -> Any:
     cells = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
     return pc.coalesce(_MEANINGS.take(pc.index_in(cells, _SPELLINGS)), cells)
+
+
+@cache
+def _parse_options(delimiter: str) -> Any:
+    # Kept for good: a pyarrow thread that frees the handler while Python exits aborts the process.
+    return csv.ParseOptions(
+        delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+    )
 
 
 def _skip_if_blank(row: Any) -> str:

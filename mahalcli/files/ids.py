@@ -29,7 +29,7 @@ class Ids:
         # Blank lines at the end may be ids or not, so any count in this range will do.
         self._fewest = self._most = 0
         for block in chain.from_iterable(source.read(_BLOCK, 0) for source in sources):
-            filled = np.flatnonzero(block.astype(object) != "")
+            filled = np.flatnonzero([str(value).strip() != "" for value in block.tolist()])
             self._fewest = self._most + int(filled[-1]) + 1 if filled.size else self._fewest
             self._most += len(block)
         self._cursor = Cursor(chain.from_iterable(source.read(_BLOCK, 0) for source in sources))

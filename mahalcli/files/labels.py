@@ -1,6 +1,7 @@
 """From labels as they are stored to classes: which occur, and what each is called."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mahalcli.arrays import MAX_CLASSES, Array
-from mahalcli.errors import MahalError, counted, warn
+from mahalcli.errors import MahalError, counted, listed, warn
 from mahalcli.files.dataset import Chunk, Dataset, Shard, unequal
 from mahalcli.files.shapes import SWAPPED
 
@@ -121,14 +122,23 @@ def find_classes(
     known = [value for value in values if meanings[value] is not None]
     classes, positions = sorted_classes([meanings[value] for value in known])
     check_class_limit(name, len(classes))
-    for label in classes.tolist():
-        if str(label).lower() in ("-1", "nan", "<na>"):
+    _warn_of_slips(name, [str(label) for label in classes.tolist()])
+    indices = dict(zip(known, positions.tolist(), strict=True))
+    return Labelling(classes, indices, sum(seen[value] for value in known))
+
+
+def _warn_of_slips(name: str, labels: list[str]) -> None:
+    alike: dict[str, list[str]] = {}
+    for label in labels:
+        if label.lower() in ("-1", "nan", "<na>"):
             warn(
                 f"{name}: the label {label} is a class like any other. If it means "
                 f"'unlabelled', pass --ignore-label {label}."
             )
-    indices = dict(zip(known, positions.tolist(), strict=True))
-    return Labelling(classes, indices, sum(seen[value] for value in known))
+        plain = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
+        alike.setdefault(plain, []).append(ascii(label))
+    if groups := [" and ".join(group) for group in alike.values() if len(group) > 1]:
+        warn(f"{name}: these labels look alike, but are separate classes: {listed(groups, 3)}.")
 
 
 def sorted_classes(labels: list[Any]) -> tuple[Array, Array]:

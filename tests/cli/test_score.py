@@ -62,7 +62,7 @@ def test_rows_count_across_inputs_and_may_be_none():
 def test_top_with_ids_across_chunks(detector):
     rows = blobs(50_000)[0]
     np.save("many.npy", rows)
-    Path("ids.txt").write_text("".join(f"text {row}\n" for row in range(len(rows))))
+    Path("ids.txt").write_text("".join(f"text {row}\n" for row in range(len(rows))) + "  \n")
     lowest = np.argsort(mahalcli.score(detector, rows).score)[:20].tolist()
     result = run("score", "many.npy", "--top=20", "--ids=ids.txt")
     assert result.column("row", int) == lowest

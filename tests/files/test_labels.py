@@ -62,6 +62,12 @@ def test_a_table_of_ids_and_labels():
         assert_clean_fit(X, "y.csv")
 
 
+@pytest.mark.parametrize("twin", ["CAFÉ", "cafe\u0301", "café.", "café "])
+def test_labels_that_look_alike_stay_apart_with_a_warning(twin):
+    with pytest.warns(MahalWarning, match="look alike, but are separate classes"):
+        assert len(mahalcli.fit(X, named("café", twin, "tea")).classes) == 3
+
+
 def test_minus_one_is_a_class_until_it_is_ignored():
     with pytest.warns(MahalWarning, match="--ignore-label -1"):
         assert_clean_fit(X, y - 1, (-1, 0, 1))

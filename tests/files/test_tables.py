@@ -124,8 +124,9 @@ def test_a_long_file_is_read_across_blocks():
 @pytest.mark.parametrize("cell", ["", "NA", "nan", "#N/A", "-inf"])
 @pytest.mark.parametrize("row", [0, 250])
 @pytest.mark.parametrize("header", [True, False])
-def test_a_missing_cell_makes_its_row_invalid(detector, cell, row, header):
-    write("X.csv", text(header=header).replace(str(X[row, 3]), cell))
+@pytest.mark.parametrize("column", [0, 3])
+def test_a_missing_cell_makes_its_row_invalid(detector, cell, row, header, column):
+    write("X.csv", text(header=header).replace(str(X[row, column]), cell))
     with pytest.warns(MahalWarning, match=f"The first is row {row}"):
         assert np.flatnonzero(mahalcli.score(detector, "X.csv").invalid).tolist() == [row]
 
@@ -135,6 +136,7 @@ def test_a_missing_cell_makes_its_row_invalid(detector, cell, row, header):
     [
         (text().replace(str(X[250, 3]), "oops"), "row 250, 'd': 'oops' is not a number"),
         (text().replace(str(X[0, 3]), "oops"), "row 0, 'd': 'oops' is not a number"),
+        (text().replace(str(X[0, 0]), "#DIV/0!"), "row 0, 'a': '#DIV/0!' is not a number"),
         (text()[:-60], "line 301 has 5 cells, but the others have 8.*truncated"),
         ("a;b\n" + "1,234;2,500\n" * 30, "decimal comma or a thousands separator"),
         (text().encode("utf-16"), "not UTF-8"),
@@ -143,7 +145,7 @@ def test_a_missing_cell_makes_its_row_invalid(detector, cell, row, header):
         ("a,b,c\n", "no rows"),
         ("\n\n", "only blank lines"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_text_names_the_place(content, message):
     with pytest.raises(MahalError, match=message):
