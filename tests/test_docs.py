@@ -1,0 +1,91 @@
+"""The documentation's examples run, and it leaves nothing out."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from typer.main import get_command
+
+import mahalcli
+from mahalcli.cli.app import app
+from tests.support import ROOT, X, on_terminal, shell, unstyled, y
+
+PAGES = {
+    path.name: path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+
+
+def blocks(page, language):
+    found = re.findall(f"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+    assert found
+    return found
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_checkout():
+    Path("sample_data").symlink_to(ROOT / "sample_data")
+
+
+def test_the_readmes_commands_print_what_it_shows():
+    session = "".join(blocks("README.md", "console")).replace("\\\n", "")
+    for command, *shown in (step.splitlines() for step in session.split("$ mahal ")[1:]):
+        printed = unstyled(on_terminal(*shlex.split(command)))
+        assert "error" not in printed.lower() and "warning" not in printed
+        assert set(shown) - {"..."} <= {line.rstrip() for line in printed.splitlines()}
+    assert Path("eval.png").exists()
+
+
+@pytest.mark.parametrize("page", ["python.md", "model-file.md"])
+def test_the_python_examples_run(page):
+    training = "sample_data/train_features.npy", "sample_data/train_labels.npy"
+    mahalcli.save(mahalcli.fit(*training), "model.npz")
+    assert subprocess.check_output([sys.executable, "-c", "".join(blocks(page, "python"))])
+
+
+def test_the_ci_recipes_gate_a_batch(base):
+    github, gitlab = map(yaml.safe_load, blocks("ci.md", "yaml"))
+    steps = github["jobs"]["data-check"]["steps"][-1]["run"], gitlab["data-check"]["script"][-1]
+    reports = "summary", gitlab["data-check"]["artifacts"]["reports"]["junit"]
+    for step, report in zip(steps, reports, strict=True):
+        for code, rows in enumerate([X, X + 50]):
+            np.save("batch.npy", rows)
+            assert shell(f"GITHUB_STEP_SUMMARY=summary; {step}").code == code
+            assert ("Too many rows" in Path(report).read_text()) == code
+
+
+def test_every_command_and_flag_is_documented():
+    for name, command in get_command(app).commands.items():
+        assert re.search(f"^## .*mahal {name}", PAGES["commands.md"], re.MULTILINE)
+        for flag in (flag for option in command.params for flag in option.opts if flag[0] == "-"):
+            assert re.search(rf"(?<![\w-]){flag}(?![\w-])", PAGES["commands.md"]), flag
+
+
+def test_every_public_name_and_model_array_is_documented():
+    for name in set(dir(mahalcli)) - {"__version__"}:
+        assert re.search(rf"[`#] ?{name}\b", PAGES["python.md"]), name
+    mahalcli.save(mahalcli.fit(X, y, method="combined", rcond=1e-12), "model.npz")
+    with np.load("model.npz") as model:
+        assert [name for name in model.files if f"`{name}`" not in PAGES["model-file.md"]] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", PAGES[page]):
+        assert (folder / target).exists()
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in PAGES[Path(target).name].lower()
+
+
+def test_the_sample_data_is_what_its_script_makes():
+    subprocess.run([sys.executable, "sample_data/make.py", "."], check=True)
+    committed = [path for path in Path("sample_data").iterdir() if path.suffix in (".npy", ".txt")]
+    assert len(committed) == 7
+    for path in committed:
+        assert Path(path.name).read_bytes() == path.read_bytes()
