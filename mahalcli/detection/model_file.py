@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -31,8 +32,11 @@ def save(detector: Detector, path: PathLike, *, force: bool = False) -> None:
     """Write atomically to exactly this path. Only `force` replaces a file that is no model."""
     name = os.fspath(path)
     check_replaceable(name, force)
-    with open_output(name, durable=True) as output:
-        np.savez(output, **_to_arrays(detector))
+    # Not numpy.savez: in NumPy 2.0 it leaves the archive open on an error, which adds a traceback.
+    with open_output(name, durable=True) as output, ZipFile(output, "w") as archive:
+        for key, value in _to_arrays(detector).items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
 
 
 def check_replaceable(name: str, force: bool) -> None:
