@@ -75,10 +75,10 @@ def command(
 
 def _show(evaluation: "Evaluation", with_histograms: bool) -> None:
     def about(rows: "Scored") -> str:
-        flagged = f", {rows.flagged or 0:.1%} flagged at alpha {evaluation.alpha:g}"
-        return (
-            f"{rows.file}: {counted(len(rows.scores), 'row')}{flagged * (rows.flagged is not None)}"
-        )
+        size = f"{rows.file}: {counted(len(rows.scores), 'row')}"
+        if rows.flagged is None:
+            return size
+        return f"{size}, {rows.flagged:.1%} flagged at alpha {evaluation.alpha:g}"
 
     show(f"In-distribution {about(evaluation.inside)}")
     if evaluation.accuracy is not None:

@@ -120,10 +120,9 @@ def _fourth_moments(
 ) -> Array:
     rows, _ = usable(chunk)
     features, sums = settings.prepare(rows.features), np.zeros(2)
-    for index, (means, variance) in enumerate(
-        centres[: 1 + METHODS[settings.method].uses_background]
-    ):
-        sums[index] = shrinkage.fourth_moment(
-            features - means[0 if index else rows.labels], variance
-        )
+    if centres:
+        (means, within), (mean, overall) = centres
+        sums[0] = shrinkage.fourth_moment(features - means[rows.labels], within)
+        if METHODS[settings.method].uses_background:
+            sums[1] = shrinkage.fourth_moment(features - mean, overall)
     return sums

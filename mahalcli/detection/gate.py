@@ -227,22 +227,21 @@ def _failures(
         ]
 
     def invalid(seen: _Seen) -> str | None:
-        return (
-            f"{counted(seen.invalid, 'invalid row')} with NaN or infinity."
-            if seen.invalid
-            else None
-        )
+        reason = f"{counted(seen.invalid, 'invalid row')} with NaN or infinity."
+        return reason if seen.invalid else None
 
     def broken(seen: _Seen) -> str | None:
         return seen.signs.broken_encoder(limit.calibration, normalize)
 
     whole = [("All files" if len(arguments) > 1 else arguments[0][0], total)]
-    each = PART_FALSE_FAILURES / len(arguments)
+    too_many = named(whole, partial(limit.exceeded, false_failures=FALSE_FAILURES))
+    if len(arguments) > 1:
+        each = PART_FALSE_FAILURES / len(arguments)
+        too_many += named(arguments, partial(limit.exceeded, false_failures=each))
     return {
         "not empty": named(arguments, lambda seen: None if seen.rows else "The batch is empty."),
         "valid rows": named(files, invalid),
-        "flagged rows": named(whole, partial(limit.exceeded, false_failures=FALSE_FAILURES))
-        + named(arguments * (len(arguments) > 1), partial(limit.exceeded, false_failures=each)),
+        "flagged rows": too_many,
         "plausible encoder": named(files, broken)
         or named(whole, broken)
         or named(arguments, lambda seen: seen.signs.too_close(limit.calibration)),

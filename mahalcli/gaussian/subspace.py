@@ -34,10 +34,9 @@ class FixedDirections:
         excess = np.abs((rows - means) @ self.basis) - self.tolerance
         suspects = np.flatnonzero((excess > 0).any(axis=1))
         squares = rows[suspects].astype(np.float64) ** 2
-        rounding = ROUNDING_MARGIN * np.sqrt(squares @ self.basis**2)
-        rounding *= (
-            np.maximum(epsilon, apparent_epsilon(stored[suspects]))[:, None] if epsilon else 0
-        )
+        # Integers are exact, even where they happen to fit a half-precision type.
+        coarsest = np.maximum(epsilon, apparent_epsilon(stored[suspects])) * (epsilon > 0)
+        rounding = ROUNDING_MARGIN * coarsest[:, None] * np.sqrt(squares @ self.basis**2)
         moved = np.zeros(len(rows), dtype=bool)
         moved[suspects] = (excess[suspects] > rounding).any(axis=1)
         return moved

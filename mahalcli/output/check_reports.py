@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mahalcli.detection.gate import CheckResult
+from mahalcli.detection.gate import CheckResult, FileCount
 from mahalcli.errors import counted
 from mahalcli.text import markdown, markdown_code, visible
 
@@ -34,17 +34,20 @@ def worst_rows(result: CheckResult) -> list[dict[str, str]]:
 
 def worst_files(result: CheckResult, most: int = 5) -> list[dict[str, str]]:
     """The files with the highest flagged shares, if there are several."""
-    files = sorted(result.files, key=lambda file: -file.flagged / max(file.rows, 1))
+    if len(result.files) < 2:
+        return []
     return [
         {
-            "file": name,
-            "rows": f"{rows:,}",
-            "flagged": f"{flagged:,} ({flagged / max(rows, 1):.1%})",
+            "file": file.file,
+            "rows": f"{file.rows:,}",
+            "flagged": f"{file.flagged:,} ({_share(file):.1%})",
         }
-        for name, rows, flagged in (
-            vars(file).values() for file in files[: most * (len(files) > 1)]
-        )
+        for file in sorted(result.files, key=_share, reverse=True)[:most]
     ]
+
+
+def _share(file: FileCount) -> float:
+    return file.flagged / max(file.rows, 1)
 
 
 def tables(result: CheckResult) -> dict[str, list[dict[str, str]]]:

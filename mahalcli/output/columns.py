@@ -70,10 +70,6 @@ def audit_columns(suspects: "Suspects") -> list[Column]:
 
 
 def as_text(value: object) -> str:
-    return (
-        ""
-        if value is None
-        else " ".join(map(str, value))
-        if isinstance(value, list)
-        else str(value)
-    )
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return "" if value is None else str(value)
