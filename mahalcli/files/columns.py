@@ -18,6 +18,7 @@ ID_NAME = re.compile(
     r"(?i:(.*[_ .-])?(id|ids|idx|index|uid|uuid)|row_?(id|nr|num|number)?|key|#|level_\d)"
     r"|.*[a-z](Id|ID)"
 )
+LABEL_ID_NAME = re.compile(r"(label|class|target|category)_?(id|idx|index)", re.IGNORECASE)
 
 Kind = Literal["number", "list", "nested", "text", "empty"]
 
@@ -67,6 +68,7 @@ def choose(
         features = _by_model_names(name, others, request.columns) or _by_content(name, others)
         if label is None:
             features = _without_unnamed_label(features, columns, request)
+        _warn_of_guesses(name, features, request)
     used = set(features)
     unused = [column for column in others if column not in used]
     if request.needs_labels and label is None and unused:
@@ -79,10 +81,23 @@ def choose(
         unexpected = [c for c in unexpected if not (c.named_as_label or c.named_as_id)]
     if unexpected and request.features_key is None:
         warn(
-            f"{name}: left out as an index, id, label or text: {listed(unexpected)}. "
+            f"{name}: left out as an index, id, label, text or empty: {listed(unexpected)}. "
             "Choose the feature columns with --features-key."
         )
     return features, label if request.needs_labels or request.likes_labels else None
+
+
+def _warn_of_guesses(name: str, features: list[Column], request: Request) -> None:
+    if request.columns and features[0].name is None and features[0].kind != "list":
+        warn(f"{name}: has no header, so its columns were matched to the model's by position.")
+    whole = [column for column in features if not column.fractional]
+    # A constant column is most likely a dead unit, unless it stands where labels do.
+    odd = [c for c in whole if len(set(c.sample)) > 1 or c in (features[0], features[-1])]
+    if odd and request.dim is None and 2 * len(whole) < len(features):
+        warn(
+            f"{name}: took {listed(odd)}, of whole numbers, as features. If that is an id or a "
+            "label, choose the feature columns with --features-key."
+        )
 
 
 def choose_label(name: str, columns: list[Column], key: str | None) -> Column:
@@ -93,6 +108,7 @@ def choose_label(name: str, columns: list[Column], key: str | None) -> Column:
     filled = [column for column in columns if column.kind != "empty"] or columns
     ids = _id_columns(filled)
     named = [column for column in filled if column.named_as_label]
+    named = named or [column for column in filled if LABEL_ID_NAME.fullmatch(column.name or "")]
     possible = [c for c in filled if c not in ids and c.kind != "list" and not c.fractional]
     if len(named) == 1:
         return named[0]
@@ -167,12 +183,15 @@ def _by_content(name: str, columns: list[Column]) -> list[Column]:
     candidates = [column for column in columns if not column.named_as_label]
     if lists := [column for column in candidates if column.kind == "list"]:
         usual = [column for column in lists if (column.name or "").lower() in FEATURE_NAMES]
-        for choice in (lists, usual, [column for column in lists if column.fractional]):
+        # Beside columns of fractions, a list of whole numbers may be token ids or a box.
+        rivals = [column for column in candidates if column.kind == "number" and column.fractional]
+        fractional = [column for column in lists if column.fractional]
+        for choice in (usual, fractional, lists if len(rivals) < 2 else []):
             if len(choice) == 1:
                 return choice
         raise MahalError(
-            f"{name}: cannot tell which list holds the features: {listed(lists)}.",
-            "Name it with --features-key.",
+            f"{name}: cannot tell what holds the features, among {listed(lists + rivals)}.",
+            "Name the list or the columns with --features-key.",
         )
     if nested := [column for column in candidates if column.kind == "nested"]:
         raise MahalError(
@@ -197,7 +216,8 @@ def _id_columns(columns: list[Column]) -> set[Column]:
     for column in whole:
         # A few small integers can count up by chance, so ask for more than three elsewhere.
         enough = len(column.sample) >= (3 if column.position == 0 else 10)
-        if enough and len(columns) > 1 and (np.diff(column.sample) == 1).all():
+        # An index starts again where frames were joined.
+        if enough and len(columns) > 1 and np.mean(np.diff(column.sample) == 1) > 0.95:
             ids.add(column)
     distinct = [c for c in whole if len(np.unique(c.sample)) == len(c.sample) >= 20]
     if 2 * len(distinct) < len(numbers):

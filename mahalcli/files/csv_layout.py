@@ -20,6 +20,7 @@ ALIGNED = "  "  # stands for any run of spaces, as in columns padded to one widt
 DELIMITERS = ("\t", ";", ",", "|", " ")  # the earlier wins a tie: commas also stand in numbers
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>")
 BOOLEANS = ("false", "true")
+LIST_PUNCTUATION = r"np\.[a-z]+[0-9]+\(|[\[\](),]"  # NumPy 2 prints a scalar as np.float32(0.5)
 
 _NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf(inity)?)", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -51,12 +52,12 @@ def sniff(file: File, key: str | None) -> CsvLayout:
     rows = [row for _, row in records]
     width = _usual_width(rows)
     first, header = _find_data(file.name, rows, width, key)
-    body = [row for row in rows[first:] if len(row) == width]
+    body = [row for row in rows[first:] if len(row) == width and row != header]
     numbers = [cell for row in body for cell in row[:64] if _NUMBER.fullmatch(cell)]
     return CsvLayout(
         delimiter,
         _has_decimal_commas(file.name, numbers, delimiter),
-        records[first][0] if body else 0,
+        records[first - 1][0] if first else 0,
         [
             _column(position, header[position] if header else None, [r[position] for r in body])
             for position in range(width)
@@ -80,17 +81,13 @@ def _first_lines(file: File) -> tuple[list[str], bool]:
 
 
 def _records(lines: list[str], delimiter: str) -> list[tuple[int, Row]]:
-    """The rows that are not blank, each with the number of lines before it."""
+    """The rows that are not blank, each with the number of its last line."""
     if delimiter == ALIGNED:
-        return [(before, line.split()) for before, line in enumerate(lines) if line.strip()]
+        return [(number, line.split()) for number, line in enumerate(lines, 1) if line.strip()]
     csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # an embedding may be one cell
     reader = csv.reader(lines, delimiter=delimiter)
-    records, before = [], 0
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            records.append((before, cells))
-        before = reader.line_num
-    return records
+    rows = ([cell.strip() for cell in row] for row in reader)
+    return [(reader.line_num, row) for row in rows if any(row)]
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -120,9 +117,9 @@ def _is_aligned(lines: list[str], delimiter: str) -> bool:
 
 
 def _list_items(cell: str) -> list[str]:
-    if cell[:1] != "[" or cell[-1:] != "]":
+    if cell[:1] + cell[-1:] not in ("[]", "()"):
         return []
-    items = cell[1:-1].replace(",", " ").split()
+    items = re.sub(LIST_PUNCTUATION, " ", cell).split()
     return items if items and _NUMBER.fullmatch(items[0]) else []
 
 
@@ -156,7 +153,13 @@ def _find_data(name: str, rows: list[Row], width: int, key: str | None) -> tuple
         values = sum(_is_value(cell) or cell.lower() in MISSING for cell in filled)
         return 2 * values > len(filled) or (values > 1 and not filled[0].isalpha())
 
+    def is_unfilled(row: Row) -> bool:
+        """An id or label whose numbers are all missing."""
+        return len(row) == width and not any(row[j] for j in numeric)
+
     first = next((index for index, row in enumerate(rows) if is_data(row)), len(rows) - 1)
+    while first and numeric and is_unfilled(rows[first - 1]):
+        first -= 1
     if _is_header(name, rows[first], [row for row in rows[first + 1 :] if len(row) == width], key):
         first += 1
     elif not numeric and len(rows) == 1 and width > 1:
@@ -215,6 +218,7 @@ def _column(position: int, name: str | None, cells: list[str]) -> Column:
         cells = next(filter(None, map(_list_items, cells)))
         width = len(cells)
     numbers = [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell)]
+    numbers = numbers or [BOOLEANS.index(c) for c in map(str.lower, cells) if c in BOOLEANS]
     return Column(position, name, kind, np.array(numbers), width, float(np.finfo(float).eps))
 
 

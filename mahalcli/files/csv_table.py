@@ -15,7 +15,7 @@ from pyarrow import csv
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.files.columns import Column
-from mahalcli.files.csv_layout import ALIGNED, BOOLEANS, MISSING, CsvLayout, sniff
+from mahalcli.files.csv_layout import ALIGNED, BOOLEANS, LIST_PUNCTUATION, MISSING, CsvLayout, sniff
 from mahalcli.files.lines import not_utf8
 from mahalcli.files.paths import File
 from mahalcli.files.source import Source
@@ -57,7 +57,7 @@ class _CsvReader:
             yield cells.to_numpy(zero_copy_only=False)
 
     def _batches(self, report_blanks: bool) -> Iterator[Any]:
-        """Every cell as text, without the blank rows."""
+        """Every cell as text, without blank rows and repeated headers."""
         if not self.layout.has_rows:
             return
         aligned = self.layout.delimiter == ALIGNED  # pyarrow then reads whole lines
@@ -73,19 +73,24 @@ class _CsvReader:
             _parse_options("\x1f" if aligned else self.layout.delimiter),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
+        header = [column.name for column in self.layout.columns if column.name is not None]
         blanks = 0
         try:
             with pa.OSFile(bytes(self.file.path)) as stream:
                 for batch in csv.open_csv(stream, *options):
-                    blank = _blank_rows(batch)
-                    blanks += int(blank.sum()) if len(names) > 1 else 0
-                    batch = batch.filter(pa.array(~blank)) if blank.any() else batch
-                    yield self._split(batch.column(0)) if aligned else batch
+                    filled = _without(batch, [""] * len(names))
+                    blanks += len(batch) - len(filled) if len(names) > 1 else 0
+                    batch = self._split(filled.column(0)) if aligned else filled
+                    # Joining files repeats the header, which pandas may have made of numbers.
+                    yield _without(batch, header) if len(header) > 1 else batch
         except pa.ArrowInvalid as error:
             raise self._unreadable(str(error)) from error
         if blanks and report_blanks:
             # pandas writes a row of NaN the same way, so the user has to know.
-            warn(f"{self.file.name}: skipped {counted(blanks, 'blank row')} of empty cells.")
+            warn(
+                f"{self.file.name}: skipped {counted(blanks, 'blank row')} of empty cells. To "
+                "keep rows of NaN in their place, write NaN in them (pandas: na_rep='NaN')."
+            )
 
     def _split(self, lines: Any) -> Any:
         cells = pc.ascii_split_whitespace(pc.utf8_trim_whitespace(lines))
@@ -109,7 +114,7 @@ class _CsvReader:
 
     def _lists(self, cells: Any, column: Column, start: int) -> Array:
         """Cells such as [0.1, 0.2], which is how pandas writes a column of embeddings."""
-        inner = pc.utf8_trim(pc.replace_substring(cells, ",", " "), "[] \t\r\n")
+        inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, LIST_PUNCTUATION, " "))
         lists = pc.ascii_split_whitespace(pc.if_else(pc.equal(inner, ""), None, inner))
         try:
             return list_rows(self.file.name, lists, column, start)
@@ -160,13 +165,15 @@ def _parse_options(delimiter: str) -> Any:
 
 
 def _skip_if_blank(row: Any) -> str:
-    return "error" if row.text.strip(' \t;,|"') else "skip"
+    is_comment = row.text.startswith("# ")  # such as numpy.savetxt's footer
+    return "skip" if is_comment or not row.text.strip(' \t;,|"') else "error"
 
 
-def _blank_rows(batch: Any) -> Array:
-    blank = np.ones(len(batch), dtype=bool)
-    for index in range(batch.num_columns):
-        blank &= np.asarray(pc.binary_length(pc.utf8_trim_whitespace(batch.column(index)))) == 0
-        if not blank.any():
-            break
-    return blank
+def _without(batch: Any, cells: list[str]) -> Any:
+    """The batch without the rows that consist of these cells."""
+    same = np.ones(len(batch), dtype=bool)
+    for index, cell in enumerate(cells):
+        same &= np.asarray(pc.equal(pc.utf8_trim_whitespace(batch.column(index)), cell))
+        if not same.any():
+            return batch
+    return batch.filter(pa.array(~same))

@@ -1,9 +1,10 @@
 """A dataset: shards of features, each with its labels, read as one run of chunks."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
@@ -35,7 +36,7 @@ class Shard:
     argument: str  # the file, directory or glob that it came from
     features: Source
     labels: Source | None = None
-    # Where one labels file serves several shards, the row in it at which this one begins.
+    # Its first row in a labels file that has a header, or that serves several shards.
     labels_offset: int | None = None
 
 
@@ -194,9 +195,28 @@ def _check_width(source: Source, expected: int | None, earlier: list[Shard]) -> 
         )
 
 
+def _has_header(labels: Source, features: Source) -> bool:
+    """One column of text does not show whether it has a header, but one line too many does."""
+    if not (labels.from_text and labels.length_hint):
+        return False
+    values = chain.from_iterable(labels.read(2**16, 0))
+    first = next(values, None)
+    recurs = Counter(value == first for value in values)
+    # pandas heads a Series that has no name with 0.
+    if recurs[True] and not (first == "0" and labels.name.endswith(".csv")):
+        return False
+    rows = count_rows(features) if features.from_text else features.rows or features.rows_estimate
+    if recurs.total() == rows:
+        warn(f"{labels.name}: has one line more than there are rows; took '{first}' as a header.")
+    return recurs.total() == rows
+
+
 def _pair(shards: list[Shard], labels: list[Source]) -> list[Shard]:
     if len(labels) == len(shards):
-        return [replace(s, labels=source) for s, source in zip(shards, labels, strict=True)]
+        return [
+            replace(s, labels=source, labels_offset=1 if _has_header(source, s.features) else None)
+            for s, source in zip(shards, labels, strict=True)
+        ]
     if len(labels) > 1:
         raise MahalError(
             f"Found {counted(len(shards), 'feature file')}, but {len(labels):,} label files.",

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from mahalcli.errors import MahalError, require
+from mahalcli.errors import MahalError, listed, require
 from mahalcli.files import npy, npz
-from mahalcli.files.lines import id_lines, label_lines, not_utf8
+from mahalcli.files.lines import first_cells, id_lines, label_lines, not_utf8, starts_label_table
 from mahalcli.files.named_arrays import NamedArrays, SingleArray
 from mahalcli.files.paths import File, display_name, is_pipe, open_pipe, spool
 from mahalcli.files.safetensors import is_safetensors, open_safetensors
-from mahalcli.files.source import Container, Source
+from mahalcli.files.source import ID_NAMES, LABEL_NAMES, Container, Source
 from mahalcli.files.stored import COPY_AGAIN
 
 BINARY_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".pq")
@@ -21,6 +21,7 @@ _REFUSED = {
     b"\x1f\x8b": ("compressed with gzip", _UNPACK),
     b"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
     b"\xfd7zXZ": ("compressed with xz", _UNPACK),
+    b"BZh91AY": ("compressed with bzip2", _UNPACK),
     b"\x89HDF": ("an HDF5 file", _CONVERT),
     b"ARROW1": ("an Arrow (Feather) file", "Save it as Parquet."),
     b"<!DOCTYPE": ("a web page, not the data", "Download the raw file."),
@@ -95,20 +96,37 @@ def open_features(name: str, labels_key: str | None, single_pass: bool) -> Conta
 def open_labels(name: str, key: str | None) -> Source:
     file = as_file(name)
     container = _open_binary(file)
-    if container is None and file.path.suffix.lower() not in TABLE_SUFFIXES:
+    if container is None and not (_is_named_as_table(file) or starts_label_table(file, key)):
         return label_lines(file, key)
     return (container or _open_csv(file, key)).labels(key)
+
+
+def _is_named_as_table(file: File) -> bool:
+    return file.path.suffix.lower() in TABLE_SUFFIXES
 
 
 def open_ids(name: str, key: str | None) -> Source:
     file = as_file(name)
     container = _open_binary(file)
     if container is None and key is None:
-        return id_lines(file)
+        if not (_is_named_as_table(file) and set(first_cells(file)) & set(ID_NAMES)):
+            return id_lines(file)
+        key = min(set(first_cells(file)) & set(ID_NAMES), key=ID_NAMES.index)
+    container = container or _open_csv(file, key)
     try:
-        return (container or _open_csv(file, key)).labels(key)
-    except MahalError as error:  # ids are found as labels are, under another flag
+        return container.labels(_ids_key(file.name, container) if key is None else key)
+    except MahalError as error:  # ids are read as labels are, under another flag
         raise MahalError(
-            error.cause.replace("the labels", "the ids"),
+            error.cause,
             "Name their array or column with --ids-key, or give a text file of one id per line.",
         ) from error
+
+
+def _ids_key(name: str, container: Container) -> str:
+    keys = container.id_candidates()
+    usual = [key for wanted in ID_NAMES for key in keys if key.lower() == wanted]
+    unlabelled = [key for key in keys if key.lower() not in LABEL_NAMES]
+    for choice in (usual[:1], unlabelled, keys):
+        if len(choice) == 1:
+            return choice[0]
+    raise MahalError(f"{name}: cannot tell which holds the ids, among {listed(keys) or 'none'}.")

@@ -18,8 +18,8 @@ from mahalcli.files.shapes import SWAPPED
 Label = int | str  # bool is an int
 LEFT_OUT = -1  # the class index of a row that is ignored or has no label
 
-# Without a leading zero or plus, since 007 and +1 are names that must print as they were given.
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?")
+# Strict, since 007, +1 and 1e2 are names that must print as they were given.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][-+][0-9]{1,2})?")
 _MISSING = ("nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 _BLOCK = 2**16
 
@@ -130,7 +130,7 @@ def find_classes(
 def _warn_of_slips(name: str, labels: list[str]) -> None:
     alike: dict[str, list[str]] = {}
     for label in labels:
-        if label.lower() in ("-1", "nan", "<na>"):
+        if label != "none" and label.lower() in ("-1", *_MISSING):
             warn(
                 f"{name}: the label {label} is a class like any other. If it means "
                 f"'unlabelled', pass --ignore-label {label}."

@@ -1,5 +1,6 @@
 """Text files with one label or id per line."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -28,6 +29,21 @@ def open_text(file: File, newline: str | None = None) -> Iterator[TextIO]:
             yield text
     except UnicodeDecodeError as error:
         raise not_utf8(file.name) from error
+
+
+def first_cells(file: File) -> list[str]:
+    """The first line that is not blank, as if it were a table's header."""
+    with open_text(file) as text:
+        line = next(filter(None, map(str.strip, text)), "")
+    return [cell.strip(' "') for cell in re.split("[,;\t]", line)]
+
+
+def starts_label_table(file: File, key: str | None) -> bool:
+    """A label may hold commas and spaces, but is not a header or a row of numbers."""
+    cells = first_cells(file)
+    words = " ".join(cells).split()
+    numbers = len(words) > 1 and all(re.fullmatch(r"[-+]?[0-9.]+(e[-+][0-9]+)?", w) for w in words)
+    return numbers or (len(cells) > 1 and any(c == key or c.lower() in LABEL_NAMES for c in cells))
 
 
 def label_lines(file: File, key: str | None) -> Source:

@@ -27,6 +27,9 @@ class SingleArray:
     def labels(self, key: str | None) -> Source:
         return as_labels(self.array)
 
+    def id_candidates(self) -> list[str]:
+        return [self.array.name]
+
 
 def in_memory(name: str, values: ArrayLike) -> SingleArray:
     array = np.asarray(values)
@@ -71,6 +74,9 @@ class NamedArrays:
 
     def labels(self, key: str | None) -> Source:
         return self._labels(key, list(self.arrays), list(self.arrays))
+
+    def id_candidates(self) -> list[str]:
+        return [key for key in self.arrays if not self._is_matrix(key)]
 
     def _features_key(self, request: Request) -> str:
         if request.features_key is not None:

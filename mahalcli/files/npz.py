@@ -106,5 +106,6 @@ def pytorch_file(name: str) -> MahalError:
     return MahalError(
         f"{name}: a PyTorch file or other pickle. Loading one can run code, so mahal does not.",
         f"Convert it in Python: numpy.save('out.npy', torch.load({name!r}, "
-        "map_location='cpu', weights_only=True).detach().float().numpy())",
+        "map_location='cpu', weights_only=True).detach().float().numpy()). A pandas "
+        "pickle needs pandas.read_pickle and to_parquet instead.",
     )

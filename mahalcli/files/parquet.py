@@ -114,8 +114,10 @@ def _values(file: File, column: Column, size: int, start: int) -> Iterator[Array
     for (array,) in _batches(file, [column], size):
         if column.kind == "number":
             exact = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
-            plain = exact and not array.null_count
-            yield array.to_numpy(zero_copy_only=False) if plain else to_floats(array)
+            if exact and array.null_count:  # floats would round long ids
+                yield np.array(array.to_pylist(), dtype=object)
+            else:
+                yield array.to_numpy(zero_copy_only=False) if exact else to_floats(array)
             continue
         try:
             yield pc.fill_null(pc.cast(array, pa.string()), "").to_numpy(zero_copy_only=False)

@@ -39,13 +39,15 @@ def expand(argument: str) -> list[str]:
 
 def _directory(path: Path) -> list[str]:
     # Spark and Hadoop leave markers such as _SUCCESS beside their shards.
-    entries = [entry for entry in path.iterdir() if not entry.name.startswith((".", "_"))]
+    ignored = ".", "_", "README", "LICENSE"
+    entries = [entry for entry in path.iterdir() if not entry.name.startswith(ignored)]
     shards = {e for e in entries if e.suffix.lower() in DATA_SUFFIXES and not e.is_dir()}
     others = sorted(entry.name for entry in entries if entry not in shards)
     if not shards:
+        nested = (file.suffix for file in path.glob("*/*") if file.suffix in DATA_SUFFIXES)
         raise MahalError(
             f"{path}: the directory holds no {listed(DATA_SUFFIXES)} files.",
-            f"Name the files, or give a quoted glob such as '{path}/**/*.npy'.",
+            f"Name the files, or give a quoted glob such as '{path}/**/*{next(nested, '.npy')}'.",
         )
     if others:
         warn(f"{path}: skipped what is not a data file: {listed(others)}.")

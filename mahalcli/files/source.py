@@ -10,6 +10,7 @@ from mahalcli.arrays import Array
 
 FEATURE_NAMES = ("features", "embeddings", "embedding", "x", "feats", "feature", "emb", "vectors")
 LABEL_NAMES = ("labels", "label", "y", "targets", "target", "class", "classes", "category")
+ID_NAMES = ("id", "ids", "text", "texts", "name", "names", "path", "paths", "file", "filename")
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Source:
     columns: tuple[str, ...] | None = None
     epsilon: float = 0.0  # of the stored type
     text_epsilon: float = 0.0  # of the digits written, in a text file
-    from_text: bool = False  # labels that may spell numbers
+    from_text: bool = False  # values that may spell numbers
     length_hint: str = ""  # what may explain an unexpected number of rows
 
     def cursor(self, size: int, start: int = 0) -> "Cursor":
@@ -76,3 +77,6 @@ class Container(Protocol):
         """The features, and their labels if the file holds them too."""
 
     def labels(self, key: str | None) -> Source: ...
+
+    def id_candidates(self) -> list[str]:
+        """The keys of the arrays or columns that hold one plain value per row."""

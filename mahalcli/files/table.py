@@ -48,24 +48,30 @@ class Table:
         return features, self._values(label) if label else None
 
     def labels(self, key: str | None) -> Source:
-        if key is None and self._is_one_hot():
-            source = self.source(self.name, partial(_one_hot_labels, self))
+        columns = [column for column in self.columns if not column.named_as_id]
+        if key is None and _is_one_hot(columns):
+            source = self.source(self.name, partial(_one_hot_labels, self, columns))
             return replace(source, from_text=False)
         return self._values(choose_label(self.name, self.columns, key))
+
+    def id_candidates(self) -> list[str]:
+        plain = [c for c in self.columns if c.kind in ("number", "text") and not c.fractional]
+        return [column.name or str(column.position) for column in plain]
 
     def _values(self, column: Column) -> Source:
         hint = "" if column.name else "If the first line is a header, name it with --labels-key."
         return self.source(self.name, partial(self.read_values, column), length_hint=hint)
 
-    def _is_one_hot(self) -> bool:
-        samples = [column.sample for column in self.columns]
-        if len(samples) < 2 or {len(sample) for sample in samples} != {len(samples[0])} - {0}:
-            return False
-        return bool(np.isin(samples, (0, 1)).all() and (np.sum(samples, axis=0) == 1).all())
+
+def _is_one_hot(columns: list[Column]) -> bool:
+    samples = [column.sample for column in columns]
+    if len(samples) < 2 or {len(sample) for sample in samples} != {len(samples[0])} - {0}:
+        return False
+    return bool(np.isin(samples, (0, 1)).all() and (np.sum(samples, axis=0) == 1).all())
 
 
-def _one_hot_labels(table: Table, size: int, start: int) -> Iterator[Array]:
-    for block in table.read_numbers(table.columns, size, start):
+def _one_hot_labels(table: Table, columns: list[Column], size: int, start: int) -> Iterator[Array]:
+    for block in table.read_numbers(columns, size, start):
         yield from_one_hot(table.name, block, start)
         start += len(block)
 

@@ -56,6 +56,40 @@ def test_one_label_per_line(name, text, classes):
     assert_clean_fit(X, write(name, text), classes)
 
 
+@pytest.mark.parametrize(
+    ("name", "header", "labels"),
+    [("y.csv", "0", y), ("y.txt", "# label", y), ("y.csv", "species", named("a", "b", "c"))],
+)
+def test_one_line_too_many_shows_a_header(name, header, labels):
+    write(name, "\n".join(map(str, [header, *labels])))
+    with pytest.warns(MahalWarning, match=f"took '{header}' as a header"):
+        assert_clean_fit(X, name, np.unique(labels))
+    with pytest.raises(MahalError, match=r"has 299 rows, but .* has 301 labels"):
+        mahalcli.fit(X[1:], name)
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [
+        ("y.txt", "", lambda row: " ".join(str(int(y[row] == c)) for c in range(3))),
+        ("y.csv", ",a,b,c", lambda row: ",".join(map(str, [row, *(y[row] == np.arange(3))]))),
+        ("piped", ",label", lambda row: f"{row},{y[row]}"),
+    ],
+    ids=["savetxt", "get_dummies", "pandas"],
+)
+@pytest.mark.filterwarnings("ignore:.*took 'label'")
+def test_tables_of_labels_under_any_name(name, header, line):
+    assert_clean_fit(X, write(name, "\n".join([header, *map(line, range(300))])))
+
+
+def test_labels_that_could_be_misread():
+    assert_clean_fit(
+        X, write("y.txt", "\n".join(named("100", "1e2", "2e1"))), ("100", "1e2", "2e1")
+    )
+    with pytest.warns(MahalWarning, match="--ignore-label NA"):
+        mahalcli.fit(X, named("cat", "dog", "NA"))
+
+
 def test_a_table_of_ids_and_labels():
     write("y.csv", "id,intent\n" + "".join(f"{row},{label}\n" for row, label in enumerate(y)))
     with pytest.warns(MahalWarning, match="took 'intent' as the labels"):

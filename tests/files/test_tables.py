@@ -57,6 +57,12 @@ FORMS = {
     "ids, no header": text({"": IDS, **COLUMNS}, header=False),
     "id": text({**COLUMNS, "user_id": IDS % 7}),
     "text": text({"text": ['"a, ""b""\nc"'] * 300, **COLUMNS}),
+    "joined files": text({str(j): X[:100, j] for j in range(8)})
+    + text({str(j): X[100:, j] for j in range(8)}),
+    "joined frames": text({"": np.arange(300) % 100, **COLUMNS}, header=False),
+    "savetxt footer": text() + "# made today\n",
+    "tuples": text({"words": y, "embedding": [f'"{tuple(row)}"' for row in X.tolist()]}),
+    "NumPy scalars": text({"embedding": [f'"{list(row)}"' for row in X]}),
     "lists": text({"id": IDS, "embedding": [f'"{row}"' for row in X.tolist()]}),
 }
 
@@ -85,6 +91,7 @@ def test_leaving_out_an_index_is_said(name):
         ({**COLUMNS, "label": y}, True),
         ({"Target": y.astype(float), **COLUMNS}, True),
         ({"id": IDS, **COLUMNS, "digit": y}, True),
+        ({**COLUMNS, "label_id": y}, True),
         ({**COLUMNS, "": y}, False),
         ({"": y, **COLUMNS}, False),
     ],
@@ -93,6 +100,45 @@ def test_a_table_may_hold_its_labels(columns, header):
     write("both.csv", text(columns, header=header))
     detector = assert_clean_fit("both.csv")
     assert_close(mahalcli.score(detector, "both.csv").score, EXPECTED.max(axis=1))
+
+
+@pytest.mark.parametrize("values", [np.arange(300) // 2, y, np.sort(y) // 2])
+def test_whole_numbers_among_the_features_are_pointed_out(values):
+    with pytest.warns(MahalWarning, match="took 'frame', of whole numbers, as features"):
+        assert read(write("X.csv", text({**COLUMNS, "frame": values}))).shape == (300, 9)
+
+
+def test_a_list_of_whole_numbers_does_not_pass_for_the_features():
+    with pytest.raises(MahalError, match=r"among 'box', 'a'.*--features-key"):
+        read(parquet({**COLUMNS, "box": [[1, 2, 3, 4]] * 300}))
+
+
+def test_matching_by_position_is_said():
+    detector = mahalcli.fit(write("X.csv", text()), y)
+    with pytest.warns(MahalWarning, match="matched to the model's by position"):
+        mahalcli.score(detector, write("new.csv", text(header=False)))
+
+
+def test_first_rows_without_numbers_are_not_lost(detector):
+    empty = {name: ["", "", *values[2:].tolist()] for name, values in COLUMNS.items()}
+    with pytest.warns(MahalWarning, match="skipped 2 blank rows"):
+        assert np.array_equal(read(write("X.csv", text(empty))), X[2:])
+    write("X.csv", text({"id": [f"r{row}" for row in range(300)], **empty}))
+    with pytest.warns(MahalWarning, match="2 rows with NaN"):
+        scores = mahalcli.score(detector, "X.csv")
+    assert_close(scores.score[2:], EXPECTED.max(axis=1)[2:])
+
+
+def test_ids_are_found_beside_labels(detector):
+    ids = [f"r{row}" for row in range(300)]
+    np.savez("all.npz", features=X, labels=y, ids=ids)
+    both = {"label": y, "id": ids}
+    for path in "all.npz", parquet(both), write("ids.csv", text(both)):
+        assert mahalcli.score(detector, X, ids=path).id.tolist() == ids
+    long_ids = [None, *range(2**62, 2**62 + 299)]
+    assert mahalcli.score(detector, X, ids=parquet({"n": long_ids})).id.tolist() == long_ids
+    with pytest.raises(MahalError, match=r"among p, q.*--ids-key"):
+        mahalcli.score(detector, X, ids=parquet({"p": ids, "q": ids}))
 
 
 def test_two_possible_label_columns_need_the_flag():
