@@ -53,11 +53,18 @@ class Detector:
 
     @property
     def means(self) -> Array:
-        return self.gaussian.means
+        means = self.gaussian.means.view()
+        means.flags.writeable = False  # scoring would not notice an edit
+        return means
 
     @property
     def precision(self) -> Array:
         return self.gaussian.precision
+
+    @property
+    def lacks_classes(self) -> bool:
+        """With one class, the background is that class. Such a model is good only to merge."""
+        return METHODS[self.settings.method].uses_background and len(self.classes) < 2
 
     def describe(self) -> dict[str, Any]:
         """What `mahal inspect --format json` prints."""

@@ -27,7 +27,14 @@ from mahalcli.gaussian.whitening import (
 
 class Estimate(NamedTuple):
     detector: Detector
-    empirical: Whitening  # of the covariance before any shrinkage
+    empirical: Whitening  # of every direction that varies, before any shrinkage
+
+    @property
+    def truncated(self) -> bool:
+        """Whether `rcond` has cut off directions that do vary."""
+        gaussian = self.detector.gaussian
+        dim, rank = self.empirical.factor.shape
+        return bool(gaussian.rank < (dim if gaussian.shrinkage else rank))
 
 
 def estimate(
@@ -36,11 +43,6 @@ def estimate(
     """`fourth` comes from `fourth_moments`. scikit-learn's estimators need every row sampled."""
     name, classes, moments, sample = summary
     method = METHODS[settings.method]
-    if method.uses_background and len(classes) < 2:
-        raise MahalError(
-            f"--method {settings.method} needs several classes, but {name} has one.",
-            "Use --method mahalanobis.",
-        )
     empirical = _whiten(moments, settings, epsilon)
     if not empirical.factor.size:
         raise MahalError(
@@ -72,10 +74,14 @@ def estimate(
     if method.uses_background:
         check_finite(name, pooled := moments.pooled())
         background = gaussian(pooled, np.zeros_like(sample.labels), fourth[1], None)
+    shared = gaussian(moments, sample.labels, fourth[0], empirical)
+    if settings.rcond is not None:  # what it cuts off is ignored, but need not be fixed
+        by_rule = whiten(moments.covariance, rounding_variance(moments, epsilon))
+        empirical = max(empirical, by_rule, key=lambda whitening: whitening.factor.shape[1])
     detector = Detector(
         settings,
         classes,
-        gaussian(moments, sample.labels, fourth[0], empirical),
+        shared,
         background,
         epsilon=epsilon,
         moments=moments,

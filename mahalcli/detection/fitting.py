@@ -8,6 +8,7 @@ from mahalcli.detection.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.detection.detector import Detector
 from mahalcli.detection.estimation import estimate, fourth_moments
 from mahalcli.detection.in_memory import warn_of_cost
+from mahalcli.detection.methods import METHODS
 from mahalcli.detection.settings import IN_MEMORY, Settings
 from mahalcli.detection.training import Totals, open_training
 from mahalcli.detection.unseen import calibrated
@@ -46,6 +47,14 @@ def fit(
         features, labels, request, engine, ignore_labels, drop_invalid, single_pass
     )
     training.check_classes_repeat()
+    # One class is of use only as a shard to merge, which `no_labels` and `learn` rule out.
+    if METHODS[method].uses_background and (
+        no_labels or (METHODS[method].learn and len(training.classes) < 2)
+    ):
+        raise MahalError(
+            f"--method {method} needs several classes, but {training.data.name} has one.",
+            "Use --method mahalanobis.",
+        )
     data = training.data
     warn_of_cost(covariance, training.usable.labelling.rows or data.rows_estimate, data.dim)
     totals = training.add_up(

@@ -244,7 +244,7 @@ def _failures(
         "flagged rows": too_many,
         "plausible encoder": named(files, broken)
         or named(whole, broken)
-        or named(arguments, lambda seen: seen.signs.too_close(limit.calibration)),
+        or named(arguments, lambda seen: seen.signs.too_close(limit.calibration, normalize)),
     }
 
 

@@ -35,12 +35,15 @@ def update(
     old = detector.classes, _exact_moments(detector, "The model")
     engine = engine or Threads()
     needs_labels = not detector.settings.no_labels
+    if labels is not None and not needs_labels:
+        raise MahalError("The model was fitted with --no-labels.", "Update it without labels.")
     request = Request(features_key, labels_key, needs_labels, detector.dim, detector.columns)
     training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
     name = training.data.name
     new = training.add_up(engine, detector.settings, 0).apply(lambda totals: totals.summary(name))
     epsilon = max(detector.epsilon, training.data.epsilon)
-    return _combine(detector, [old, (new.classes, new.moments)], epsilon)
+    template = replace(detector, columns=detector.columns or training.data.columns)
+    return _combine(template, [old, (new.classes, new.moments)], epsilon)
 
 
 def merge(detectors: Iterable[Detector], names: Sequence[str] | None = None) -> Detector:
@@ -57,6 +60,7 @@ def merge(detectors: Iterable[Detector], names: Sequence[str] | None = None) -> 
             first, (classes, moments) = detector, part
         else:
             _check_alike(first, names[0] if names else "model 0", detector, name)
+            first = replace(first, columns=first.columns or detector.columns)
             classes, moments = _pool([(classes, moments), (part[0], _aligned(detector, first))])
         epsilon = max(epsilon, detector.epsilon)
     if first is None:

@@ -9,6 +9,7 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows, finite_rows
 from mahalcli.detection.detector import Detector
 from mahalcli.engines.base import Pass
+from mahalcli.errors import MahalError
 from mahalcli.files.dataset import Chunk
 
 INVALID = -1  # the `nearest` of a row with NaN or infinity
@@ -80,6 +81,11 @@ class Scores(RowArrays):
 
 def for_scoring(detector: Detector, dtype: str = "float64") -> Detector:
     """Without what only fitting needs, so that workers are sent less."""
+    if detector.lacks_classes:
+        raise MahalError(
+            f"--method {detector.settings.method} needs several classes, but the model has one.",
+            "Add classes with `mahal merge` or `mahal update`, or fit with --method mahalanobis.",
+        )
     background = detector.background and detector.background.in_dtype(dtype)
     gaussian = detector.gaussian.in_dtype(dtype)
     return replace(detector, gaussian=gaussian, background=background, moments=None)

@@ -145,7 +145,7 @@ def open_training(
     single_pass: bool = True,
 ) -> Training:
     """Reads the labels once, so that mistakes in them show before the features are touched."""
-    ignore = [ignore_labels] if isinstance(ignore_labels, str) else list(ignore_labels)
+    ignore = [ignore_labels] if isinstance(ignore_labels, int | str) else list(ignore_labels)
     if not request.needs_labels and (labels is not None or ignore):
         raise MahalError("--no-labels was given together with labels.", "Leave one of them out.")
     data = engine.prepare(open_dataset(features, labels, request, single_pass))

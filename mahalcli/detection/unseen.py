@@ -10,7 +10,7 @@ from mahalcli.detection.detector import Detector, Measured
 from mahalcli.detection.estimation import Estimate, estimate
 from mahalcli.detection.methods import METHODS
 from mahalcli.detection.sample import lottery
-from mahalcli.detection.settings import IN_MEMORY
+from mahalcli.detection.settings import IN_MEMORY, MERGEABLE
 from mahalcli.detection.training import Summary
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
 from mahalcli.gaussian.leave_one_out import left_out_distances
@@ -25,16 +25,38 @@ SHRINK = "Fit with --covariance oas, add rows, or run `mahal calibrate` on held-
 def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
     """The detector with its method's constants and, where possible, a calibration."""
     detector = fitted.detector
+    if detector.lacks_classes:
+        warn(f"With one class, --method {detector.settings.method} cannot score until merged.")
+        return with_constants(detector, np.empty(0), np.empty(0))
     try:
-        if detector.settings.covariance in IN_MEMORY:
+        if _needs_held_out_rows(fitted, summary):
             return _with_held_out(detector, summary, most_rows)
         measured = left_out(fitted, summary)
+        _warn_of_twins(measured.distance, summary.moments.rows / detector.gaussian.rank)
         return with_calibration(detector, measured, row_lengths(summary.sample.features))
     except MahalError as error:
         warn(f"The model has no calibration, so it gives scores but no verdicts. {error}")
     if METHODS[detector.settings.method].learn:
         warn(f"Without calibration, --method {detector.settings.method} is not standardised.")
     return with_constants(detector, np.empty(0), np.empty(0))
+
+
+def _needs_held_out_rows(fitted: Estimate, summary: Summary) -> bool:
+    covariance = fitted.detector.settings.covariance
+    # A row sways which directions a cutoff keeps. Among few rows, the closed form is then far off.
+    is_small = len(summary.sample.labels) == summary.moments.rows
+    return covariance in IN_MEMORY or (fitted.truncated and is_small and covariance in MERGEABLE)
+
+
+def _warn_of_twins(distances: Array, rows_per_direction: float) -> None:
+    """A left-out row's twin stays in the fit. That matters less the more rows there are."""
+    ordered = np.sort(distances[np.isfinite(distances)])
+    repeats = int(np.sum(np.diff(ordered) < 1e-11 * ordered[1:]))
+    if repeats > 0.1 * len(distances) and rows_per_direction < 50:
+        warn(
+            f"{repeats:,} of {len(distances):,} calibration rows repeat another, so too many new "
+            "rows may be flagged. Remove duplicates, or run `mahal calibrate` on held-out rows."
+        )
 
 
 def with_constants(detector: Detector, distance: Array, background: Array) -> Detector:

@@ -31,6 +31,21 @@ def test_false_alarms_are_near_alpha_with_few_rows(covariance):
     assert 0.01 < np.mean([mahalcli.score(detector, fresh).ood.mean() for detector in fits]) < 0.08
 
 
+@pytest.mark.parametrize("covariance", ["empirical", "oas"])
+def test_directions_that_rcond_cuts_raise_no_false_alarms(covariance):
+    scales = np.geomspace(1, 0.1, 100)
+    (rows, labels), fresh = blobs(200, 100, 1), blobs(2000, 100, 1, seed=2)[0]
+    detector = mahalcli.fit(rows * scales, labels, covariance=covariance, rcond=0.1)
+    scores = mahalcli.score(detector, fresh * scales)
+    assert detector.gaussian.rank < 60
+    assert 0.005 < scores.ood.mean() < 0.12 and not scores.moved.any()
+
+
+def test_duplicated_training_rows_get_a_warning():
+    with pytest.warns(MahalWarning, match="100 of 200 calibration rows repeat another"):
+        mahalcli.fit(np.tile(X[:100], (2, 1)), np.tile(y[:100], 2))
+
+
 def test_a_second_fit_that_lands_elsewhere_does_not_skew_the_calibration(monkeypatch):
     scales = iter([1, 0.5])  # as when MinCovDet settles on other rows
     monkeypatch.setattr(

@@ -53,7 +53,9 @@ def test_max_rate_is_a_plain_limit(model):
         (reference.unit(CLEAN), "500 of 500 rows have unit length"),
         (0 * CLEAN, "500 of 500 rows are all zeros"),
         (0 * CLEAN[:1], "1 of 1 rows are all zeros"),
-        (np.tile(CLEAN[0], (500, 1)), "All 500 rows are the same"),
+        (np.tile(CLEAN[0], (500, 1)), "rows are the same"),
+        (np.vstack([np.tile(CLEAN[0], (499, 1)), CLEAN[1]]), "rows are the same"),
+        (CLEAN[0] + CLEAN / 5000, "rows are the same"),
         (CLEAN / 100, "under half as long"),
         (3 + blobs(500, 32, 1)[0] / 2, "implausibly close"),
     ],
@@ -62,6 +64,17 @@ def test_each_kind_of_bad_batch_has_its_reason(model, batch, reason):
     result = mahalcli.check(model, batch)
     assert not result.passed
     assert [reason in found for found in result.reasons] == [True]
+
+
+@pytest.mark.parametrize(("scale", "reason"), [(0.1, "half as long"), (0.7, "shorter than")])
+def test_scaled_rows_fail_even_if_training_held_a_zero_row(scale, reason):
+    rows = np.random.default_rng(0).normal(size=(3500, 200))
+    rows[0] = 0
+    lengths = np.r_[np.ones(190), np.full(10, 0.01)]
+    model = mahalcli.fit(rows[:3000] * lengths, no_labels=True)
+    # The last columns keep the distances ordinary, and add nothing to the lengths.
+    batch = rows[3000:] * lengths * np.r_[np.full(190, scale), np.full(10, 3.3)]
+    assert any(reason in found for found in mahalcli.check(model, batch).reasons)
 
 
 def test_unit_rows_pass_a_model_that_expects_them():

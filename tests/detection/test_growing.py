@@ -60,3 +60,16 @@ def test_named_columns_are_merged_by_name():
     first, second = (mahalcli.fit(f"{name}.csv", y) for name in ("first", "second"))
     assert_close(mahalcli.merge([first, second]).precision, first.precision)
     assert_close(mahalcli.update(first, "second.csv", y).precision, first.precision)
+    unnamed = mahalcli.fit(X, y)
+    assert_close(mahalcli.merge([unnamed, first, second]).precision, first.precision)
+    twice = mahalcli.update(mahalcli.update(unnamed, "first.csv", y), "second.csv", y)
+    assert_close(twice.precision, first.precision)
+
+
+def test_relative_models_of_one_class_merge_but_do_not_score():
+    with pytest.warns(MahalWarning, match="cannot score until merged"):
+        shards = [mahalcli.fit(X[y == c], y[y == c], method="relative") for c in range(3)]
+    with pytest.raises(MahalError, match="needs several classes"):
+        mahalcli.score(shards[0], X)
+    whole = mahalcli.fit(X, y, method="relative")
+    assert_close(mahalcli.score(mahalcli.merge(shards), X).score, mahalcli.score(whole, X).score)
