@@ -103,7 +103,7 @@ def _time_peer(stem: str, fit: Callable[[Any, Any], Any], score: Callable[[Any, 
     """
     features, labels = np.load(f"{stem}.npy", mmap_mode="r"), np.load(f"{stem}-labels.npy")
     total, dim = features.shape
-    small = min(max(12 * int(labels.max() + 1), 2**23 // dim), total // 2)
+    small = min(max(12 * int(labels.max() + 1), 2**25 // dim), total // 2)
     models = []
     seconds = [
         _seconds(lambda n=n: models.append(fit(np.array(features[:n]), labels[:n])))  # type: ignore[misc]

@@ -92,6 +92,8 @@ def limits(scale: float, repeats: int) -> None:
         runs: dict[str, list[Run]] = {name: [] for name in commands}
         for _ in range(repeats):
             rates += numbers("product_rate")
+            for path in Path().glob("*.csv"):  # the expert's script replaces no file either
+                path.unlink()
             for name, command in commands.items():
                 runs[name].append(run(command))
         ours = {name: best(timed) for name, timed in runs.items()}
