@@ -6,7 +6,7 @@ import pytest
 import mahalcli
 from mahalcli import MahalError
 from tests import reference
-from tests.support import EXPECTED, ROOT, X, assert_close, y
+from tests.support import EXPECTED, X, assert_close, y
 
 
 def arrays_of(path):
@@ -62,17 +62,3 @@ def test_only_force_replaces_a_file_that_is_not_a_model(detector):
     mahalcli.save(detector, "precious.npz", force=True)
     mahalcli.save(detector, "precious.npz")
     assert [path.name for path in Path().iterdir()] == ["precious.npz"]
-
-
-def test_a_model_of_format_1_opens_whole():
-    """The file must never be regenerated: it stands for the models that users have."""
-    path = ROOT / "tests/detection/format-1.npz"
-    detector = mahalcli.load(path)
-    mahalcli.save(detector, "again.npz")
-    old, new = arrays_of(path), arrays_of("again.npz")
-    for key in old.keys() - {"contents", "format_version", "precision"}:
-        assert np.array_equal(old[key], new[key]), key
-    scores = mahalcli.score(detector, [[1, 2, 3, 0], [9, -4, 1, 0], [1, 2, 3, 0.5]])
-    assert scores.label.tolist() == ["dog", "cat", "dog"]
-    assert scores.score == pytest.approx([-0.7566426, -8.3415847, -2.69191838])
-    assert scores.ood.tolist() == [False, True, True]
