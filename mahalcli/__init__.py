@@ -9,53 +9,53 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from mahalcli.detection.auditing import audit as audit
-    from mahalcli.detection.comparison import compare as compare
-    from mahalcli.detection.detector import Detector as Detector
-    from mahalcli.detection.evaluation import evaluate as evaluate
-    from mahalcli.detection.fitting import fit as fit
-    from mahalcli.detection.gate import check as check
-    from mahalcli.detection.growing import merge as merge
-    from mahalcli.detection.growing import update as update
-    from mahalcli.detection.model_file import load as load
-    from mahalcli.detection.model_file import save as save
-    from mahalcli.detection.recalibration import calibrate as calibrate
-    from mahalcli.detection.scores import Scores as Scores
-    from mahalcli.detection.scoring import score as score
-    from mahalcli.detection.scoring import stream_scores as stream_scores
     from mahalcli.engines.cluster import Cluster as Cluster
     from mahalcli.engines.threads import Threads as Threads
     from mahalcli.errors import MahalError as MahalError
     from mahalcli.errors import MahalWarning as MahalWarning
     from mahalcli.head import NumpyMahalanobisHead as NumpyMahalanobisHead
+    from mahalcli.model.detector import Detector as Detector
+    from mahalcli.model.scores import Scores as Scores
+    from mahalcli.operations.audit import audit as audit
+    from mahalcli.operations.calibrate import calibrate as calibrate
+    from mahalcli.operations.compare import compare as compare
+    from mahalcli.operations.evaluate import evaluate as evaluate
+    from mahalcli.operations.fit import fit as fit
+    from mahalcli.operations.gate.check import check as check
+    from mahalcli.operations.score import score as score
+    from mahalcli.operations.score import stream_scores as stream_scores
+    from mahalcli.operations.update import merge as merge
+    from mahalcli.operations.update import update as update
     from mahalcli.output.check_reports import junit_report as junit_report
     from mahalcli.output.check_reports import markdown_report as markdown_report
     from mahalcli.output.plot import save_plot as save_plot
     from mahalcli.output.scores import write_scores as write_scores
+    from mahalcli.storage.model_file import load as load
+    from mahalcli.storage.model_file import save as save
 
 _MODULES = {
     "Cluster": "engines.cluster",
-    "Detector": "detection.detector",
+    "Detector": "model.detector",
     "MahalError": "errors",
     "MahalWarning": "errors",
     "NumpyMahalanobisHead": "head",
-    "Scores": "detection.scores",
+    "Scores": "model.scores",
     "Threads": "engines.threads",
-    "audit": "detection.auditing",
-    "calibrate": "detection.recalibration",
-    "check": "detection.gate",
-    "compare": "detection.comparison",
-    "evaluate": "detection.evaluation",
-    "fit": "detection.fitting",
+    "audit": "operations.audit",
+    "calibrate": "operations.calibrate",
+    "check": "operations.gate.check",
+    "compare": "operations.compare",
+    "evaluate": "operations.evaluate",
+    "fit": "operations.fit",
     "junit_report": "output.check_reports",
-    "load": "detection.model_file",
+    "load": "storage.model_file",
     "markdown_report": "output.check_reports",
-    "merge": "detection.growing",
-    "save": "detection.model_file",
+    "merge": "operations.update",
+    "save": "storage.model_file",
     "save_plot": "output.plot",
-    "score": "detection.scoring",
-    "stream_scores": "detection.scoring",
-    "update": "detection.growing",
+    "score": "operations.score",
+    "stream_scores": "operations.score",
+    "update": "operations.update",
     "write_scores": "output.scores",
 }
 

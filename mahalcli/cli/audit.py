@@ -6,10 +6,10 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.row_tables import choose_format, rows_shown, write_table
 from mahalcli.cli.session import check_outputs, open_engine
-from mahalcli.detection.settings import CLOSED_FORM
-from mahalcli.files.atomic import STANDARD_OUTPUT
+from mahalcli.model.settings import CLOSED_FORM
 from mahalcli.output.columns import audit_columns
 from mahalcli.output.rows import write_rows
+from mahalcli.storage.atomic import STANDARD_OUTPUT
 
 FORMATS = ("table", "csv", "jsonl", "parquet")
 

@@ -7,8 +7,8 @@ from mahalcli.cli import options as shared
 from mahalcli.cli.guard import BATCH_FAILED, Finished
 from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.cli.terminal import show, show_json, show_table
-from mahalcli.detection.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
-from mahalcli.files.atomic import write_text
+from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
+from mahalcli.storage.atomic import write_text
 
 
 def command(

@@ -7,7 +7,7 @@ from mahalcli.cli.session import open_engine
 from mahalcli.cli.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
-    from mahalcli.detection.comparison import Comparison
+    from mahalcli.operations.compare import Comparison
 
 
 def command(

@@ -7,11 +7,11 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.cli.terminal import histogram_lines, show, show_json, show_table, width_of
-from mahalcli.detection.calibration import DEFAULT_ALPHA
 from mahalcli.errors import counted
+from mahalcli.model.calibration import DEFAULT_ALPHA
 
 if TYPE_CHECKING:
-    from mahalcli.detection.evaluation import Evaluation, Scored
+    from mahalcli.operations.evaluate import Evaluation, Scored
 
 METRICS = {
     "auroc": "AUROC",

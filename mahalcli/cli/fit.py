@@ -6,9 +6,9 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.session import model_output, open_engine
 from mahalcli.cli.summaries import save_model
-from mahalcli.detection.calibration import CALIBRATION_ROWS
-from mahalcli.detection.methods import METHODS
-from mahalcli.detection.settings import COVARIANCES
+from mahalcli.model.calibration import CALIBRATION_ROWS
+from mahalcli.model.methods import METHODS
+from mahalcli.model.settings import COVARIANCES
 
 
 def command(

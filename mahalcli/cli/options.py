@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mahalcli.detection.settings import check_choice
+from mahalcli.model.settings import check_choice
 
 DEFAULT_MODEL = "model.npz"
 _INPUT = "A file, a directory, a quoted glob, or - for standard input."

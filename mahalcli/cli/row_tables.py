@@ -6,9 +6,9 @@ import numpy as np
 
 from mahalcli.cli.terminal import table_text, width_of
 from mahalcli.errors import counted
-from mahalcli.files.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.output.columns import Column, as_text
 from mahalcli.output.rows import format_for
+from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.text import visible
 
 TABLE_ROWS = 30

@@ -10,14 +10,14 @@ from mahalcli.cli.messages import say
 from mahalcli.cli.row_tables import choose_format, rows_shown, write_table
 from mahalcli.cli.session import check_outputs, open_engine, stderr_is_terminal
 from mahalcli.cli.terminal import histogram_lines, width_of
-from mahalcli.detection.calibration import DEFAULT_ALPHA
-from mahalcli.detection.scores import Scores
-from mahalcli.detection.scoring import DTYPES, ScoreStream
 from mahalcli.errors import counted
-from mahalcli.files.atomic import STANDARD_OUTPUT
+from mahalcli.model.calibration import DEFAULT_ALPHA
+from mahalcli.model.scores import Scores
+from mahalcli.operations.score import DTYPES, ScoreStream
 from mahalcli.output.columns import score_columns
 from mahalcli.output.rows import WRITERS
 from mahalcli.output.scores import is_directory
+from mahalcli.storage.atomic import STANDARD_OUTPUT
 
 
 def command(

@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager
 from threadpoolctl import threadpool_limits
 
 from mahalcli.cli.progress import progress_bars
-from mahalcli.detection.model_file import check_replaceable
 from mahalcli.engines.base import Engine, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, hold_warnings, require
-from mahalcli.files.atomic import check_output, is_stream
 from mahalcli.files.paths import expand, is_pipe
+from mahalcli.storage.atomic import check_output, is_stream
+from mahalcli.storage.model_file import check_replaceable
 
 
 @contextmanager

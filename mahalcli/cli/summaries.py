@@ -4,9 +4,9 @@ import shlex
 
 from mahalcli.cli.messages import say
 from mahalcli.cli.options import DEFAULT_MODEL
-from mahalcli.detection.detector import Detector
-from mahalcli.detection.model_file import save
 from mahalcli.errors import counted, listed
+from mahalcli.model.detector import Detector
+from mahalcli.storage.model_file import save
 
 
 def model_lines(detector: Detector) -> list[str]:

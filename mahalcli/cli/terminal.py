@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mahalcli.arrays import Array
-from mahalcli.files.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.output.histogram import bin_edges, shares
+from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.text import visible
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mahalcli.errors import require
-from mahalcli.files.atomic import Output
 from mahalcli.output.columns import Column
+from mahalcli.storage.atomic import Output
 
 ROW_GROUP_VALUES = 2**21
 

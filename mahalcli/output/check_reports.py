@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mahalcli.detection.gate import CheckResult, FileCount
 from mahalcli.errors import counted
+from mahalcli.operations.gate.check import CheckResult, FileCount
 from mahalcli.text import markdown, markdown_code, visible
 
 NUMERIC_HEADINGS = ("row", "score", "p_value", "rows", "flagged")

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.detection.scores import Scores
+from mahalcli.model.scores import Scores
 
 if TYPE_CHECKING:
-    from mahalcli.detection.auditing import Suspects
+    from mahalcli.operations.audit import Suspects
 
 _VERDICTS = np.array([False, True], dtype=object)
 

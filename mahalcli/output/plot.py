@@ -6,12 +6,12 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mahalcli.detection.evaluation import Evaluation
-from mahalcli.detection.metrics import roc
 from mahalcli.errors import MahalError, require
-from mahalcli.files.atomic import open_output
 from mahalcli.files.dataset import PathLike
+from mahalcli.model.metrics import roc
+from mahalcli.operations.evaluate import Evaluation
 from mahalcli.output.histogram import bin_edges, shares
+from mahalcli.storage.atomic import open_output
 from mahalcli.text import visible
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from mahalcli.detection.settings import check_choice
 from mahalcli.errors import MahalError
-from mahalcli.files.atomic import open_output
+from mahalcli.model.settings import check_choice
 from mahalcli.output.binary_rows import write_npy, write_parquet
 from mahalcli.output.columns import Column
 from mahalcli.output.text_rows import write_csv, write_jsonl
+from mahalcli.storage.atomic import open_output
 
 WRITERS = {"csv": write_csv, "jsonl": write_jsonl, "npy": write_npy, "parquet": write_parquet}
 _SUFFIXES = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", ".pq": "parquet"}

@@ -5,14 +5,14 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from mahalcli.detection.detector import Detector
-from mahalcli.detection.scoring import ScoreStream, Selection, Tally
 from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError
-from mahalcli.files.atomic import check_output
 from mahalcli.files.dataset import Dataset, PathLike
+from mahalcli.model.detector import Detector
+from mahalcli.operations.score import ScoreStream, Selection, Tally
 from mahalcli.output.columns import score_columns
 from mahalcli.output.rows import format_for, write_rows
+from mahalcli.storage.atomic import check_output
 
 
 def is_directory(name: str) -> bool:

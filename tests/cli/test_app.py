@@ -103,7 +103,7 @@ def test_colour_is_for_terminals_that_want_it(base):
 
 def test_long_work_shows_its_progress_on_a_terminal_only(base):
     slow = python(
-        "import time\nfrom mahalcli.detection.training import Totals\nadd = Totals.add\n"
+        "import time\nfrom mahalcli.training.totals import Totals\nadd = Totals.add\n"
         "Totals.add = lambda *arguments: (time.sleep(1.5), add(*arguments))"
     )
     shown = unstyled(on_terminal("fit", "X.npy", "y.npy", command=slow))

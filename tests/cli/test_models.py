@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mahalcli
-from mahalcli.detection.settings import COVARIANCES
+from mahalcli.model.settings import COVARIANCES
 from tests import reference
 from tests.support import EXPECTED, X, assert_close, blobs, refusal, run, y
 

@@ -1,1 +1,0 @@
-"""Fitting, calibrating and using a detector. Nothing here prints or exits."""

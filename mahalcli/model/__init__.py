@@ -1,0 +1,1 @@
+"""The detector and its verdicts: arrays in, arrays out. No files and no engines."""

@@ -1,0 +1,130 @@
+"""A fitted model."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.errors import MahalError
+from mahalcli.files.dataset import Data, Dataset, open_dataset
+from mahalcli.files.source import Request
+from mahalcli.gaussian.distances import Gaussian
+from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.subspace import FixedDirections
+from mahalcli.model.calibration import Calibration
+from mahalcli.model.methods import METHODS
+from mahalcli.model.settings import Settings
+
+FORMAT_VERSION = 1
+LOWEST_SCORE = float(np.finfo(np.float64).min)  # stands for overflow, as JSON has no infinity
+
+
+class Measured(NamedTuple):
+    """What the Gaussians say of some rows, before a method makes a score of it."""
+
+    nearest: Array  # class index
+    distance: Array  # d² to it
+    background: Array  # the score under the background Gaussian, or zero
+    moved: Array  # along a direction that never varied
+    distances: Array | None = None  # d² to every class, if asked for
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detector:
+    settings: Settings
+    classes: Array
+    gaussian: Gaussian
+    background: Gaussian | None = None
+    constants: Array = field(default_factory=lambda: np.empty(0))  # the method's
+    calibration: Calibration | None = None
+    columns: tuple[str, ...] | None = None
+    epsilon: float = 0.0  # of the training rows' type
+    # A bare model, of means and a precision, has neither of these.
+    moments: Moments | None = None
+    fixed: FixedDirections | None = None
+
+    def __repr__(self) -> str:
+        return f"<Detector: {len(self.classes)} classes, {self.dim} columns, {self.settings.flags}>"
+
+    @property
+    def dim(self) -> int:
+        return int(self.gaussian.means.shape[1])
+
+    @property
+    def means(self) -> Array:
+        means = self.gaussian.means.view()
+        means.flags.writeable = False  # scoring would not notice an edit
+        return means
+
+    @property
+    def precision(self) -> Array:
+        return self.gaussian.precision
+
+    @property
+    def lacks_classes(self) -> bool:
+        """With one class, the background is that class. Such a model is good only to merge."""
+        return METHODS[self.settings.method].uses_background and len(self.classes) < 2
+
+    def describe(self) -> dict[str, Any]:
+        """What `mahal inspect --format json` prints."""
+        moments, calibration = self.moments, self.calibration
+        return {
+            "format_version": FORMAT_VERSION,
+            "rows": moments.rows if moments else None,
+            "dim": self.dim,
+            "rank": self.gaussian.rank,
+            "classes": self.classes.tolist(),
+            "class_rows": moments.counts.tolist() if moments else None,
+            "method": self.settings.method,
+            "covariance": self.settings.covariance if moments else None,
+            "shrinkage": self.gaussian.shrinkage,
+            "normalize": self.settings.normalize,
+            "rcond": self.settings.rcond,
+            "columns": list(self.columns) if self.columns else None,
+            "calibration": calibration.kind if calibration else None,
+            "calibration_rows": calibration.rows if calibration else 0,
+            "finest_alpha": calibration.finest_alpha if calibration else None,
+        }
+
+    def open(self, features: Data, features_key: str | None = None) -> Dataset:
+        """Rows to score, checked against this model's width and matched to its column names."""
+        return open_dataset(
+            features, None, Request(features_key, None, False, self.dim, self.columns)
+        )
+
+    def measure(self, stored: Array, epsilon: float, per_class: bool = False) -> Measured:
+        """For finite rows as they were read, whose type has this epsilon."""
+        rows = self.settings.prepare(stored)
+        distances = self.gaussian.distances(rows) if per_class else None
+        if distances is None:
+            nearest, distance = self.gaussian.nearest(rows)
+        else:
+            nearest, distance = distances.argmin(axis=1), distances.min(axis=1)
+        background = np.zeros(len(rows))
+        if self.background:
+            background = -0.5 * self.background.nearest(rows)[1]
+        moved = self.moved(rows, nearest, stored, epsilon)
+        return Measured(nearest, distance, background, moved, distances)
+
+    def moved(self, rows: Array, nearest: Array, stored: Array, epsilon: float) -> Array:
+        if self.fixed is None or not self.fixed.tolerance.size:
+            return np.zeros(len(rows), dtype=bool)
+        return self.fixed.moved(rows, self.means[nearest], stored, max(epsilon, self.epsilon))
+
+    @np.errstate(all="ignore")
+    def to_scores(self, distances: Array, background: Array) -> Array:
+        """The method's scores for d² of shape (N,) or (N, C)."""
+        background = background.reshape(-1, *[1] * (distances.ndim - 1))
+        scores = METHODS[self.settings.method].score(
+            0 - 0.5 * distances, background, self.constants
+        )
+        return np.where(np.isfinite(scores), scores, LOWEST_SCORE)
+
+    def require_calibration(self, purpose: str) -> Calibration:
+        if self.calibration is None:
+            raise MahalError(
+                f"{purpose} needs a calibrated model, and this one has no calibration.",
+                "Run `mahal calibrate` on held-out in-distribution rows.",
+            )
+        return self.calibration

@@ -1,0 +1,112 @@
+"""Audit: training rows that another class explains better than their own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.engines.base import Engine
+from mahalcli.engines.threads import Threads
+from mahalcli.errors import MahalError, counted, warn
+from mahalcli.files.dataset import Chunk, Data
+from mahalcli.files.ids import Ids
+from mahalcli.files.labels import Label
+from mahalcli.files.source import Request
+from mahalcli.gaussian.leave_one_out import left_out_distances
+from mahalcli.model.detector import Detector
+from mahalcli.model.scores import RowArrays, scoring_pass
+from mahalcli.model.settings import CLOSED_FORM, Settings, check_choice
+from mahalcli.operations.evaluate import positions_in
+from mahalcli.operations.score import check_top
+from mahalcli.training.covariance import estimate, fourth_moments
+from mahalcli.training.self_calibration import check_leave_one_out
+from mahalcli.training.totals import Usable, open_training
+
+
+@dataclass(frozen=True, eq=False)
+class Suspects(RowArrays):
+    """Most suspicious first."""
+
+    given: Array  # index into `classes`
+    nearest: Array
+    margin: Array  # the leave-one-out score of `suggested` minus that of `label`
+    id: Array | None = None
+
+    @property
+    def label(self) -> Array:
+        return self.names(self.given)
+
+    @property
+    def suggested(self) -> Array:
+        return self.names(self.nearest)
+
+    def worst(self, count: int | None) -> "Suspects":
+        return self.select(np.lexsort((self.row, -self.margin))[:count])
+
+
+def audit(
+    features: Data,
+    labels: Data | None = None,
+    *,
+    top: int | None = None,
+    covariance: str = "empirical",
+    normalize: bool = False,
+    rcond: float | None = None,
+    ids: Data | None = None,
+    ids_key: str | None = None,
+    ignore_labels: Iterable[Label] = (),
+    drop_invalid: bool = False,
+    features_key: str | None = None,
+    labels_key: str | None = None,
+    engine: Engine | None = None,
+) -> Suspects:
+    """Rows whose leave-one-out distance favours another class, as `mahal audit` lists them."""
+    check_top(top)
+    check_choice("--covariance", covariance, CLOSED_FORM)
+    settings, engine = Settings(covariance, normalize=normalize, rcond=rcond), engine or Threads()
+    request = Request(features_key, labels_key, needs_labels=True)
+    training = open_training(features, labels, request, engine, ignore_labels, drop_invalid, False)
+    training.check_classes_repeat()
+    data = training.data
+    if len(training.classes) < 2:
+        raise MahalError(f"{data.name} has one class, so no other can be suggested.")
+    row_ids = None if ids is None else Ids(ids, ids_key, data.rows)
+
+    totals = training.add_up(engine, settings, 0)
+    summary = totals.apply(lambda totals: totals.summary(data.name))
+    fourth = fourth_moments(training, totals, settings, engine)
+    detector = estimate(summary, settings, data.epsilon, fourth).detector
+    check_leave_one_out(detector, summary.moments, "Pass --covariance oas.")
+
+    positions = positions_in(detector.classes, training.classes)
+    work = partial(_suspects, detector, summary.moments.counts, training.usable, positions)
+    found, rows, unjudged = [], 0, 0
+    for suspects, seen, skipped in engine.map(work, data, scoring_pass(detector, "Auditing", True)):
+        found.append(suspects)
+        rows, unjudged = rows + seen, unjudged + skipped
+        if top is not None:
+            found = [Suspects.join(found).worst(top)]
+    if unjudged:
+        warn(
+            f"Could not judge {counted(unjudged, 'row')}: each is alone in its class, or alone "
+            "along some direction."
+        )
+    result = Suspects.join(found).worst(top)
+    return replace(result, id=row_ids.at(result.row, rows)) if row_ids else result
+
+
+def _suspects(
+    detector: Detector, counts: Array, usable: Usable, positions: Array, chunk: Chunk
+) -> tuple[Suspects, int, int]:
+    """Also how many rows there were, and how many of them could not be judged."""
+    rows, _ = usable(chunk)
+    given, features = positions[rows.labels], detector.settings.prepare(rows.features)
+    distances = left_out_distances(detector.gaussian, counts, features, given)
+    own = distances[np.arange(len(given)), given]
+    judged = np.isfinite(own)
+    margin = np.zeros(len(own))
+    margin[judged] = (own[judged] - distances[judged].min(axis=1)) / 2
+    suspects = Suspects(detector.classes, rows.numbers, given, distances.argmin(axis=1), margin)
+    return suspects.select(margin > 0), len(chunk.features), int((~judged).sum())

@@ -1,0 +1,223 @@
+"""Compare: rank the fit settings on the user's data, reading each file once."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array, finite_rows
+from mahalcli.engines.base import Engine
+from mahalcli.engines.threads import Threads
+from mahalcli.errors import MahalError, counted, hold_warnings, listed, warn
+from mahalcli.files.dataset import Chunk, Data, Dataset, open_dataset
+from mahalcli.files.labels import LEFT_OUT, Label, Labelling
+from mahalcli.files.source import Request
+from mahalcli.model.calibration import CALIBRATION_ROWS
+from mahalcli.model.detector import Detector
+from mahalcli.model.methods import METHODS
+from mahalcli.model.metrics import Metrics, metrics
+from mahalcli.model.sampling import Sample, lottery
+from mahalcli.model.scores import for_scoring, scoring_pass
+from mahalcli.model.settings import Settings
+from mahalcli.operations.evaluate import labels_of, positions_in, warn_of_invalid
+from mahalcli.training.covariance import estimate
+from mahalcli.training.self_calibration import (
+    HELD_OUT_SHARE,
+    left_out,
+    with_calibration,
+    with_constants,
+)
+from mahalcli.training.totals import Summary, Totals, Training, Usable, no_rows, open_training
+
+MOST_HELD_OUT = 10_000
+
+
+class Ranked(NamedTuple):
+    settings: Settings
+    metrics: Metrics
+    calibrates: bool  # whether `fit` can calibrate it without held-out rows
+
+
+@dataclass(frozen=True)
+class Comparison:
+    results: list[Ranked]  # best first, by AUROC
+    test_rows: int
+    ood_rows: int
+    held_out_rows: bool  # whether the test rows came from the training data
+    held_out_classes: list[Label]  # that stood in for OOD rows
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mahal compare --format json` prints."""
+        results = [
+            {"flags": settings.flags, **metrics._asdict(), "calibrates": calibrates}
+            for settings, metrics, calibrates in self.results
+        ]
+        return {**vars(self), "results": results}
+
+
+class _Split:
+    """Adds up the training rows raw and normalised, and sets the held-out ones aside."""
+
+    def __init__(self, usable: Usable, dim: int, hold_rows: bool, held_classes: Array) -> None:
+        self._usable, self._hold_rows, self._held_classes = usable, hold_rows, held_classes
+        unknown_total = replace(usable, labelling=replace(usable.labelling, rows=None))
+        self.totals = [
+            Totals(unknown_total, dim, Settings(normalize=normalize), CALIBRATION_ROWS)
+            for normalize in (False, True)
+        ]
+        self.test, self.ood = Sample(MOST_HELD_OUT), Sample(MOST_HELD_OUT)
+
+    def add(self, chunk: Chunk) -> None:
+        rows, dropped = self._usable(chunk)
+        self.totals[0].dropped += dropped
+        ood = np.isin(rows.labels, self._held_classes)
+        test = ~ood & (lottery(rows.numbers, seed=1) < HELD_OUT_SHARE * self._hold_rows)
+        self.ood.add(*rows.select(ood))
+        self.test.add(*rows.select(test))
+        for totals in self.totals:
+            totals.add_rows(rows.select(~ood & ~test))
+
+    def merge(self, other: "_Split") -> None:
+        for mine, theirs in zip(self.totals, other.totals, strict=True):
+            mine.merge(theirs)
+        self.test.merge(other.test)
+        self.ood.merge(other.ood)
+
+
+class _Family(NamedTuple):
+    """Settings that differ only in their method, and so share their Gaussians."""
+
+    members: list[Detector]  # the first has every Gaussian that any of them uses
+    calibrates: bool
+
+
+def compare(
+    features: Data,
+    labels: Data | None = None,
+    *,
+    test: Data | None = None,
+    ood: Data | None = None,
+    test_labels: Data | None = None,
+    no_labels: bool = False,
+    ignore_labels: Iterable[Label] = (),
+    drop_invalid: bool = False,
+    features_key: str | None = None,
+    labels_key: str | None = None,
+    engine: Engine | None = None,
+) -> Comparison:
+    """Rank every method, with and without normalisation, under empirical and OAS covariances."""
+    engine = engine or Threads()
+    request = Request(features_key, labels_key, needs_labels=not no_labels)
+    training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
+    training.check_classes_repeat()
+    data = training.data
+    like = Request(features_key, labels_key, False, data.dim, data.columns, ood is None)
+    outside = None if ood is None else open_dataset(ood, None, like)
+    inside = None if test is None else open_dataset(test, test_labels, like)
+    held_classes = _stand_ins(training) if outside is None else np.empty(0, int)
+    test_labelling = labels_of(inside) if inside and outside is None else None
+    if inside and outside is None and test_labelling is None:
+        warn(
+            "--test was not used: without --ood, its rows of the held-out classes must be left "
+            "out, and it has no labels to find them by. Give --test-labels or --ood."
+        )
+        inside = None
+
+    start = partial(_Split, training.usable, data.dim, inside is None, held_classes)
+    split = engine.fold(start, data, training.plan("Fitting", copies=2)).apply(lambda split: split)
+    summaries = [totals.summary(data.name) for totals in split.totals]
+    families = [
+        _family(
+            summaries[normalize],
+            Settings(covariance, normalize=normalize, no_labels=no_labels),
+            data.epsilon,
+        )
+        for normalize, covariance in product((False, True), ("empirical", "oas"))
+    ]
+    score = partial(_score_all, families, training.classes[held_classes], engine)
+    test_scores = score(inside or _held(split.test, data), test_labelling)
+    ood_scores = score(outside or _held(split.ood, data), None)
+    candidates = [(m.settings, family.calibrates) for family in families for m in family.members]
+    results = [
+        Ranked(settings, metrics(test_scores[index], ood_scores[index]), calibrates)
+        for index, (settings, calibrates) in enumerate(candidates)
+    ]
+    return Comparison(
+        sorted(results, key=lambda result: -result.metrics.auroc),
+        test_scores.shape[1],
+        ood_scores.shape[1],
+        inside is None,
+        training.classes[held_classes].tolist(),
+    )
+
+
+def _stand_ins(training: Training) -> Array:
+    count = len(training.classes)
+    if count < 2:
+        raise MahalError(
+            f"{training.data.name} has one class, so none can stand in for OOD rows.",
+            "Give real ones with --ood.",
+        )
+    held = np.sort(
+        np.argsort(lottery(np.arange(count), seed=2))[: max(round(HELD_OUT_SHARE * count), 1)]
+    )
+    warn(
+        f"No --ood was given, so {counted(len(held), 'class')} held out of the fit stood in for "
+        f"OOD rows: {listed(training.classes[held], 5)}. Real OOD rows may rank differently."
+    )
+    return held
+
+
+def _held(sample: Sample, data: Dataset) -> Dataset:
+    rows = sample.columns()[1]
+    if not len(rows):
+        raise MahalError(f"{data.name}: too few rows to hold any out.", "Give --test and --ood.")
+    return open_dataset(rows, None, Request())
+
+
+def _family(summary: Summary, settings: Settings, epsilon: float) -> _Family:
+    names = sorted(METHODS, key=lambda name: not METHODS[name].uses_background)
+    names = [n for n in names if len(summary.classes) > 1 or not METHODS[n].uses_background]
+    fitted = estimate(summary, replace(settings, method=names[0]), epsilon)
+    distance = background = np.empty(0)
+    calibrates = False
+    with suppress(MahalError), hold_warnings():
+        measured = left_out(fitted, summary)
+        distance, background = measured.distance, measured.background
+        with_calibration(fitted.detector, measured, np.zeros(len(distance)))
+        calibrates = True
+    if not calibrates:  # as `fit` would leave it
+        distance = background = np.empty(0)
+    scorer = replace(for_scoring(fitted.detector), fixed=None)
+    members = [replace(scorer, settings=replace(settings, method=name)) for name in names]
+    return _Family([with_constants(member, distance, background) for member in members], calibrates)
+
+
+def _score_chunk(
+    families: list[_Family], labelling: Labelling | None, stand_in: Array, chunk: Chunk
+) -> tuple[Array, int]:
+    kept = valid = finite_rows(chunk.features)
+    if labelling:
+        kept = valid & (stand_in[labelling.of(chunk)] == LEFT_OUT)
+    scores = []
+    for family in families:
+        measured = family.members[0].measure(chunk.features[kept], chunk.epsilon)
+        scores += [m.to_scores(measured.distance, measured.background) for m in family.members]
+    return np.array(scores), int((~valid).sum())
+
+
+def _score_all(
+    families: list[_Family], held: Array, engine: Engine, data: Dataset, labelling: Labelling | None
+) -> Array:
+    """(settings, rows), without rows that are invalid or, going by their labels, stand-ins."""
+    stand_in = positions_in(held, labelling.classes if labelling else np.empty(0))
+    work = partial(_score_chunk, families, labelling, stand_in)
+    parts = list(engine.map(work, data, scoring_pass(families[0].members[0], "Scoring")))
+    if not any(scores.size for scores, _ in parts):
+        raise no_rows(data.name)
+    warn_of_invalid(data.name, sum(invalid for _, invalid in parts))
+    return np.concatenate([scores for scores, _ in parts], axis=1)

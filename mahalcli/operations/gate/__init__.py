@@ -1,0 +1,1 @@
+"""`check`, and a file for each of its tests."""

@@ -1,0 +1,40 @@
+"""How many rows of a clean batch may fall below a threshold that is itself an estimate."""
+
+from math import lgamma
+
+import numpy as np
+
+from mahalcli.arrays import blocks
+from mahalcli.model.calibration import flagged_ranks
+
+
+def most_flagged(rows: int, calibration_rows: int, rate: float, false_failures: float) -> int:
+    """The smallest count that clean batches exceed with probability `false_failures` at most."""
+    if rate >= 1:
+        return rows
+    a = max(flagged_ranks(calibration_rows, rate), 1)
+    return beta_binomial_quantile(1 - false_failures, rows, a, calibration_rows + 1 - a)
+
+
+def beta_binomial_quantile(level: float, n: int, a: int, b: int) -> int:
+    """As scipy.stats.betabinom.ppf, whose import alone takes longer than most checks."""
+    total = 0.0
+    for block in blocks(n, 2**18):
+        k = np.arange(block.start, block.stop, dtype=np.float64)
+        # From P(k) to P(k + 1). Each block starts afresh, so that rounding does not pile up.
+        steps = np.log((n - k) * (k + a) / ((k + 1) * (n - k - 1 + b)))
+        logs = _log_probability(block.start, n, a, b) + np.cumsum(steps) - steps
+        cumulative = total + np.cumsum(np.exp(logs))
+        if cumulative[-1] >= level:
+            return int(k[np.searchsorted(cumulative, level)])
+        total = cumulative[-1]
+    return n
+
+
+def _log_probability(k: int, n: int, a: int, b: int) -> float:
+    ways = lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1)
+    return ways + _log_beta(k + a, n - k + b) - _log_beta(a, b)
+
+
+def _log_beta(a: int, b: int) -> float:
+    return lgamma(a) + lgamma(b) - lgamma(a + b)
