@@ -8,7 +8,7 @@ from mahalcli.cli import options as shared
 from mahalcli.cli.session import model_output, open_engine
 from mahalcli.cli.summaries import save_model
 from mahalcli.errors import warn
-from mahalcli.files.paths import expand
+from mahalcli.inputs.paths import expand
 
 
 def command(

@@ -11,7 +11,7 @@ from mahalcli.cli.progress import progress_bars
 from mahalcli.engines.base import Engine, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, hold_warnings, require
-from mahalcli.files.paths import expand, is_pipe
+from mahalcli.inputs.paths import expand, is_pipe
 from mahalcli.storage.atomic import check_output, is_stream
 from mahalcli.storage.model_file import check_replaceable
 

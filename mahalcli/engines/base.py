@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol, Self, TypeVar
 
-from mahalcli.files.dataset import Chunk, Dataset
+from mahalcli.inputs.dataset import Chunk, Dataset
 
 # Takes a description and the expected rows (0 if unknown), and gives a function to call
 # with the number of rows in each batch that is done.

@@ -20,8 +20,8 @@ from mahalcli.engines import worker
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, warn
-from mahalcli.files.dataset import Chunk, Dataset, count_rows
-from mahalcli.files.paths import display_name, is_pipe
+from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
+from mahalcli.inputs.paths import display_name, is_pipe
 
 R = TypeVar("R")
 

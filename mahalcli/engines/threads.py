@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
 from mahalcli.errors import MahalError
-from mahalcli.files.dataset import Chunk, Dataset
+from mahalcli.inputs.dataset import Chunk, Dataset
 
 R = TypeVar("R")
 

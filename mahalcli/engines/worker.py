@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from mahalcli.engines.base import A, Pass, T
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import hold_warnings
-from mahalcli.files.dataset import Chunk, Dataset
+from mahalcli.inputs.dataset import Chunk, Dataset
 
 
 class Job(WorkerPlugin):

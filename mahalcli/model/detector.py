@@ -7,11 +7,11 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.files.dataset import Data, Dataset, open_dataset
-from mahalcli.files.source import Request
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import FixedDirections
+from mahalcli.inputs.dataset import Data, Dataset, open_dataset
+from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import Calibration
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import Settings

@@ -9,7 +9,7 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows, finite_rows
 from mahalcli.engines.base import Pass
 from mahalcli.errors import MahalError
-from mahalcli.files.dataset import Chunk
+from mahalcli.inputs.dataset import Chunk
 from mahalcli.model.detector import Detector
 
 INVALID = -1  # the `nearest` of a row with NaN or infinity

@@ -10,11 +10,11 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.files.dataset import Chunk, Data
-from mahalcli.files.ids import Ids
-from mahalcli.files.labels import Label
-from mahalcli.files.source import Request
 from mahalcli.gaussian.leave_one_out import left_out_distances
+from mahalcli.inputs.dataset import Chunk, Data
+from mahalcli.inputs.ids import Ids
+from mahalcli.inputs.labels import Label
+from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays, scoring_pass
 from mahalcli.model.settings import CLOSED_FORM, Settings, check_choice

@@ -9,9 +9,9 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.files.dataset import Chunk, Data
-from mahalcli.files.labels import one_class
 from mahalcli.gaussian.normalize import row_lengths
+from mahalcli.inputs.dataset import Chunk, Data
+from mahalcli.inputs.labels import one_class
 from mahalcli.model.calibration import FEWEST_ROWS, from_rows
 from mahalcli.model.detector import Detector
 from mahalcli.model.sampling import Sample

@@ -13,9 +13,9 @@ from mahalcli.arrays import Array, finite_rows
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, hold_warnings, listed, warn
-from mahalcli.files.dataset import Chunk, Data, Dataset, open_dataset
-from mahalcli.files.labels import LEFT_OUT, Label, Labelling
-from mahalcli.files.source import Request
+from mahalcli.inputs.dataset import Chunk, Data, Dataset, open_dataset
+from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling
+from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS

@@ -11,9 +11,9 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import counted, hold_warnings, warn
-from mahalcli.files.dataset import Chunk, Data, Dataset, open_dataset, path_arguments
-from mahalcli.files.labels import LEFT_OUT, Labelling, find_classes, survey
-from mahalcli.files.source import Request
+from mahalcli.inputs.dataset import Chunk, Data, Dataset, open_dataset, path_arguments
+from mahalcli.inputs.labels import LEFT_OUT, Labelling, find_classes, survey
+from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA, check_alpha
 from mahalcli.model.detector import Detector
 from mahalcli.model.metrics import Metrics, intervals, metrics

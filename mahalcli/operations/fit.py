@@ -7,9 +7,9 @@ from functools import partial
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError
-from mahalcli.files.dataset import Data
-from mahalcli.files.labels import Label
-from mahalcli.files.source import Request
+from mahalcli.inputs.dataset import Data
+from mahalcli.inputs.labels import Label
+from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS

@@ -10,8 +10,8 @@ import numpy as np
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.files.dataset import Chunk, Data, Dataset
-from mahalcli.files.ids import Ids
+from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.ids import Ids
 from mahalcli.model.calibration import DEFAULT_ALPHA, check_alpha
 from mahalcli.model.detector import Detector
 from mahalcli.model.explain import explain

@@ -9,10 +9,10 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, listed, warn
-from mahalcli.files.dataset import Data
-from mahalcli.files.labels import Label, check_class_limit, sorted_classes
-from mahalcli.files.source import Request
 from mahalcli.gaussian.moments import Moments
+from mahalcli.inputs.dataset import Data
+from mahalcli.inputs.labels import Label, check_class_limit, sorted_classes
+from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import MERGEABLE

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mahalcli.errors import MahalError, require
-from mahalcli.files.dataset import PathLike
+from mahalcli.inputs.dataset import PathLike
 from mahalcli.model.metrics import roc
 from mahalcli.operations.evaluate import Evaluation
 from mahalcli.output.histogram import bin_edges, shares

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError
-from mahalcli.files.dataset import Dataset, PathLike
+from mahalcli.inputs.dataset import Dataset, PathLike
 from mahalcli.model.detector import Detector
 from mahalcli.operations.score import ScoreStream, Selection, Tally
 from mahalcli.output.columns import score_columns

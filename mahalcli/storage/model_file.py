@@ -9,16 +9,16 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, listed
-from mahalcli.files import npz
-from mahalcli.files.dataset import PathLike
-from mahalcli.files.formats import as_file, first_bytes
-from mahalcli.files.labels import check_class_limit
-from mahalcli.files.paths import File
-from mahalcli.files.shapes import check_width
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import FixedDirections
 from mahalcli.gaussian.whitening import is_positive_semidefinite, split_precision
+from mahalcli.inputs.arrays import npz
+from mahalcli.inputs.arrays.shapes import check_width
+from mahalcli.inputs.dataset import PathLike
+from mahalcli.inputs.formats import as_file, first_bytes
+from mahalcli.inputs.labels import check_class_limit
+from mahalcli.inputs.paths import File
 from mahalcli.model.calibration import Calibration
 from mahalcli.model.detector import FORMAT_VERSION, Detector
 from mahalcli.model.methods import METHODS

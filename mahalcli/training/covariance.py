@@ -8,7 +8,6 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.errors import MahalError
-from mahalcli.files.dataset import Chunk
 from mahalcli.gaussian import shrinkage
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
@@ -18,6 +17,7 @@ from mahalcli.gaussian.whitening import (
     rounding_variance,
     whiten,
 )
+from mahalcli.inputs.dataset import Chunk
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import IN_MEMORY, Settings

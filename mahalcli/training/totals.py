@@ -11,10 +11,10 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows, finite_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.files.dataset import Chunk, Data, Dataset, open_dataset
-from mahalcli.files.labels import LEFT_OUT, Label, Labelling, find_classes, one_class, survey
-from mahalcli.files.source import Request
 from mahalcli.gaussian.moments import Moments
+from mahalcli.inputs.dataset import Chunk, Data, Dataset, open_dataset
+from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, find_classes, one_class, survey
+from mahalcli.inputs.source import Request
 from mahalcli.model.sampling import Sample
 from mahalcli.model.settings import Settings
 

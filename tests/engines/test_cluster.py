@@ -23,7 +23,7 @@ LABELS = np.array(["a", "b", "c"])[LABELS]
 # takes the file and dies, with one result in its memory and another under way.
 PRELOAD = """
 import os, signal
-from mahalcli.files import dataset
+from mahalcli.inputs import dataset
 
 def dask_setup(worker):
     read, chunks = dataset._shard_chunks, []
@@ -132,7 +132,7 @@ def test_workers_write_a_file_per_shard(cluster):
 
 
 def test_features_never_pass_through_the_client(cluster, monkeypatch):
-    monkeypatch.setattr("mahalcli.files.dataset._shard_chunks", None)
+    monkeypatch.setattr("mahalcli.inputs.dataset._shard_chunks", None)
     done = []
 
     @contextmanager

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_info
 from mahalcli import Threads
 from mahalcli.engines.base import Pass
 from mahalcli.engines.threads import usable_cpus
-from mahalcli.files.dataset import open_dataset
-from mahalcli.files.source import Request
+from mahalcli.inputs.dataset import open_dataset
+from mahalcli.inputs.source import Request
 from tests.support import MAHAL, X
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's accounting")

@@ -11,9 +11,9 @@ import numpy as np
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted
-from mahalcli.files.dataset import Chunk, Data
-from mahalcli.files.ids import Ids
 from mahalcli.gaussian.normalize import row_lengths
+from mahalcli.inputs.dataset import Chunk, Data
+from mahalcli.inputs.ids import Ids
 from mahalcli.model.calibration import (
     DEFAULT_ALPHA,
     DEFAULT_TOLERANCE,

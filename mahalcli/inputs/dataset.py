@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from mahalcli.arrays import Array, block_rows
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
-from mahalcli.files.formats import open_features, open_labels
-from mahalcli.files.named_arrays import in_memory
-from mahalcli.files.paths import expand
-from mahalcli.files.source import Container, Request, Source
+from mahalcli.inputs.arrays.named_arrays import in_memory
+from mahalcli.inputs.formats import open_features, open_labels
+from mahalcli.inputs.paths import expand
+from mahalcli.inputs.source import Container, Request, Source
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike] | ArrayLike

@@ -15,8 +15,8 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.files.paths import File
-from mahalcli.files.stored import COPY_AGAIN, ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN, ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.paths import File
 
 MAGIC = b"\x93NUMPY"
 LONGEST_HEADER = 2**16

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, listed
-from mahalcli.files.columns import Column, choose, choose_label, feature_names
-from mahalcli.files.shapes import check_width, from_one_hot
-from mahalcli.files.source import Request, Source
+from mahalcli.inputs.arrays.shapes import check_width, from_one_hot
+from mahalcli.inputs.source import Request, Source
+from mahalcli.inputs.tables.column_choice import Column, choose, choose_label, feature_names
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
-from tests.files.support import assert_clean_fit, read, write
+from tests.inputs.support import assert_clean_fit, read, write
 from tests.support import EXPECTED, X, assert_close, blobs, y
 
 NAMES = list("abcdefgh")

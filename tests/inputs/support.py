@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 
 import mahalcli
-from mahalcli.files.dataset import open_dataset
-from mahalcli.files.source import Request
+from mahalcli.inputs.dataset import open_dataset
+from mahalcli.inputs.source import Request
 from tests.support import EXPECTED, X, assert_close
 
 

@@ -8,9 +8,9 @@ import json
 import numpy as np
 
 from mahalcli.errors import MahalError
-from mahalcli.files.npy import array_in_file
-from mahalcli.files.paths import File
-from mahalcli.files.stored import BFLOAT16, COPY_AGAIN, Layout, StoredArray, truncated
+from mahalcli.inputs.arrays.npy import array_in_file
+from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, COPY_AGAIN, Layout, StoredArray, truncated
+from mahalcli.inputs.paths import File
 
 LONGEST_INDEX = 100_000_000  # the format's own limit
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, listed, warn
-from mahalcli.files.shapes import SWAPPED
-from mahalcli.files.source import FEATURE_NAMES, LABEL_NAMES, Request
+from mahalcli.inputs.arrays.shapes import SWAPPED
+from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
 
 INDEX_NAME = re.compile(r"|unnamed: ?\d+.*|__index_level_\d+__", re.IGNORECASE)
 ID_NAME = re.compile(

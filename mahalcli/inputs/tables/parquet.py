@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 
 from mahalcli.arrays import Array, epsilon_of
 from mahalcli.errors import MahalError
-from mahalcli.files.columns import Column
-from mahalcli.files.paths import File
-from mahalcli.files.source import Source
-from mahalcli.files.stored import COPY_AGAIN
-from mahalcli.files.table import Table, list_rows, to_floats
+from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN
+from mahalcli.inputs.paths import File
+from mahalcli.inputs.source import Source
+from mahalcli.inputs.tables.column_choice import Column
+from mahalcli.inputs.tables.table import Table, list_rows, to_floats
 
 SAMPLE_ROWS = 200
 

@@ -5,7 +5,7 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError
-from tests.files.support import assert_clean_fit, write
+from tests.inputs.support import assert_clean_fit, write
 from tests.support import EXPECTED, X, assert_close, npy_bytes, refusal, run, shell, y
 
 BEST = EXPECTED.max(axis=1)

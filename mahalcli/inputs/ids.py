@@ -7,11 +7,11 @@ import numpy as np
 
 from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError, counted
-from mahalcli.files.dataset import Data
-from mahalcli.files.formats import open_ids
-from mahalcli.files.named_arrays import in_memory
-from mahalcli.files.paths import expand
-from mahalcli.files.source import Cursor
+from mahalcli.inputs.arrays.named_arrays import in_memory
+from mahalcli.inputs.dataset import Data
+from mahalcli.inputs.formats import open_ids
+from mahalcli.inputs.paths import expand
+from mahalcli.inputs.source import Cursor
 
 _BLOCK = 8192
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from mahalcli.arrays import MAX_CLASSES, Array
 from mahalcli.errors import MahalError, counted, listed, warn
-from mahalcli.files.dataset import Chunk, Dataset, Shard, unequal
-from mahalcli.files.shapes import SWAPPED
+from mahalcli.inputs.arrays.shapes import SWAPPED
+from mahalcli.inputs.dataset import Chunk, Dataset, Shard, unequal
 
 Label = int | str  # bool is an int
 LEFT_OUT = -1  # the class index of a row that is ignored or has no label

@@ -8,8 +8,8 @@ import numpy as np
 
 from mahalcli.arrays import MAX_CLASSES, MAX_COLUMNS, Array
 from mahalcli.errors import MahalError
-from mahalcli.files.source import Source
-from mahalcli.files.stored import BFLOAT16, COPY_AGAIN, Layout, StoredArray
+from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, COPY_AGAIN, Layout, StoredArray
+from mahalcli.inputs.source import Source
 
 SWAPPED = "If features and labels are swapped, give FEATURES first, then LABELS."
 

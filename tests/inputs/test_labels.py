@@ -4,7 +4,7 @@ import pytest
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from tests import reference
-from tests.files.support import assert_clean_fit, write
+from tests.inputs.support import assert_clean_fit, write
 from tests.support import X, assert_close, y
 
 

@@ -14,12 +14,19 @@ from pyarrow import csv
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.files.columns import Column
-from mahalcli.files.csv_layout import ALIGNED, BOOLEANS, LIST_PUNCTUATION, MISSING, CsvLayout, sniff
-from mahalcli.files.lines import not_utf8
-from mahalcli.files.paths import File
-from mahalcli.files.source import Source
-from mahalcli.files.table import Table, list_rows
+from mahalcli.inputs.paths import File
+from mahalcli.inputs.source import Source
+from mahalcli.inputs.tables.column_choice import Column
+from mahalcli.inputs.tables.csv_layout import (
+    ALIGNED,
+    BOOLEANS,
+    LIST_PUNCTUATION,
+    MISSING,
+    CsvLayout,
+    sniff,
+)
+from mahalcli.inputs.tables.lines import not_utf8
+from mahalcli.inputs.tables.table import Table, list_rows
 
 _SPELLINGS = pa.array([*MISSING, *BOOLEANS])
 _MEANINGS = pa.array(["nan"] * len(MISSING) + ["0", "1"])

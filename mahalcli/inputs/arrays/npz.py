@@ -9,9 +9,9 @@ from functools import partial
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.files.npy import read_header
-from mahalcli.files.paths import File
-from mahalcli.files.stored import COPY_AGAIN, ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.arrays.npy import read_header
+from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN, ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.paths import File
 
 MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an archive without members
 DEFLATE_BEST_RATIO = 1032

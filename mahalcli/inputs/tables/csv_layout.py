@@ -9,10 +9,10 @@ from itertools import islice
 import numpy as np
 
 from mahalcli.errors import MahalError, warn
-from mahalcli.files.columns import ID_NAME, Column, Kind
-from mahalcli.files.lines import open_text
-from mahalcli.files.paths import File
-from mahalcli.files.source import LABEL_NAMES
+from mahalcli.inputs.paths import File
+from mahalcli.inputs.source import LABEL_NAMES
+from mahalcli.inputs.tables.column_choice import ID_NAME, Column, Kind
+from mahalcli.inputs.tables.lines import open_text
 
 SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 2**21

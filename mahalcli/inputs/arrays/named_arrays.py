@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError, listed, warn
-from mahalcli.files.shapes import as_features, as_labels
-from mahalcli.files.source import FEATURE_NAMES, LABEL_NAMES, Request, Source
-from mahalcli.files.stored import BFLOAT16, Layout, StoredArray, native
+from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, Layout, StoredArray, native
+from mahalcli.inputs.arrays.shapes import as_features, as_labels
+from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request, Source
 
 
 @dataclass(frozen=True)

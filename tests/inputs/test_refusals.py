@@ -20,7 +20,7 @@ from safetensors.numpy import save as safetensors_bytes
 
 import mahalcli
 from mahalcli import MahalError
-from tests.files.support import read, write
+from tests.inputs.support import read, write
 from tests.support import X, npy_bytes, refusal, run, y
 
 

@@ -3,13 +3,19 @@
 from pathlib import Path
 
 from mahalcli.errors import MahalError, listed, require
-from mahalcli.files import npy, npz
-from mahalcli.files.lines import first_cells, id_lines, label_lines, not_utf8, starts_label_table
-from mahalcli.files.named_arrays import NamedArrays, SingleArray
-from mahalcli.files.paths import File, display_name, is_pipe, open_pipe, spool
-from mahalcli.files.safetensors import is_safetensors, open_safetensors
-from mahalcli.files.source import ID_NAMES, LABEL_NAMES, Container, Source
-from mahalcli.files.stored import COPY_AGAIN
+from mahalcli.inputs.arrays import npy, npz
+from mahalcli.inputs.arrays.named_arrays import NamedArrays, SingleArray
+from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN
+from mahalcli.inputs.arrays.safetensors import is_safetensors, open_safetensors
+from mahalcli.inputs.paths import File, display_name, is_pipe, open_pipe, spool
+from mahalcli.inputs.source import ID_NAMES, LABEL_NAMES, Container, Source
+from mahalcli.inputs.tables.lines import (
+    first_cells,
+    id_lines,
+    label_lines,
+    not_utf8,
+    starts_label_table,
+)
 
 BINARY_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -63,7 +69,7 @@ def _open_binary(file: File) -> Container | None:
         return NamedArrays(file.name, npz.open_npz(file))
     if start.startswith(b"PAR1"):
         require("pyarrow", "tables", f"{file.name}: reading Parquet")
-        from mahalcli.files.parquet import open_parquet
+        from mahalcli.inputs.tables.parquet import open_parquet
 
         return open_parquet(file)
     if (suffix := file.path.suffix.lower()) in BINARY_SUFFIXES:
@@ -75,7 +81,7 @@ def _open_binary(file: File) -> Container | None:
 
 def _open_csv(file: File, key: str | None) -> Container:
     require("pyarrow", "tables", f"{file.name}: reading a text table")
-    from mahalcli.files.csv_table import open_csv
+    from mahalcli.inputs.tables.csv_reader import open_csv
 
     return open_csv(file, key)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.files.paths import File
-from mahalcli.files.source import LABEL_NAMES, Source
+from mahalcli.inputs.paths import File
+from mahalcli.inputs.source import LABEL_NAMES, Source
 
 
 def not_utf8(name: str) -> MahalError:

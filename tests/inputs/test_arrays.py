@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from tests import reference
-from tests.files.support import assert_clean_fit, read, write
+from tests.inputs.support import assert_clean_fit, read, write
 from tests.support import EXPECTED, X, assert_close, npy_bytes, y
 
 REAL = st.one_of(

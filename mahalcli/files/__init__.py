@@ -1,1 +1,0 @@
-"""Reading rows and labels from the files that people have, and writing files safely."""

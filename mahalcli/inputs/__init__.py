@@ -1,0 +1,1 @@
+"""Reading features, labels and side columns, whatever holds them."""
