@@ -26,10 +26,10 @@ if TYPE_CHECKING:
     from mahalcli.operations.score import stream_scores as stream_scores
     from mahalcli.operations.update import merge as merge
     from mahalcli.operations.update import update as update
-    from mahalcli.output.check_reports import junit_report as junit_report
-    from mahalcli.output.check_reports import markdown_report as markdown_report
-    from mahalcli.output.plot import save_plot as save_plot
-    from mahalcli.output.scores import write_scores as write_scores
+    from mahalcli.output.reports.check_reports import junit_report as junit_report
+    from mahalcli.output.reports.check_reports import markdown_report as markdown_report
+    from mahalcli.output.reports.plot import save_plot as save_plot
+    from mahalcli.output.rows.score_files import write_scores as write_scores
     from mahalcli.storage.model_file import load as load
     from mahalcli.storage.model_file import save as save
 
@@ -47,16 +47,16 @@ _MODULES = {
     "compare": "operations.compare",
     "evaluate": "operations.evaluate",
     "fit": "operations.fit",
-    "junit_report": "output.check_reports",
+    "junit_report": "output.reports.check_reports",
     "load": "storage.model_file",
-    "markdown_report": "output.check_reports",
+    "markdown_report": "output.reports.check_reports",
     "merge": "operations.update",
     "save": "storage.model_file",
-    "save_plot": "output.plot",
+    "save_plot": "output.reports.plot",
     "score": "operations.score",
     "stream_scores": "operations.score",
     "update": "operations.update",
-    "write_scores": "output.scores",
+    "write_scores": "output.rows.score_files",
 }
 
 if not TYPE_CHECKING:

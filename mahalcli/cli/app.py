@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from mahalcli import __version__
-from mahalcli.cli import (
+from mahalcli.cli.commands import (
     audit,
     calibrate,
     check,

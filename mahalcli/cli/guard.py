@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NoReturn, ParamSpec
 
+from mahalcli.cli.display.messages import say
 from mahalcli.cli.memory_cap import set_native_exit
-from mahalcli.cli.messages import say
 from mahalcli.errors import MahalError, MahalWarning
 
 DONE, BATCH_FAILED, ERROR, INTERRUPTED, TERMINATED = 0, 1, 2, 130, 143

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
-from mahalcli.cli.progress import progress_bars
+from mahalcli.cli.display.progress import progress_bars
 from mahalcli.engines.base import Engine, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, hold_warnings, require

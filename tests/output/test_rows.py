@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mahalcli.output import binary_rows
-from mahalcli.output.columns import Column
-from mahalcli.output.rows import write_rows
+from mahalcli.output.rows import binary
+from mahalcli.output.rows.columns import Column
+from mahalcli.output.rows.formats import write_rows
 
 LABELS = np.array(["a", "a much longer label", "é,"])
 ROWS = st.lists(st.tuples(st.floats(allow_infinity=False), st.integers(-1, 2)), max_size=20)
@@ -41,7 +41,7 @@ def test_numbers_read_back_exactly(batches, with_ids):
 
 
 def test_parquet_is_written_a_row_group_at_a_time(monkeypatch):
-    monkeypatch.setattr(binary_rows, "ROW_GROUP_VALUES", 4)
+    monkeypatch.setattr(binary, "ROW_GROUP_VALUES", 4)
     write_rows("out", "parquet", columns([]), (columns([(row, 0)]) for row in range(5)))
     assert pq.ParquetFile("out").num_row_groups == 3
     assert pq.read_table("out")["score"].to_pylist() == [0, 1, 2, 3, 4]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mahalcli.errors import MahalError
 from mahalcli.model.settings import check_choice
-from mahalcli.output.binary_rows import write_npy, write_parquet
-from mahalcli.output.columns import Column
-from mahalcli.output.text_rows import write_csv, write_jsonl
+from mahalcli.output.rows.binary import write_npy, write_parquet
+from mahalcli.output.rows.columns import Column
+from mahalcli.output.rows.text import write_csv, write_jsonl
 from mahalcli.storage.atomic import open_output
 
 WRITERS = {"csv": write_csv, "jsonl": write_jsonl, "npy": write_npy, "parquet": write_parquet}

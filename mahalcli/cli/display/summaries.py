@@ -2,7 +2,7 @@
 
 import shlex
 
-from mahalcli.cli.messages import say
+from mahalcli.cli.display.messages import say
 from mahalcli.cli.options import DEFAULT_MODEL
 from mahalcli.errors import counted, listed
 from mahalcli.model.detector import Detector

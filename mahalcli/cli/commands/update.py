@@ -1,7 +1,7 @@
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.summaries import save_model
 from mahalcli.cli.session import model_output, open_engine
-from mahalcli.cli.summaries import save_model
 
 
 def command(

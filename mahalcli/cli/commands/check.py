@@ -4,9 +4,9 @@ from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.terminal import show, show_json, show_table
 from mahalcli.cli.guard import BATCH_FAILED, Finished
 from mahalcli.cli.session import check_outputs, open_engine
-from mahalcli.cli.terminal import show, show_json, show_table
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
 from mahalcli.storage.atomic import write_text
 
@@ -43,7 +43,7 @@ def command(
     Example:
       mahal check batch.npy --junit report.xml
     """
-    from mahalcli.output import check_reports as reports
+    from mahalcli.output.reports import check_reports as reports
 
     detector = mahalcli.load(model)
     check_outputs([junit, markdown], *features, model, ids)

@@ -6,17 +6,17 @@ from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
-from mahalcli.cli.messages import say
-from mahalcli.cli.row_tables import choose_format, rows_shown, write_table
+from mahalcli.cli.display.messages import say
+from mahalcli.cli.display.row_tables import choose_format, rows_shown, write_table
+from mahalcli.cli.display.terminal import histogram_lines, width_of
 from mahalcli.cli.session import check_outputs, open_engine, stderr_is_terminal
-from mahalcli.cli.terminal import histogram_lines, width_of
 from mahalcli.errors import counted
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.scores import Scores
 from mahalcli.operations.score import DTYPES, ScoreStream
-from mahalcli.output.columns import score_columns
-from mahalcli.output.rows import WRITERS
-from mahalcli.output.scores import is_directory
+from mahalcli.output.rows.columns import score_columns
+from mahalcli.output.rows.formats import WRITERS
+from mahalcli.output.rows.score_files import is_directory
 from mahalcli.storage.atomic import STANDARD_OUTPUT
 
 

@@ -1,7 +1,7 @@
 import mahalcli
 from mahalcli.cli import options as shared
-from mahalcli.cli.summaries import model_lines
-from mahalcli.cli.terminal import show, show_json
+from mahalcli.cli.display.summaries import model_lines
+from mahalcli.cli.display.terminal import show, show_json
 
 
 def command(

@@ -10,7 +10,7 @@ from mahalcli.errors import MahalError, require
 from mahalcli.inputs.dataset import PathLike
 from mahalcli.model.metrics import roc
 from mahalcli.operations.evaluate import Evaluation
-from mahalcli.output.histogram import bin_edges, shares
+from mahalcli.output.reports.histogram import bin_edges, shares
 from mahalcli.storage.atomic import open_output
 from mahalcli.text import visible
 

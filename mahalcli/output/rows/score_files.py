@@ -10,8 +10,8 @@ from mahalcli.errors import MahalError
 from mahalcli.inputs.dataset import Dataset, PathLike
 from mahalcli.model.detector import Detector
 from mahalcli.operations.score import ScoreStream, Selection, Tally
-from mahalcli.output.columns import score_columns
-from mahalcli.output.rows import format_for, write_rows
+from mahalcli.output.rows.columns import score_columns
+from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.storage.atomic import check_output
 
 

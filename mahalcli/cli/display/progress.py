@@ -29,7 +29,7 @@ class _Bar:
             return
         from rich import progress
 
-        from mahalcli.cli.terminal import make_console
+        from mahalcli.cli.display.terminal import make_console
 
         columns: list[Any] = ["{task.description}", progress.BarColumn(), "{task.fields[rows]}"]
         if self._rows:

@@ -5,8 +5,8 @@ from typer import Argument
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.terminal import histogram_lines, show, show_json, show_table, width_of
 from mahalcli.cli.session import check_outputs, open_engine
-from mahalcli.cli.terminal import histogram_lines, show, show_json, show_table, width_of
 from mahalcli.errors import counted
 from mahalcli.model.calibration import DEFAULT_ALPHA
 
@@ -48,7 +48,7 @@ def command(
     Example:
       mahal eval test.npy outliers.npy --labels test_labels.npy --plot eval.png
     """
-    from mahalcli.output.plot import plot_format
+    from mahalcli.output.reports.plot import plot_format
 
     detector = mahalcli.load(model)
     check_outputs([plot], in_features, *ood_features, labels, model)

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.terminal import show, show_json, show_table
 from mahalcli.cli.session import open_engine
-from mahalcli.cli.terminal import show, show_json, show_table
 
 if TYPE_CHECKING:
     from mahalcli.operations.compare import Comparison

@@ -4,8 +4,8 @@ from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.summaries import save_model
 from mahalcli.cli.session import model_output, open_engine
-from mahalcli.cli.summaries import save_model
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import COVARIANCES

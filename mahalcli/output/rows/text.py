@@ -12,8 +12,8 @@ import numpy as np
 import orjson
 
 from mahalcli.arrays import Array
-from mahalcli.output.columns import Column, as_text
-from mahalcli.output.packed_lines import join_packed, pack_numbers, pack_texts
+from mahalcli.output.rows.columns import Column, as_text
+from mahalcli.output.rows.packed_lines import join_packed, pack_numbers, pack_texts
 from mahalcli.storage.atomic import Output
 from mahalcli.text import csv_cell, visible
 

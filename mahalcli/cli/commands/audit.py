@@ -4,11 +4,11 @@ from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
-from mahalcli.cli.row_tables import choose_format, rows_shown, write_table
+from mahalcli.cli.display.row_tables import choose_format, rows_shown, write_table
 from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.model.settings import CLOSED_FORM
-from mahalcli.output.columns import audit_columns
-from mahalcli.output.rows import write_rows
+from mahalcli.output.rows.columns import audit_columns
+from mahalcli.output.rows.formats import write_rows
 from mahalcli.storage.atomic import STANDARD_OUTPUT
 
 FORMATS = ("table", "csv", "jsonl", "parquet")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mahalcli.arrays import Array
-from mahalcli.output.histogram import bin_edges, shares
+from mahalcli.output.reports.histogram import bin_edges, shares
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.text import visible
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mahalcli.errors import require
-from mahalcli.output.columns import Column
+from mahalcli.output.rows.columns import Column
 from mahalcli.storage.atomic import Output
 
 ROW_GROUP_VALUES = 2**21

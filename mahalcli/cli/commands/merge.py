@@ -5,8 +5,8 @@ from typer import Argument
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.summaries import save_model
 from mahalcli.cli.session import model_output, open_engine
-from mahalcli.cli.summaries import save_model
 from mahalcli.errors import warn
 from mahalcli.inputs.paths import expand
 

@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 
-from mahalcli.cli.terminal import table_text, width_of
+from mahalcli.cli.display.terminal import table_text, width_of
 from mahalcli.errors import counted
-from mahalcli.output.columns import Column, as_text
-from mahalcli.output.rows import format_for
+from mahalcli.output.rows.columns import Column, as_text
+from mahalcli.output.rows.formats import format_for
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.text import visible
 

@@ -1,0 +1,1 @@
+"""A file per command. Each parses, calls the library and prints."""

@@ -1,0 +1,1 @@
+"""Reports and pictures of a whole batch or evaluation."""
