@@ -14,8 +14,8 @@ from mahalcli.inputs.dataset import Chunk, Data
 from mahalcli.inputs.labels import one_class
 from mahalcli.model.calibration import FEWEST_ROWS, from_rows
 from mahalcli.model.detector import Detector
-from mahalcli.model.sampling import Sample
 from mahalcli.model.scores import for_scoring, scoring_pass
+from mahalcli.stats.sampling import Sample
 from mahalcli.training.totals import Usable
 
 MOST_ROWS = 100_000

@@ -19,11 +19,11 @@ from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS
-from mahalcli.model.metrics import Metrics, metrics
-from mahalcli.model.sampling import Sample, lottery
 from mahalcli.model.scores import for_scoring, scoring_pass
 from mahalcli.model.settings import Settings
 from mahalcli.operations.evaluate import labels_of, positions_in, warn_of_invalid
+from mahalcli.stats.metrics import Metrics, metrics
+from mahalcli.stats.sampling import Sample, lottery
 from mahalcli.training.covariance import estimate
 from mahalcli.training.self_calibration import (
     HELD_OUT_SHARE,

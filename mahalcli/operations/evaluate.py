@@ -16,8 +16,8 @@ from mahalcli.inputs.labels import LEFT_OUT, Labelling, find_classes, survey
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA, check_alpha
 from mahalcli.model.detector import Detector
-from mahalcli.model.metrics import Metrics, intervals, metrics
 from mahalcli.model.scores import for_scoring, score_chunk, scoring_pass
+from mahalcli.stats.metrics import Metrics, intervals, metrics
 from mahalcli.training.totals import no_rows
 
 

@@ -15,9 +15,9 @@ from mahalcli.inputs.ids import Ids
 from mahalcli.model.calibration import DEFAULT_ALPHA, check_alpha
 from mahalcli.model.detector import Detector
 from mahalcli.model.explain import explain
-from mahalcli.model.sampling import Sample
 from mahalcli.model.scores import Scores, empty_chunk, for_scoring, score_chunk, scoring_pass
 from mahalcli.model.settings import check_choice
+from mahalcli.stats.sampling import Sample
 
 DTYPES = ("float64", "float32")
 HISTOGRAM_ROWS = 20_000

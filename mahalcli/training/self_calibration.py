@@ -13,8 +13,8 @@ from mahalcli.gaussian.subspace import spans_alone
 from mahalcli.model.calibration import FEWEST_ROWS, from_rows
 from mahalcli.model.detector import Detector, Measured
 from mahalcli.model.methods import METHODS
-from mahalcli.model.sampling import lottery
 from mahalcli.model.settings import IN_MEMORY, MERGEABLE
+from mahalcli.stats.sampling import lottery
 from mahalcli.training.covariance import Estimate, estimate
 from mahalcli.training.totals import Summary
 

@@ -15,8 +15,8 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Chunk, Data, Dataset, open_dataset
 from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, find_classes, one_class, survey
 from mahalcli.inputs.source import Request
-from mahalcli.model.sampling import Sample
 from mahalcli.model.settings import Settings
+from mahalcli.stats.sampling import Sample
 
 
 class Rows(NamedTuple):

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
-from mahalcli.model.metrics import intervals, metrics
+from mahalcli.stats.metrics import intervals, metrics
 from tests import reference
 from tests.support import X, assert_close, blobs, y
 

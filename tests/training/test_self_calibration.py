@@ -3,7 +3,7 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
-from mahalcli.model.sampling import Sample, lottery
+from mahalcli.stats.sampling import Sample, lottery
 from tests import reference
 from tests.support import X, blobs, y
 

@@ -23,8 +23,8 @@ from mahalcli.model.calibration import (
 from mahalcli.model.detector import Detector
 from mahalcli.model.explain import reasons
 from mahalcli.model.scores import for_scoring, score_chunk, scoring_pass
-from mahalcli.operations.gate.beta_binomial import most_flagged
 from mahalcli.operations.gate.encoder_faults import Signs
+from mahalcli.stats.beta_binomial import most_flagged
 
 FALSE_FAILURES = 0.01
 PART_FALSE_FAILURES = 0.001  # shared by all the arguments, when there are several

@@ -7,9 +7,9 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.model.calibration import Calibration
-from mahalcli.model.sampling import Sample
 from mahalcli.model.scores import Scores
-from mahalcli.operations.gate.beta_binomial import most_flagged
+from mahalcli.stats.beta_binomial import most_flagged
+from mahalcli.stats.sampling import Sample
 
 CLOSEST_SHARE = 0.01  # a row is close if it is nearer than this share of calibration rows
 SHORTEST_SHARE = 0.002  # and short if it is shorter than this share

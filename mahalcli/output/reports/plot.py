@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from mahalcli.errors import MahalError, require
 from mahalcli.inputs.dataset import PathLike
-from mahalcli.model.metrics import roc
 from mahalcli.operations.evaluate import Evaluation
 from mahalcli.output.reports.histogram import bin_edges, shares
+from mahalcli.stats.metrics import roc
 from mahalcli.storage.atomic import open_output
 from mahalcli.text import visible
 

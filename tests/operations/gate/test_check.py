@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import betabinom
 
 import mahalcli
-from mahalcli.operations.gate.beta_binomial import beta_binomial_quantile
+from mahalcli.stats.beta_binomial import beta_binomial_quantile
 from tests import reference
 from tests.support import blobs
 

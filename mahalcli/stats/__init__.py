@@ -1,0 +1,1 @@
+"""Statistics that need no Gaussian: arrays in, arrays out."""
