@@ -15,6 +15,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: .venv/has-base
 	$(BIN)/python benchmarks/speed.py $(ARGS)

@@ -7,13 +7,15 @@ import argparse
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import strict_gate
+import unlabelled
+from data_sets import DataSet, embeddings
 from speed import MAHAL, best, run, table
 
 import mahalcli
@@ -24,26 +26,6 @@ DRAWS = 10
 BATCHES = 1000
 BATCH_ROWS = 500
 FLIPS = 450
-
-
-@dataclass(frozen=True)
-class DataSet:
-    name: str
-    train: Array
-    labels: Array
-    test: Array
-    ood: Array
-
-
-def load(directory: Path) -> tuple[DataSet, DataSet]:
-    text = "train_features", "train_labels", "test_features", "oos_features"
-    train, test, mnist = (
-        np.load(directory / f"fashion/{n}.npz") for n in ("train", "test", "mnist")
-    )
-    return (
-        DataSet("clinc150", *(np.load(directory / f"clinc150/{name}.npy") for name in text)),
-        DataSet("fashion", train["features"], train["labels"], test["features"], mnist["features"]),
-    )
 
 
 def false_alarms(sets: tuple[DataSet, ...]) -> None:
@@ -149,16 +131,30 @@ def cost_of_compare(directory: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), metavar="DIRECTORY")
-    directory = parser.parse_args().data
-    if not directory.is_dir():
+    parser.add_argument("--only", nargs="+", metavar="PART", help="the parts to run, by name")
+    arguments = parser.parse_args()
+    if not (directory := arguments.data).is_dir():
         parser.error(f"{directory} is not a directory")
     warnings.simplefilter("ignore", mahalcli.MahalWarning)
-    sets = load(directory)
-    false_alarms(sets)
-    gate(sets[0], np.load(directory / "clinc150/val_features.npy"))
-    methods(sets)
-    audit(sets[0])
-    cost_of_compare(directory / "clinc150")
+    sets = embeddings(directory)
+    text, both = sets["clinc150"], (sets["clinc150"], sets["fashion"])
+    parts: dict[str, Callable[[], None]] = {
+        "methods": lambda: methods(both),
+        "false_alarms": lambda: false_alarms(both),
+        "gate": lambda: gate(text, np.load(directory / "clinc150/val_features.npy")),
+        "clean": lambda: strict_gate.clean(sets),
+        "new_classes": lambda: strict_gate.new_classes(sets),
+        "faults": lambda: strict_gate.faults(sets),
+        "loop": lambda: strict_gate.loop(sets),
+        "clusters": lambda: unlabelled.clusters(sets, directory),
+        "scan": lambda: unlabelled.scan(sets, directory),
+        "audit": lambda: audit(text),
+        "compare": lambda: cost_of_compare(directory / "clinc150"),
+    }
+    if unknown := set(arguments.only or ()) - set(parts):
+        parser.error(f"no part {', '.join(unknown)}. Choose from {', '.join(parts)}")
+    for name in arguments.only or parts:
+        parts[name]()
 
 
 if __name__ == "__main__":

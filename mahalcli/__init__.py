@@ -6,28 +6,33 @@ They are imported on first use, so that each command loads only what it needs.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from mahalcli.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mahalcli.engines.cluster import Cluster as Cluster
     from mahalcli.engines.threads import Threads as Threads
     from mahalcli.errors import MahalError as MahalError
     from mahalcli.errors import MahalWarning as MahalWarning
+    from mahalcli.estimator import MahalanobisDetector as MahalanobisDetector
     from mahalcli.head import NumpyMahalanobisHead as NumpyMahalanobisHead
     from mahalcli.model.detector import Detector as Detector
     from mahalcli.model.scores import Scores as Scores
     from mahalcli.operations.audit import audit as audit
     from mahalcli.operations.calibrate import calibrate as calibrate
     from mahalcli.operations.compare import compare as compare
+    from mahalcli.operations.discover import discover as discover
     from mahalcli.operations.evaluate import evaluate as evaluate
     from mahalcli.operations.fit import fit as fit
     from mahalcli.operations.gate.check import check as check
+    from mahalcli.operations.merge import merge as merge
+    from mahalcli.operations.scan import scan as scan
+    from mahalcli.operations.scan import stream_scan as stream_scan
     from mahalcli.operations.score import score as score
     from mahalcli.operations.score import stream_scores as stream_scores
-    from mahalcli.operations.update import merge as merge
     from mahalcli.operations.update import update as update
-    from mahalcli.output.reports.check_reports import junit_report as junit_report
-    from mahalcli.output.reports.check_reports import markdown_report as markdown_report
+    from mahalcli.output.reports.html import html_report as html_report
+    from mahalcli.output.reports.junit import junit_report as junit_report
+    from mahalcli.output.reports.markdown import markdown_report as markdown_report
     from mahalcli.output.reports.plot import save_plot as save_plot
     from mahalcli.output.rows.score_files import write_scores as write_scores
     from mahalcli.storage.model_file import load as load
@@ -38,6 +43,7 @@ _MODULES = {
     "Detector": "model.detector",
     "MahalError": "errors",
     "MahalWarning": "errors",
+    "MahalanobisDetector": "estimator",
     "NumpyMahalanobisHead": "head",
     "Scores": "model.scores",
     "Threads": "engines.threads",
@@ -45,28 +51,33 @@ _MODULES = {
     "calibrate": "operations.calibrate",
     "check": "operations.gate.check",
     "compare": "operations.compare",
+    "discover": "operations.discover",
     "evaluate": "operations.evaluate",
     "fit": "operations.fit",
-    "junit_report": "output.reports.check_reports",
+    "html_report": "output.reports.html",
+    "junit_report": "output.reports.junit",
     "load": "storage.model_file",
-    "markdown_report": "output.reports.check_reports",
-    "merge": "operations.update",
+    "markdown_report": "output.reports.markdown",
+    "merge": "operations.merge",
     "save": "storage.model_file",
     "save_plot": "output.reports.plot",
+    "scan": "operations.scan",
     "score": "operations.score",
+    "stream_scan": "operations.scan",
     "stream_scores": "operations.score",
     "update": "operations.update",
     "write_scores": "output.rows.score_files",
 }
 
 if not TYPE_CHECKING:
-    # `import *` must work without the dask extra.
-    __all__ = [name for name in _MODULES if name != "Cluster"]
+    # `import *` should not take the second that scikit-learn needs.
+    __all__ = [name for name in _MODULES if name != "MahalanobisDetector"]
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return [*_MODULES, "__version__"]

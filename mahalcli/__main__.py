@@ -10,7 +10,8 @@ def _run() -> None:
     # Imported here, so that Ctrl-C or a lack of memory during start-up is guarded too.
     from mahalcli.cli.app import app
 
-    app(prog_name="mahal")
+    # On Windows, Typer would expand a quoted glob into several arguments.
+    app(prog_name="mahal", windows_expand_args=False)
 
 
 def main() -> None:

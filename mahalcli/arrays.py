@@ -1,6 +1,7 @@
 """What every layer needs to know about arrays: their type, limits, precision and block size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ MAX_CLASSES = 100_000
 BFLOAT16_EPSILON = 2.0**-7
 
 
+@cache
 def epsilon_of(dtype: np.dtype[Any]) -> float:
     """Relative rounding of a stored value once it is float64; 0 for integers."""
     if dtype.kind != "f":
@@ -64,3 +66,14 @@ def block_rows(dim: int, classes: int = 1) -> int:
 
 def blocks(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+def as_objects(values: Sequence[Any]) -> Array:
+    """One entry for each value, even where the values are lists."""
+    return np.fromiter(values, object, len(values))
+
+
+def members_of(labels: Array) -> list[Array]:
+    """The positions of each class index that occurs, in order."""
+    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return [group for group in groups if len(group)]

@@ -1,26 +1,63 @@
-"""The one error type and the one warning type that users meet."""
+"""The one error type and the one warning type that users meet.
 
+A message names an option by its flag, as in "Pass --covariance oas". The command line prints it
+as written, and a Python caller reads covariance='oas'.
+"""
+
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 
+SWITCHES = "drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
+VALUED = (
+    "alpha|calibration-rows|clusters|covariance|delimiter|dtype|fdr|features-key|format|ids-key|"
+    "ids|keep|labels-key|max-invalid|max-rate|method|min-rows|ood|rcond|skip|store-rows|"
+    "test-labels|test|tolerance|top"
+)
+_CHOICE = "auto|combined|mahalanobis|oas|relative"
+_OPTION = re.compile(
+    rf"(?<!\S)--(?:(?P<switch>{SWITCHES})|(?P<off>no-header)|(?P<listed>ignore-label)"
+    rf"(?: (?P<item>\S+?)(?=\.?$))?|(?P<name>{VALUED})"
+    rf"(?: (?P<number>-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)| (?P<choice>{_CHOICE}))?)(?![\w-])"
+)
+_COMMAND = re.compile(r"`mahal (\w+)`")
+
+
+def in_python(message: str) -> str:
+    """With keywords in place of flags, and functions in place of commands."""
+
+    def keyword(found: re.Match[str]) -> str:
+        if found["off"]:
+            return "header=False"
+        if found["listed"]:
+            return "ignore_labels" + (f"=[{found['item']!r}]" if found["item"] else "")
+        name = (found["switch"] or found["name"]).replace("-", "_")
+        value = found["number"] or (found["choice"] and repr(found["choice"]))
+        return f"{name}=True" if found["switch"] else f"{name}={value}" if value else f"`{name}`"
+
+    return _COMMAND.sub(r"`mahalcli.\1`", _OPTION.sub(keyword, message))
+
 
 class MahalError(ValueError):
-    """Bad input or usage, told as a cause and a remedy."""
+    """Bad input or usage, told as a cause and a remedy. `args` holds both with their flags."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
-        self.cause = cause
-        self.remedy = remedy
+        self.cause = in_python(cause)
+        self.remedy = in_python(remedy)
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}".strip()
 
 
 class MahalWarning(UserWarning):
-    """Something was assumed or left out, and the work went on."""
+    """Something was assumed or left out, and the work went on. `args` holds it with its flags."""
+
+    def __str__(self) -> str:
+        return in_python(super().__str__())
 
 
 _held: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
@@ -66,3 +103,14 @@ def listed(items: Iterable[object], most: int = 8) -> str:
 def counted(number: int, noun: str) -> str:
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def check_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise MahalError(f"'{value}' is not a choice for {flag}.", f"Use {', '.join(choices)}.")
+
+
+def check_share(flag: str, value: float, closed: bool = False) -> None:
+    """Between 0 and 1, which themselves are allowed if `closed`."""
+    if not (0 <= value <= 1 if closed else 0 < value < 1):
+        raise MahalError(f"{flag} {value:g} is not between 0 and 1.", "For 5%, give 0.05.")

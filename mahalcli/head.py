@@ -104,7 +104,9 @@ class NumpyMahalanobisHead:
         if classes.dtype.kind in "biufO":
             known = np.isin(classes, np.arange(self.num_classes))
         if not known.any():
-            raise MahalError(f"No row has a label in [0, {self.num_classes}).")
+            raise MahalError(
+                f"There are no labelled samples: none has a label in [0, {self.num_classes})."
+            )
         if (invalid := np.flatnonzero(known & ~finite_rows(rows))).size:
             raise MahalError(f"Row {invalid[0]} holds NaN or infinity.")
         if not known.all():

@@ -1,6 +1,8 @@
 """Users' text, made harmless for a terminal, a spreadsheet or Markdown."""
 
+import json
 import re
+from typing import Any
 
 # Controls, line breaks, direction overrides, and what XML and UTF-8 cannot carry.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -30,3 +32,38 @@ def markdown_code(text: object) -> str:
     content = visible(text).replace("|", r"\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", content)), default=0))
     return f"{fence} {content} {fence}" if content.strip() else ""
+
+
+def as_text(value: object) -> str:
+    """Of any value that an input column can hold."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple | dict | bool):
+        return json.dumps(json_ready(value), ensure_ascii=False)
+    if hasattr(value, "isoformat"):
+        return str(value.isoformat())
+    if isinstance(value, bytes):
+        return value.hex()
+    return "" if value is None or value != value else str(value)
+
+
+def json_ready(value: Any) -> Any:
+    """With text for what JSON has no type for, and null for NaN and infinity."""
+    if isinstance(value, dict):
+        return {as_text(key): json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if isinstance(value, float):
+        return value if abs(value) < float("inf") else None
+    return value if value is None or isinstance(value, str | int) else as_text(value)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def score_text(value: float | None) -> str:
+    """With as many decimals in every row, so that a column of them lines up."""
+    if value is None or value != value:
+        return ""
+    return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e12 else f"{value:.3e}"

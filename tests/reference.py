@@ -7,7 +7,6 @@ ESTIMATORS = {
     "ledoit-wolf": estimators.LedoitWolf,
     "oas": estimators.OAS,
     "shrunk": estimators.ShrunkCovariance,
-    "min-cov-det": lambda: estimators.MinCovDet(random_state=0),
     "graphical-lasso": estimators.GraphicalLasso,
 }
 
@@ -22,9 +21,21 @@ def centre(features, labels):
 
 def fit(features, labels, covariance="empirical", rcond=1e-15):
     means, centred = centre(features, labels)
+    if covariance == "min-cov-det":
+        return robust_fit(np.asarray(features, np.float64), np.asarray(labels))
     if covariance != "empirical":
         return means, ESTIMATORS[covariance]().fit(centred).precision_
     return means, np.linalg.pinv(centred.T @ centred / len(centred), rcond, hermitian=True)
+
+
+def robust_fit(features, labels):
+    """MinCovDet about the class medians, and the means of the rows that it keeps."""
+    classes, index = np.unique(labels, return_inverse=True)
+    medians = np.stack([np.median(features[labels == label], axis=0) for label in classes])
+    fitted = estimators.MinCovDet(random_state=0).fit(features - medians[index])
+    kept = [features[(labels == label) & fitted.support_] for label in classes]
+    means = [rows.mean(axis=0) if len(rows) else m for rows, m in zip(kept, medians, strict=True)]
+    return np.stack(means), fitted.precision_
 
 
 def scores(rows, means, precision):

@@ -87,9 +87,9 @@ def test_a_class_without_rows_keeps_a_zero_mean():
 @pytest.mark.parametrize(
     ("features", "labels", "message"),
     [
-        (X, y + 3, "No row has a label"),
-        (X, y.astype(str), "No row has a label"),
-        (X[:0], y[:0], "No row has a label"),
+        (X, y + 3, "no labelled samples"),
+        (X, y.astype(str), "no labelled samples"),
+        (X[:0], y[:0], "no labelled samples"),
         (X, y[1:], "do not match"),
         (X[:, 1:], y, r"shape \(N, 8\)"),
         (X * np.nan, y, "Row 0 holds NaN"),

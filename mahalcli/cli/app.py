@@ -1,38 +1,73 @@
 """The `mahal` command and its subcommands."""
 
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from mahalcli import __version__
 from mahalcli.cli.commands import (
     audit,
     calibrate,
     check,
     compare,
+    discover,
     evaluate,
     fit,
     inspect,
     merge,
+    scan,
     score,
     update,
 )
 from mahalcli.cli.guard import guarded
+from mahalcli.cli.options import with_groups
+from mahalcli.errors import warn
+from mahalcli.version import __version__
 
-COMMANDS = {
-    "fit": fit,
-    "score": score,
-    "check": check,
-    "inspect": inspect,
-    "calibrate": calibrate,
-    "eval": evaluate,
-    "compare": compare,
-    "audit": audit,
-    "update": update,
-    "merge": merge,
+JOBS = {
+    "Find strange rows": {"fit": fit, "score": score, "scan": scan},
+    "Watch batches": {"check": check, "discover": discover},
+    "Choose settings and clean labels": {"compare": compare, "eval": evaluate, "audit": audit},
+    "Look after a model": {
+        "inspect": inspect,
+        "calibrate": calibrate,
+        "update": update,
+        "merge": merge,
+    },
 }
+COMMANDS = {name: module for commands in JOBS.values() for name, module in commands.items()}
+
+
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for job, names in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(f"{n:9}", self.commands[n].get_short_help_str(66)) for n in names]
+                )
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser keeps the last of a repeated option, without a word."""
+        given = Counter(word.partition("=")[0] for word in args)
+        for option in self.params:
+            takes_one = not (getattr(option, "multiple", False) or getattr(option, "is_flag", True))
+            if (
+                takes_one
+                and sum(given[flag] for flag in option.opts) > 1
+                and not ctx.resilient_parsing
+            ):
+                several = " For several, put commas between them." * (
+                    option.name in ("features_key", "keep")
+                )
+                warn(f"{option.opts[-1]} was given several times; only the last counts.{several}")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
+    cls=_ByJob,
     no_args_is_help=True,
     # Rich help swallows [brackets], and is coloured in CI logs.
     rich_markup_mode=None,
@@ -40,7 +75,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for name, module in COMMANDS.items():
-    app.command(name)(guarded(module.command))
+    app.command(name, cls=_Command)(with_groups(guarded(module.command)))
 
 
 def _print_version(wanted: bool) -> None:
@@ -64,6 +99,7 @@ def main(
     Example:
       mahal fit train.npy labels.npy
       mahal score new.npy --top 20
+      mahal check new.npy --strict
 
     Exit codes: 0 done, 1 `check` failed the batch, 2 error, 130 interrupted.
     """

@@ -1,5 +1,6 @@
 """The one place where errors become messages and exit codes."""
 
+import errno
 import gc
 import os
 import signal
@@ -49,13 +50,17 @@ def exit_code_of(program: Callable[[], None]) -> int:
     except Finished as finished:
         code = finished.code
     except SystemExit as stop:  # from Typer: help, completion, or bad usage
-        closed_pipe = isinstance(stop.__context__, BrokenPipeError)
+        closed_pipe = _is_closed_pipe(stop.__context__)
         code = DONE if closed_pipe or not stop.code else INTERRUPTED if stop.code == 130 else ERROR
     except (Exception, KeyboardInterrupt) as error:
         code = _report(error)
     _flush()
     set_native_exit(code)
     return code
+
+
+def _is_closed_pipe(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.EINVAL)  # on Windows
 
 
 def _report(error: BaseException) -> int:
@@ -65,20 +70,20 @@ def _report(error: BaseException) -> int:
         return DONE
     if os.environ.get("MAHAL_TRACEBACK"):
         sys.excepthook(type(error), error, error.__traceback__)
-    cause, remedy = _explain(error)
+    cause, remedy = explain(error)
     say(f"error: {cause}", *filter(None, [remedy]))
     return ERROR
 
 
-def _explain(error: BaseException) -> tuple[str, str]:
+def explain(error: BaseException) -> tuple[str, str]:
     if isinstance(error, MahalError):
-        return error.cause, error.remedy
+        return error.args[0], error.args[1]  # with flags, not keywords
     # A memory cap also shows as a thread that will not start or a library that will not load.
     symptoms = ("can't start new thread", "failed to map segment", "Cannot allocate memory")
     if isinstance(error, MemoryError) or any(symptom in str(error) for symptom in symptoms):
         return (
             f"Out of memory. {error}".strip(),
-            "Allow more, or pass --threads 1. Memory grows with the square of the columns.",
+            "Allow more, or pass --threads 1. A model takes memory with the square of its columns.",
         )
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
@@ -94,7 +99,7 @@ def _terminate(*_: object) -> NoReturn:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    say(f"warning: {message}")
+    say(f"warning: {message.args[0] if isinstance(message, MahalWarning) else message}")
 
 
 def _flush() -> None:

@@ -1,13 +1,17 @@
 """The arguments and options that commands share."""
 
+from collections.abc import Callable
+from inspect import Parameter, Signature, get_annotations, signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mahalcli.model.settings import check_choice
+from mahalcli.errors import check_choice
+from mahalcli.model.calibration import DEFAULT_ALPHA
+from mahalcli.model.methods import METHODS
 
 DEFAULT_MODEL = "model.npz"
-_INPUT = "A file, a directory, a quoted glob, or - for standard input."
+INPUT = "A file, a directory, a quoted glob, or - for standard input."
 
 
 def choice(flag: str, choices: tuple[str, ...], help: str) -> Any:
@@ -27,11 +31,11 @@ def file(*flags: str, help: str, **more: Any) -> Any:
     return Option(*flags, metavar="FILE", help=help, **more)
 
 
-Features = Annotated[str, Argument(metavar="FEATURES", help=f"Training rows. {_INPUT}")]
+Features = Annotated[str, Argument(metavar="FEATURES", help=f"Training rows. {INPUT}")]
 Labels = Annotated[
     str | None, Argument(metavar="LABELS", help="One per row, unless FEATURES holds them too.")
 ]
-Batch = Annotated[list[str], Argument(metavar="FEATURES", help=_INPUT)]
+Batch = Annotated[list[str], Argument(metavar="FEATURES", help=INPUT)]
 Model = Annotated[
     str, file("-m", "--model", help="The model.", envvar="MAHAL_MODEL", show_envvar=True)
 ]
@@ -47,31 +51,17 @@ Scheduler = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Run on Dask: tcp://HOST:PORT, or 'local' to start a cluster."),
 ]
-FeaturesKey = Annotated[
-    str | None,
-    Option(
-        metavar="KEY", help="The array, or the columns (a,b or f* or 1-768), with the features."
-    ),
+DropInvalid = Annotated[
+    bool, Option("--drop-invalid", help="Leave out rows with NaN, infinity or a missing label.")
 ]
 LabelsKey = Annotated[
     str | None, Option(metavar="KEY", help="The array or column with the labels.")
 ]
-Ids = Annotated[str | None, file("--ids", help="One id or text per row, shown in an id column.")]
-IdsKey = Annotated[str | None, Option(metavar="KEY", help="The array or column of --ids to use.")]
-IgnoreLabel = Annotated[
-    list[str] | None, Option(metavar="LABEL", help="Leave out rows with this label. Repeatable.")
-]
-DropInvalid = Annotated[
-    bool, Option("--drop-invalid", help="Leave out rows with NaN, infinity or a missing label.")
-]
 NoLabels = Annotated[bool, Option("--no-labels", help="Fit one Gaussian to all the rows.")]
-Normalize = Annotated[bool, Option("--normalize", help="Scale every row to unit length first.")]
-Rcond = Annotated[
-    float | None,
-    Option(
-        metavar="X", help="Keep eigenvalues over X times the largest, in place of the rank rule."
-    ),
+Clusters = Annotated[
+    str | None, Option(metavar="auto|K", help="Without labels: find clusters to serve as classes.")
 ]
+Method = Annotated[str, choice("--method", tuple(METHODS), "How to score; see `mahal compare`.")]
 Alpha = Annotated[
     float, Option(metavar="SHARE", help="The share of in-distribution rows that may be flagged.")
 ]
@@ -79,3 +69,100 @@ RowsOutput = Annotated[
     str | None, file("-o", "--output", help="Write here. The extension picks the format.")
 ]
 ReportFormat = Annotated[str, choice("--format", ("table", "json"), "How to print the report.")]
+
+
+def covariance(choices: tuple[str, ...]) -> Any:
+    return choice("--covariance", choices, "How to estimate the shared covariance.")
+
+
+class Group(dict[str, Any]):
+    """Options that go to the library together, under their own names.
+
+    A command takes a subclass as one parameter, and gets those that have a value.
+    """
+
+
+class Reading(Group):
+    features_key: Annotated[
+        str | None,
+        Option(metavar="KEY", help="The arrays or columns (a,b or f* or 1-768) with the features."),
+    ] = None
+    delimiter: Annotated[
+        str | None, Option(metavar="C", help="What separates a text table's cells, or 'tab'.")
+    ] = None
+    header: Annotated[
+        bool | None,
+        Option("--header/--no-header", help="Whether a text table has one.", show_default=False),
+    ] = None
+
+
+class Labelling(Group):
+    labels_key: LabelsKey = None
+    ignore_labels: Annotated[
+        list[str] | None,
+        Option(
+            "--ignore-label", metavar="LABEL", help="Leave out rows with this label. Repeatable."
+        ),
+    ] = None
+    drop_invalid: DropInvalid = False
+
+
+class Whitening(Group):
+    normalize: Annotated[
+        bool, Option("--normalize", help="Scale every row to unit length first.")
+    ] = False
+    rcond: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="Keep eigenvalues over X times the largest, in place of the rank rule.",
+        ),
+    ] = None
+
+
+class Side(Group):
+    ids: Annotated[
+        str | None, file("--ids", help="One id or text per row, shown in an id column.")
+    ] = None
+    ids_key: Annotated[
+        str | None,
+        Option(metavar="KEY", help="The array or column of ids, in --ids or else FEATURES."),
+    ] = None
+    keep: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Carry these columns of FEATURES along: a,b,c.")
+    ] = None
+
+
+class Selection(Group):
+    alpha: Alpha = DEFAULT_ALPHA
+    per_class: Annotated[bool, Option("--per-class", help="A score for every class.")] = False
+    only_ood: Annotated[bool, Option("--only-ood", help="Only the flagged rows.")] = False
+    top: Annotated[int | None, Option(metavar="K", help="Only the K lowest scores.")] = None
+    explain: Annotated[
+        bool, Option("--explain", help="Add the reason, the runner-up class and the top columns.")
+    ] = False
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it, with each group's options as parameters of their own."""
+    parameters, groups = [], {}
+    for name, parameter in signature(command).parameters.items():
+        kind = parameter.annotation
+        if isinstance(kind, type) and issubclass(kind, Group):
+            groups[name] = hints = get_annotations(kind)
+            parameters += [
+                Parameter(key, Parameter.KEYWORD_ONLY, default=getattr(kind, key), annotation=hint)
+                for key, hint in hints.items()
+            ]
+        else:
+            parameters.append(parameter)
+
+    def run(**given: Any) -> None:
+        for name, keys in groups.items():
+            given[name] = {key: value for key in keys if (value := given.pop(key)) is not None}
+        command(**given)
+
+    run.__doc__ = command.__doc__
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

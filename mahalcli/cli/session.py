@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from threadpoolctl import threadpool_limits
 
@@ -11,8 +11,9 @@ from mahalcli.cli.display.progress import progress_bars
 from mahalcli.engines.base import Engine, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, hold_warnings, require
-from mahalcli.inputs.paths import expand, is_pipe
-from mahalcli.storage.atomic import check_output, is_stream
+from mahalcli.inputs.file import is_pipe
+from mahalcli.inputs.paths import expand
+from mahalcli.storage.atomic import Guard, check_output, is_stream
 from mahalcli.storage.model_file import check_replaceable
 
 
@@ -45,8 +46,10 @@ def stderr_is_terminal() -> bool:
 def check_outputs(outputs: list[str | None], *inputs: str | None) -> None:
     """Each output can be written, and is none of the inputs."""
     names = [name for name in outputs if name is not None]
-    with hold_warnings():  # they come again when the inputs are opened
-        paths = [path for name in inputs if names and name is not None for path in expand(name)]
+    paths = []
+    for argument in filter(None, inputs if names else ()):
+        with hold_warnings(), suppress(MahalError):  # they come again when the inputs are opened
+            paths += expand(argument)
     for name in names:
         check_output(name, paths)
     files = [os.path.realpath(name) for name in names if not is_stream(name)]
@@ -62,3 +65,9 @@ def model_output(output: str | None, model: str, force: bool, *inputs: str | Non
     check_outputs([name], *inputs)
     check_replaceable(name, force)
     return name
+
+
+def guard_for(output: str | None, *models: str) -> Guard | None:
+    """Where the new model replaces one that it is made from. Call it before they are read."""
+    name = models[0] if output is None else output
+    return Guard(name) if os.path.realpath(name) in map(os.path.realpath, models) else None

@@ -3,31 +3,35 @@
 import logging
 import math
 import time
-import uuid
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from distributed import Client, Future, KilledWorker, LocalCluster, wait
-
-from mahalcli import __version__
 from mahalcli.arrays import blocks
 from mahalcli.engines import worker
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
-from mahalcli.errors import MahalError, warn
+from mahalcli.errors import MahalError, require, warn
 from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
-from mahalcli.inputs.paths import display_name, is_pipe
+from mahalcli.inputs.file import display_name, is_pipe
+from mahalcli.version import __version__
+
+if TYPE_CHECKING:  # imported on use, so that the class can be listed without the extra
+    from distributed import Client, Future
 
 R = TypeVar("R")
 
 CONNECT_SECONDS = 5
 FIRST_WORKER_SECONDS = 10
 LOST_WORKERS_SECONDS = 60
+FROZEN_SECONDS = 30  # without a heartbeat, which a worker sends every few seconds at least
+ANSWER_SECONDS = 5  # for the checks before the work. A busy worker is not waited for
 PART_VALUES = 2**27  # the most features that one task reads, where a file can be divided
 PART_OUTPUT_VALUES = 2**22  # and the most scores that it sends back
 MERGE_FAN_IN = 4
@@ -39,6 +43,8 @@ class Cluster:
     def __init__(
         self, scheduler: str, threads: int | None = None, progress: Progress = no_progress
     ) -> None:
+        require("distributed", "dask", "A cluster")
+        self._heartbeats: dict[str, tuple[float, float]] = {}  # each one's last, and when it came
         self.scheduler = scheduler
         self.threads = threads
         self.progress = progress
@@ -53,7 +59,9 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _connect(self, stack: ExitStack) -> Client:
+    def _connect(self, stack: ExitStack) -> "Client":
+        from distributed import Client, LocalCluster
+
         address: Any = self.scheduler
         if address == "local":
             cluster = LocalCluster(
@@ -94,9 +102,27 @@ class Cluster:
         )
 
     def _ask_workers(self, function: Callable[..., Any], *arguments: Any) -> list[tuple[str, Any]]:
-        """Leaves out workers that are lost while they are asked."""
-        answers = self._client.run(function, *arguments, on_error="return")
-        return [item for item in answers.items() if not isinstance(item[1], OSError)]
+        """Leaves out workers that die or do not answer. `Client.run` would wait for ever."""
+        asked = {
+            address: self._submit(partial(function, *arguments), workers=[address], priority=100)
+            for address in self._client.nthreads()
+        }
+        self._wait_briefly(list(asked.values()), ANSWER_SECONDS)
+        answers = []
+        for address, future in asked.items():
+            try:
+                answers.append((address, future.result(ANSWER_SECONDS if future.done() else 0.01)))
+            except ImportError as error:
+                answers.append((address, error))
+            except Exception:
+                future.cancel()
+        return answers
+
+    def _wait_briefly(self, futures: list["Future[Any]"], seconds: float) -> None:
+        from distributed import wait
+
+        with suppress(TimeoutError, CancelledError), self._client.as_current():
+            wait(futures, timeout=seconds)
 
     def prepare(self, data: Dataset) -> Dataset:
         pipes = [display_name(path) for path in data.paths if is_pipe(path)]
@@ -122,14 +148,17 @@ class Cluster:
         job = partial(worker.map_part, work, plan)
         for results in self._in_order(job, self._divide(data, plan), plan.description):
             yield from results
+        data.check_unchanged()
 
     def each_shard(self, job: Callable[[Dataset, Engine], T], data: Dataset) -> list[T]:
-        return list(self._in_order(job, data.by_shard(), "Reading shards"))
+        results = list(self._in_order(job, data.by_shard(), "Reading shards"))
+        data.check_unchanged()
+        return results
 
     def fold(self, start: Callable[[], A], data: Dataset, plan: Pass) -> "_Remote[A]":
-        name = self._send(partial(worker.fold_part, start, plan))
+        sent = self._send(partial(worker.fold_part, start, plan))
         parts = self._divide(data, plan)
-        leaves = deque(self._submit(worker.run_job, name, part) for part in parts)
+        leaves = deque(self._submit(worker.run_job, sent, part) for part in parts)
         level = list(leaves)
         while len(level) > 1:
             groups = blocks(len(level), MERGE_FAN_IN)
@@ -138,6 +167,7 @@ class Cluster:
             for part in parts:
                 self._wait(leaves.popleft())  # dropping the future lets its worker free it
                 advance(part.rows_estimate)
+        data.check_unchanged()
         return _Remote(self, level[0])
 
     def _divide(self, data: Dataset, plan: Pass) -> list[Dataset]:
@@ -164,36 +194,34 @@ class Cluster:
     def _in_order(
         self, job: Callable[[Dataset, Threads], T], parts: list[Dataset], description: str
     ) -> Iterator[T]:
-        name, ahead = self._send(job), 2 * self._slots()
-        pending = deque(self._submit(worker.run_job, name, part) for part in parts[:ahead])
+        sent, ahead = self._send(job), 2 * self._slots()
+        pending = deque(self._submit(worker.run_job, sent, part) for part in parts[:ahead])
         with self.progress(description, sum(part.rows_estimate for part in parts)) as advance:
             for following, part in enumerate(parts, ahead):
                 if following < len(parts):
-                    pending.append(self._submit(worker.run_job, name, parts[following]))
+                    pending.append(self._submit(worker.run_job, sent, parts[following]))
                 yield self._fetch(pending.popleft())
                 advance(part.rows_estimate)
 
-    def _send(self, job: Callable[[Dataset, Threads], Any]) -> str:
-        name = f"mahal-{uuid.uuid4().hex}"
-        self._stack.callback(self._withdraw, name)
-        self._client.register_plugin(worker.Job(job), name)
-        return name
+    def _send(self, job: Callable[[Dataset, Threads], Any]) -> "Future[Any]":
+        with warnings.catch_warnings():  # Dask advises scattering a large model
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._submit(worker.Job(job))
 
-    def _withdraw(self, name: str) -> None:
-        with suppress(Exception):  # a cluster that has failed has nothing left to tidy
-            self._client.unregister_worker_plugin(name)
-
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> "Future[Any]":
-        future: Future[Any] = self._client.submit(function, *arguments, pure=False)
+    def _submit(
+        self, function: Callable[..., Any], *arguments: Any, **options: Any
+    ) -> "Future[Any]":
+        future: Future[Any] = self._client.submit(function, *arguments, pure=False, **options)
         return future
 
     def _wait(self, future: "Future[Any]") -> None:
-        """Dask itself would wait for ever for workers that do not come back."""
+        """Dask would wait for ever for workers that are gone, and minutes for a frozen one."""
+        from distributed import KilledWorker
+
         last_worker_seen = time.monotonic()
         while not future.done():
-            with suppress(TimeoutError), self._client.as_current():
-                wait(future, timeout=2)
-            if future.done() or self._client.nthreads():
+            self._wait_briefly([future], 2)
+            if future.done() or self._live_workers():
                 last_worker_seen = time.monotonic()
             elif time.monotonic() - last_worker_seen > LOST_WORKERS_SECONDS:
                 raise self._no_workers()
@@ -208,9 +236,29 @@ class Cluster:
         if future.status == "cancelled":
             raise MahalError(f"Lost the scheduler at {self.scheduler}.", "Check its log.")
 
+    def _live_workers(self) -> int:
+        """Raises for one that has stopped without dying."""
+        beats = self._client.run_on_scheduler(
+            lambda dask_scheduler: {a: w.last_seen for a, w in dask_scheduler.workers.items()}
+        )
+        now = time.monotonic()  # the scheduler's clock may differ, so only changes are timed
+        for address, beat in beats.items():
+            if self._heartbeats.get(address, (None,))[0] != beat:
+                self._heartbeats[address] = beat, now
+            elif now - self._heartbeats[address][1] > FROZEN_SECONDS:
+                raise MahalError(
+                    f"The worker {address} has not answered for {FROZEN_SECONDS} s.",
+                    "Restart or remove it, and run again.",
+                )
+        return len(beats)
+
     def _fetch(self, future: "Future[Any]") -> Any:
-        self._wait(future)
-        outcome = future.result()
+        while True:  # its worker may freeze or die before it has handed the result over
+            self._wait(future)
+            with suppress(TimeoutError):
+                outcome = future.result(timeout=FROZEN_SECONDS)
+                break
+            self._live_workers()
         for message in outcome.warnings:
             warn(message)
         return outcome.value

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
+from mahalcli.engines.blas import BlasLimit
 from mahalcli.errors import MahalError
 from mahalcli.inputs.dataset import Chunk, Dataset
 
@@ -90,7 +90,8 @@ class Threads:
                     yield works[0](chunk)
                     advance(len(chunk.features))
                 return
-            stack.enter_context(threadpool_limits(self.threads // lanes, "blas"))
+            # Held by each chunk, not by the pass: a stream may be left waiting, or unfinished.
+            limited = BlasLimit(self.threads // lanes).held
             pools = [ThreadPoolExecutor(threads_each) for _ in works]
             for pool in pools:
                 stack.callback(pool.shutdown, cancel_futures=True)
@@ -104,7 +105,7 @@ class Threads:
 
             turns = cycle(zip(pools, works, strict=True))
             for chunk, (pool, work) in zip(data.chunks(plan.chunk_rows), turns, strict=False):
-                pending.append((pool.submit(work, chunk), len(chunk.features)))
+                pending.append((pool.submit(limited()(work), chunk), len(chunk.features)))
                 # Reading only this far ahead is what bounds memory.
                 if len(pending) >= 2 * lanes:
                     yield oldest()

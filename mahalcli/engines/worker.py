@@ -6,40 +6,37 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from distributed import WorkerPlugin, get_worker
-from threadpoolctl import threadpool_limits
-
 from mahalcli.engines.base import A, Pass, T
+from mahalcli.engines.blas import BlasLimit
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import hold_warnings
 from mahalcli.inputs.dataset import Chunk, Dataset
 
 
-class Job(WorkerPlugin):
-    """Carries a function, and the model inside it, to each worker once.
+class Job:
+    """A task whose result is itself: a function, with the model inside it.
 
-    Scattered data would be lost with the workers that hold it. A plugin also reaches workers
-    that join or restart later.
+    Dask sends that to each worker once, as it is needed, and makes it again if it is lost.
+    Scattered data would be lost with its workers, and a plugin waits for every one of them.
     """
 
     def __init__(self, function: Callable[[Dataset, Threads], Any]) -> None:
         self.function = function
 
-    def setup(self, worker: Any) -> None:
-        threadpool_limits(1, "blas")  # Dask already runs a task per core
+    def __call__(self) -> "Job":
+        return self
 
 
 class Outcome:
     """A task's value, with the warnings that would otherwise stay in the worker's log."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        with hold_warnings() as self.warnings:
+        # Dask already runs a task per core.
+        with hold_warnings() as self.warnings, BlasLimit(1).held():
             self.value = function(*arguments)
 
 
-def run_job(name: str, part: Dataset) -> Outcome:
-    job = get_worker().plugins[name]
-    assert isinstance(job, Job)
+def run_job(job: Job, part: Dataset) -> Outcome:
     return Outcome(job.function, part, Threads(1))
 
 

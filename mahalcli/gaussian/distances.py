@@ -47,6 +47,10 @@ class Gaussian:
             factor[:] = self.factor
             return _Whitened(centre, factor, means, squared_lengths(means) / 2)
 
+    def whiten(self, rows: Array) -> Array:
+        """Rows in the coordinates of `whitened.means`."""
+        return triangular_product(rows - self.whitened.centre, self.whitened.factor)
+
     def whiten_from(self, rows: Array, classes: Array) -> Array:
         """Rows, centred on the given classes' means and whitened, in float64."""
         return triangular_product(rows - self.means[classes], self.factor)

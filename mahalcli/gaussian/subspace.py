@@ -12,12 +12,18 @@ from mahalcli.gaussian.whitening import (
     DEAD_COLUMN,
     Whitening,
     axes,
+    keeps_every_direction,
     live_columns,
+    rounding_variance,
     typical_deviation,
 )
 
 SPREAD_MARGIN = 10  # times the little that a direction did vary
 ROUNDING_MARGIN = 4  # times the rounding of the row
+# Averaging tokens hides that they were rounded to half precision. That rounding shows only along
+# a direction of many columns, such as the sum that LayerNorm fixes.
+POOLED_EPSILON = 2.0**-9
+MANY_COLUMNS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +38,16 @@ class FixedDirections:
         `stored` holds the rows as they were read, and `epsilon` is their type's.
         """
         excess = np.abs((rows - means) @ self.basis) - self.tolerance
-        suspects = np.flatnonzero((excess > 0).any(axis=1))
+        moved = np.asarray((excess > 0).any(axis=1))
+        if not moved.any():
+            return moved
+        suspects = np.flatnonzero(moved)
         squares = rows[suspects].astype(np.float64) ** 2
         # Integers are exact, even where they happen to fit a half-precision type.
-        coarsest = np.maximum(epsilon, apparent_epsilon(stored[suspects])) * (epsilon > 0)
-        rounding = ROUNDING_MARGIN * coarsest[:, None] * np.sqrt(squares @ self.basis**2)
-        moved = np.zeros(len(rows), dtype=bool)
+        coarsest = np.maximum(epsilon, apparent_epsilon(stored[suspects]))
+        is_spread = (self.basis**4).sum(axis=0) < 1 / MANY_COLUMNS
+        coarsest = np.maximum(coarsest[:, None], POOLED_EPSILON * is_spread) * (epsilon > 0)
+        rounding = ROUNDING_MARGIN * coarsest * np.sqrt(squares @ self.basis**2)
         moved[suspects] = (excess[suspects] > rounding).any(axis=1)
         return moved
 
@@ -48,24 +58,39 @@ class FixedDirections:
         return terms
 
 
-def _too_few_rows(moments: Moments, empirical: Whitening) -> bool:
-    """True where the rows span all that they can, so that the rest is unseen, not fixed."""
-    return bool(empirical.factor.shape[1] >= moments.rows - len(moments.counts))
-
-
-def fixed_directions(moments: Moments, empirical: Whitening) -> FixedDirections:
+def spans_all_it_can(moments: Moments, epsilon: float) -> bool:
+    """Whether a small Cholesky factor shows that N rows of C classes span N - C directions."""
     deviations = np.sqrt(np.diag(moments.scatter) / moments.rows)
-    constant_columns = axes(~live_columns(deviations))
-    basis = constant_columns if _too_few_rows(moments, empirical) else empirical.null
+    live, rank = np.flatnonzero(live_columns(deviations)), moments.rows - len(moments.counts)
+    if not 0 < rank < len(live):
+        return False
+    # Some of the columns cannot span more than all of them.
+    some = live[np.linspace(0, len(live) - 1, rank).astype(int)]
+    scale = deviations[some]
+    correlation = moments.scatter[np.ix_(some, some)] / moments.rows / scale / scale[:, None]
+    noise = rounding_variance(moments, epsilon)[some] / scale / scale
+    return keeps_every_direction(correlation, noise)
+
+
+def _if_rows_suffice(moments: Moments, empirical: Whitening | None) -> Whitening | None:
+    """None where the rows span all that they can, so that the rest is unseen, not fixed."""
+    most = moments.rows - len(moments.counts)
+    return empirical if empirical and empirical.factor.shape[1] < most else None
+
+
+def fixed_directions(moments: Moments, empirical: Whitening | None) -> FixedDirections:
+    deviations = np.sqrt(np.diag(moments.scatter) / moments.rows)
+    empirical = _if_rows_suffice(moments, empirical)
+    basis = empirical.null if empirical else axes(~live_columns(deviations))
     variances = np.sum(basis * (moments.scatter @ basis), axis=0) / moments.rows
     floor = DEAD_COLUMN * typical_deviation(deviations)
     return FixedDirections(basis, SPREAD_MARGIN * (np.sqrt(np.abs(variances)) + floor))
 
 
-def spans_alone(moments: Moments, empirical: Whitening, rows: Array, labels: Array) -> Array:
+def spans_alone(moments: Moments, empirical: Whitening | None, rows: Array, labels: Array) -> Array:
     """Which training rows move along a direction that would be fixed without them."""
     centred = rows - moments.means[labels]
-    if _too_few_rows(moments, empirical):
+    if (empirical := _if_rows_suffice(moments, empirical)) is None:
         scatter = np.diag(moments.scatter)
         live = live_columns(np.sqrt(scatter))
         share = (centred[:, live] ** 2 / scatter[live]).max(axis=1)

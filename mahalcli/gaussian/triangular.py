@@ -7,6 +7,9 @@ from mahalcli.arrays import Array, blocks, padded
 
 def triangular_product(rows: Array, lower: Array) -> Array:
     """rows @ lower, skipping the zeros above the diagonal: about half the operations."""
+    if len(rows) == 1:  # the calls would cost more than the zeros
+        product: Array = rows @ lower
+        return product
     # BLAS runs about 10% faster on the transposed product, whose strips are whole rows.
     transposed = padded(lower.shape[1], len(rows), lower.dtype)
     # Narrow strips skip more zeros, and wide ones run closer to BLAS's full rate.

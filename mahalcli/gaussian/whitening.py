@@ -50,20 +50,32 @@ def whiten(covariance: Array, noise: Array, rcond: float | None = None) -> White
     if not live.any():
         return Whitening(np.zeros((len(live), 0)), np.eye(len(live)))
     scale = deviations[live]
-    correlation = covariance[np.ix_(live, live)]
+    correlation = covariance.copy() if live.all() else covariance[np.ix_(live, live)]
     correlation /= scale
     correlation /= scale[:, None]
     noise = noise[live] / scale / scale
-    if _keeps_every_direction(correlation, noise):
-        # Ten times faster than eigh. Reversing the columns makes the inverse factor lower.
-        inverse = triangular_inverse(np.linalg.cholesky(correlation[::-1, ::-1]))
-        factor, null = inverse.T[::-1, ::-1] / scale[:, None], np.zeros((len(scale), 0))
+    if keeps_every_direction(correlation, noise):
+        factor, null = _inverse_factor(correlation) / scale[:, None], np.zeros((len(scale), 0))
     else:
         factor, null = _whiten_by_eigenvalues(correlation, noise, scale)
     return Whitening(embed(factor, live), np.hstack([embed(null, live), axes(~live)]))
 
 
-def _keeps_every_direction(correlation: Array, noise: Array) -> bool:
+def _inverse_factor(matrix: Array) -> Array:
+    """Ten times faster than eigh. Reversing the columns makes the inverse factor lower."""
+    return triangular_inverse(np.linalg.cholesky(matrix[::-1, ::-1])).T[::-1, ::-1]
+
+
+def whiten_shrunk(covariance: Array, amount: float, rcond: float | None) -> Array:
+    """The factor alone, for a covariance that was shrunk by this amount."""
+    dim = len(covariance)
+    # Its correlations' eigenvalues lie between amount/D and D, which may be enough for the rule.
+    if rcond is None and amount > SMALLEST_EIGENVALUE * dim**2 and covariance.trace() > 1e-250:
+        return np.ascontiguousarray(_inverse_factor(covariance))
+    return whiten(covariance, np.zeros(dim), rcond).factor
+
+
+def keeps_every_direction(correlation: Array, noise: Array) -> bool:
     """True where the matrix stays positive definite with both cutoffs taken off it."""
     largest_bound = np.abs(correlation).sum(axis=1).max()
     lowered = correlation.copy()
@@ -84,6 +96,8 @@ def _whiten_by_eigenvalues(correlation: Array, noise: Array, scale: Array) -> Wh
 
 def embed(matrix: Array, columns: Array) -> Array:
     """Give a matrix over some columns (a mask) zero rows for the others."""
+    if columns.all():
+        return np.ascontiguousarray(matrix)
     full = np.zeros((len(columns), matrix.shape[1]))
     full[columns] = matrix
     return full

@@ -1,138 +1,167 @@
 """Telling a file's format from its first bytes, since pipes have no names and names can lie."""
 
-from pathlib import Path
+import re
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
 
-from mahalcli.errors import MahalError, listed, require
+from mahalcli.errors import MahalError, require
 from mahalcli.inputs.arrays import npy, npz
-from mahalcli.inputs.arrays.named_arrays import NamedArrays, SingleArray
-from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN
-from mahalcli.inputs.arrays.safetensors import is_safetensors, open_safetensors
-from mahalcli.inputs.paths import File, display_name, is_pipe, open_pipe, spool
-from mahalcli.inputs.source import ID_NAMES, LABEL_NAMES, Container, Source
-from mahalcli.inputs.tables.lines import (
-    first_cells,
-    id_lines,
-    label_lines,
+from mahalcli.inputs.arrays.named_arrays import SingleArray
+from mahalcli.inputs.arrays.safetensors import is_safetensors
+from mahalcli.inputs.file import (
+    BOM,
+    COPY_AGAIN,
+    GZIP_MAGIC,
+    File,
+    as_file,
+    display_name,
+    is_pipe,
     not_utf8,
-    starts_label_table,
+    open_pipe,
+    spool,
 )
+from mahalcli.inputs.source import ID_NAMES, Container, Request, Source
+from mahalcli.inputs.tables.lines import first_cells, id_lines, label_lines, starts_label_table
 
-BINARY_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv")
+HDF5_MAGIC = b"\x89HDF"
+
+
+class Format(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[bytes], object]  # the first bytes
+    # Imported on first use. Its `open_file(file, request, like)` gives a Container, where `like`
+    # is the shard before, whose layout need not be worked out again.
+    module: str
+    needs: tuple[str, str] | None = None  # a library, and the extra that brings it
+    is_text: bool = False
+
+
+def _starts(*magics: bytes) -> Callable[[bytes], bool]:
+    return lambda start: start.startswith(magics)
+
+
+def _is_npy(start: bytes) -> bool:
+    return npy.MAGIC.startswith(start[:6])  # so that a truncated one is called that
+
+
+def _is_hdf5(start: bytes) -> bool:
+    return HDF5_MAGIC in (start[:4], start[512:516])  # MATLAB puts a block of its own first
+
+
+_is_json = re.compile(rb'\s*(\{\s*["}]|null\s*[\n]|\[\s*[-+.0-9eE]+\s*,)').match
+_ARROW = "pyarrow", "tables"
+JSONL = Format("JSON Lines", (".jsonl", ".ndjson"), _is_json, "tables.jsonl", _ARROW, True)
+TEXT = Format("a text table", (".csv", ".tsv", ".txt", ".vec"), bool, "tables.csv", _ARROW, True)
+FORMATS = (
+    Format(".npy", (".npy",), _is_npy, "arrays.npy"),
+    Format("safetensors", (".safetensors",), is_safetensors, "arrays.safetensors"),
+    Format(".npz", (".npz",), _starts(*npz.MAGICS), "arrays.npz"),
+    Format("Parquet", (".parquet", ".pq"), _starts(b"PAR1"), "tables.parquet", _ARROW),
+    Format("HDF5", (".h5", ".hdf5"), _is_hdf5, "arrays.hdf5", ("h5py", "hdf5")),
+    JSONL,
+    TEXT,
+)
+DATA_SUFFIXES = tuple(suffix for form in FORMATS for suffix in form.suffixes)
 
 _UNPACK = "Unpack it, or pipe it in unpacked with - as the file name."
-_CONVERT = "Save the array with numpy.save."
+_AS_LINES = "Save it as JSON Lines, one row on each line, such as with: jq -c '.[]'"
 _REFUSED = {
-    b"version https://git-lfs": ("a Git LFS pointer, not the data", "Run: git lfs pull"),
-    b"\x1f\x8b": ("compressed with gzip", _UNPACK),
-    b"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
-    b"\xfd7zXZ": ("compressed with xz", _UNPACK),
-    b"BZh91AY": ("compressed with bzip2", _UNPACK),
-    b"\x89HDF": ("an HDF5 file", _CONVERT),
-    b"ARROW1": ("an Arrow (Feather) file", "Save it as Parquet."),
-    b"<!DOCTYPE": ("a web page, not the data", "Download the raw file."),
-    b'{"': ("JSON", _CONVERT),
-    b'[{"': ("JSON", _CONVERT),
-    b"[[": ("JSON", _CONVERT),
+    rb"version https://git-lfs": ("a Git LFS pointer, not the data", "Run: git lfs pull"),
+    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
+    rb"\xfd7zXZ": ("compressed with xz", _UNPACK),
+    rb"BZh91AY": ("compressed with bzip2", _UNPACK),
+    rb"ARROW1": ("an Arrow (Feather) file", "Save it as Parquet."),
+    rb"<!DOCTYPE": ("a web page, not the data", "Download the raw file."),
 }
-
-
-def as_file(name: str) -> File:
-    if is_pipe(name):
-        return spool(display_name(name), b"", open_pipe(name))
-    return File(name, Path(name).absolute())
 
 
 def first_bytes(file: File) -> bytes:
     """Refuses what is plainly not data."""
-    with file.path.open("rb") as stream:
-        start = stream.read(256)
+    with file.open() as stream:
+        start = stream.read(1024)
     if not start:
         raise MahalError(f"{file.name}: the file is empty (0 bytes).", COPY_AGAIN)
     for magic, (what, remedy) in _REFUSED.items():
-        # A text file of labels or ids may start with anything.
-        if start.startswith(magic) and not (what == "JSON" and file.name.endswith(".txt")):
+        if re.match(magic, start):
             raise MahalError(f"{file.name}: this is {what}.", remedy)
     if start[:1] == b"\x80" and start[1:2] in b"\x02\x03\x04\x05" and not is_safetensors(start):
         raise npz.pytorch_file(file.name)
     return start
 
 
-def _open_binary(file: File) -> Container | None:
-    """None for text."""
+def _format_of(file: File) -> Format:
     start = first_bytes(file)
-    if npy.MAGIC.startswith(start[:6]):
-        return SingleArray(npy.open_npy(file))
-    if is_safetensors(start):
-        return NamedArrays(file.name, open_safetensors(file), typed=True)
-    if start.startswith(npz.MAGICS):
-        return NamedArrays(file.name, npz.open_npz(file))
-    if start.startswith(b"PAR1"):
-        require("pyarrow", "tables", f"{file.name}: reading Parquet")
-        from mahalcli.inputs.tables.parquet import open_parquet
-
-        return open_parquet(file)
-    if (suffix := file.path.suffix.lower()) in BINARY_SUFFIXES:
-        raise MahalError(f"{file.name}: damaged, or not really a {suffix} file.", COPY_AGAIN)
-    if b"\0" in start:
+    if is_packed := start.startswith(GZIP_MAGIC):
+        with file.open_unpacked() as stream:
+            start = stream.read(1024)
+    start = start.removeprefix(BOM) or b"\n"
+    form = next(form for form in FORMATS if form.recognises(start))
+    if not form.is_text:
+        if is_packed:
+            raise MahalError(f"{file.name}: this is {form.name}, compressed with gzip.", _UNPACK)
+        return form
+    named = next((other for other in FORMATS if file.suffix in other.suffixes), form)
+    if not named.is_text:
+        raise MahalError(f"{file.name}: damaged, or not really a {file.suffix} file.", COPY_AGAIN)
+    if b"\0" in start[:256]:
         raise not_utf8(file.name)
-    return None
+    if re.match(rb'\s*\[\s*(\{\s*"|\[)', start) and file.suffix in ("", ".json", *JSONL.suffixes):
+        raise MahalError(f"{file.name}: this is one JSON array.", _AS_LINES)
+    return JSONL if named is JSONL else form
 
 
-def _open_csv(file: File, key: str | None) -> Container:
-    require("pyarrow", "tables", f"{file.name}: reading a text table")
-    from mahalcli.inputs.tables.csv_reader import open_csv
+def _open(form: Format, file: File, request: Request, like: Container | None = None) -> Container:
+    if form.needs:
+        require(*form.needs, f"{file.name}: reading {form.name}")
+    reader = import_module(f"mahalcli.inputs.{form.module}")
+    container: Container = reader.open_file(file, request, like)
+    return container
 
-    return open_csv(file, key)
 
+def open_features(
+    name: str, request: Request, single_pass: bool, like: Container | None
+) -> tuple[Container | None, File | None]:
+    """A .npy pipe is streamed if one pass will do. Other pipes are copied to disk.
 
-def open_features(name: str, labels_key: str | None, single_pass: bool) -> Container:
-    """A .npy pipe is streamed if one pass will do. Other pipes are copied to disk."""
+    There is no container for a shard of text without any, as Spark leaves them.
+    """
     if is_pipe(name) and single_pass:
         stream = open_pipe(name)
         magic = stream.read(8)
         if magic.startswith(npy.MAGIC):
-            return SingleArray(npy.open_npy_pipe(display_name(name), magic, stream))
+            return SingleArray(npy.open_npy_pipe(display_name(name), magic, stream)), None
         file = spool(display_name(name), magic, stream)
     else:
         file = as_file(name)
-    return _open_binary(file) or _open_csv(file, labels_key)
+    may_be_empty = file.suffix in (".json", *JSONL.suffixes, *TEXT.suffixes) and file.size < 512
+    if request.is_shard and may_be_empty:
+        with file.open_text() as text:
+            if not text.read(2**16).strip():
+                return None, file
+    return _open(_format_of(file), file, request, like), file
 
 
-def open_labels(name: str, key: str | None) -> Source:
-    file = as_file(name)
-    container = _open_binary(file)
-    if container is None and not (_is_named_as_table(file) or starts_label_table(file, key)):
-        return label_lines(file, key)
-    return (container or _open_csv(file, key)).labels(key)
+def _is_lines(file: File, form: Format) -> bool:
+    """Whether it may hold one label or id per line, which may start with anything."""
+    return form is TEXT or (form is JSONL and file.suffix == ".txt")
 
 
-def _is_named_as_table(file: File) -> bool:
-    return file.path.suffix.lower() in TABLE_SUFFIXES
+def open_labels(file: File, request: Request) -> Source:
+    form, key = _format_of(file), request.labels_key
+    if _is_lines(file, form):
+        is_table = file.suffix in (".csv", ".tsv") or request.delimiter is not None
+        if not (is_table or starts_label_table(file, key)):
+            return label_lines(file, key, request.header)
+    return _open(form, file, request._replace(skips_blank_rows=True)).labels(key)
 
 
-def open_ids(name: str, key: str | None) -> Source:
-    file = as_file(name)
-    container = _open_binary(file)
-    if container is None and key is None:
-        if not (_is_named_as_table(file) and set(first_cells(file)) & set(ID_NAMES)):
+def open_ids(file: File, key: str | None) -> Source:
+    form = _format_of(file)
+    if _is_lines(file, form) and key is None:
+        headings = {cell.lower() for cell in first_cells(file)} & set(ID_NAMES)
+        if not (file.suffix in (".csv", ".tsv") and headings):
             return id_lines(file)
-        key = min(set(first_cells(file)) & set(ID_NAMES), key=ID_NAMES.index)
-    container = container or _open_csv(file, key)
-    try:
-        return container.labels(_ids_key(file.name, container) if key is None else key)
-    except MahalError as error:  # ids are read as labels are, under another flag
-        raise MahalError(
-            error.cause,
-            "Name their array or column with --ids-key, or give a text file of one id per line.",
-        ) from error
-
-
-def _ids_key(name: str, container: Container) -> str:
-    keys = container.id_candidates()
-    usual = [key for wanted in ID_NAMES for key in keys if key.lower() == wanted]
-    unlabelled = [key for key in keys if key.lower() not in LABEL_NAMES]
-    for choice in (usual[:1], unlabelled, keys):
-        if len(choice) == 1:
-            return choice[0]
-    raise MahalError(f"{name}: cannot tell which holds the ids, among {listed(keys) or 'none'}.")
+        key = min(headings, key=ID_NAMES.index)
+    return _open(form, file, Request(ids_key=key)).ids(key)

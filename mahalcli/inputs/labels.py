@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -14,6 +14,7 @@ from mahalcli.arrays import MAX_CLASSES, Array
 from mahalcli.errors import MahalError, counted, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.dataset import Chunk, Dataset, Shard, unequal
+from mahalcli.inputs.source import OR_NO_LABELS, Role
 
 Label = int | str  # bool is an int
 LEFT_OUT = -1  # the class index of a row that is ignored or has no label
@@ -29,19 +30,23 @@ class Labelling:
     classes: Array  # sorted
     indices: dict[Any, int]  # from a stored value to its class
     rows: int | None  # that have a class
+    counts: Array | None = None  # of each class
+    by_features: Callable[[Array], Array] | None = None  # for clusters, in place of stored labels
 
     def of(self, chunk: Chunk) -> Array:
         """Each row's class index, or LEFT_OUT."""
-        if chunk.labels is None:
+        if self.by_features:
+            return self.by_features(chunk.features)
+        if (stored := chunk.others.get(Role.LABELS)) is None:
             return np.zeros(len(chunk.features), np.intp)
-        if chunk.labels.dtype.kind in "UO":
-            return self._lookup(chunk.labels)
-        if chunk.labels.dtype.kind in "iu":
-            low, high = int(chunk.labels.min()), int(chunk.labels.max())
-            if low >= 0 and high < len(chunk.labels):  # the usual case needs no sorting
-                return self._lookup(np.arange(high + 1)).take(chunk.labels.astype(np.intp))
-        values = np.unique(chunk.labels)
-        indices: Array = self._lookup(values)[np.searchsorted(values, chunk.labels)]
+        if stored.dtype.kind in "UO":
+            return self._lookup(stored)
+        if stored.dtype.kind in "iu":
+            low, high = int(stored.min()), int(stored.max())
+            if low >= 0 and high < len(stored):  # the usual case needs no sorting
+                return self._lookup(np.arange(high + 1)).take(stored.astype(np.intp))
+        values = np.unique(stored)
+        indices: Array = self._lookup(values)[np.searchsorted(values, stored)]
         return indices
 
     def _lookup(self, values: Array) -> Array:
@@ -68,10 +73,12 @@ def _values(block: Array) -> list[Any]:
 
 def survey(shard: Shard) -> Counter[Any]:
     """How often each stored value occurs in a shard's labels."""
+    if shard.labels is None and shard.features.rows == 0:
+        return Counter()
     if shard.labels is None:
         raise MahalError(
             f"{shard.features.name}: holds no labels.",
-            "Give a LABELS file after it, or pass --no-labels to fit one Gaussian to all rows.",
+            f"Give a LABELS file after it.{OR_NO_LABELS}",
         )
     seen: Counter[Any] = Counter()
     for block in _blocks(shard):
@@ -90,7 +97,7 @@ def check_class_limit(name: str, classes: int) -> None:
     if classes > MAX_CLASSES:
         raise MahalError(
             f"{name}: over {MAX_CLASSES:,} distinct labels, which is the limit on classes.",
-            "Check that these are classes and not ids or measurements, or pass --no-labels.",
+            f"Check that these are classes and not ids or measurements.{OR_NO_LABELS}",
         )
 
 
@@ -100,7 +107,8 @@ def find_classes(
     seen: Counter[Any] = Counter()
     for counts in surveys:
         seen.update(counts)
-    sources = [shard.labels for shard in data.shards if shard.labels]
+    filled = [shard for shard in data.shards if shard.features.rows != 0]
+    sources = [shard.labels for shard in filled if shard.labels]
     name = sources[0].name
     ignored = _ignored(name, seen, ignore)
     values = [value for value in seen if value not in ignored]
@@ -124,7 +132,8 @@ def find_classes(
     check_class_limit(name, len(classes))
     _warn_of_slips(name, [str(label) for label in classes.tolist()])
     indices = dict(zip(known, positions.tolist(), strict=True))
-    return Labelling(classes, indices, sum(seen[value] for value in known))
+    sizes = np.bincount(positions, [seen[value] for value in known], len(classes)).astype(int)
+    return Labelling(classes, indices, int(sizes.sum()), sizes)
 
 
 def _warn_of_slips(name: str, labels: list[str]) -> None:
@@ -190,9 +199,17 @@ def _ignored(name: str, seen: Counter[Any], ignore: Iterable[Label]) -> set[Any]
 
 def _where(data: Dataset, values: list[Any]) -> str:
     """The first row with one of these values. Only errors pay for this second look."""
-    for shard in data.shards:
+    for shard in (shard for shard in data.shards if shard.labels):
         stored = (value for block in _blocks(shard) for value in _values(block))
         row = next((row for row, value in enumerate(stored) if value == values[0]), None)
         if row is not None and shard.labels:
             return f"{shard.labels.name}: row {row + (shard.labels_offset or 0)}"
     return f"{data.name}: a row"
+
+
+def positions_in(classes: Array, others: Array) -> Array:
+    """Where each of `others` stands in `classes`, or LEFT_OUT. 3 and "3" are the same label."""
+    position: dict[Any, int] = {label: index for index, label in enumerate(classes.tolist())}
+    position |= {str(label): index for label, index in position.items()}
+    found = [position.get(label, position.get(str(label), LEFT_OUT)) for label in others.tolist()]
+    return np.array([*found, LEFT_OUT])  # so that LEFT_OUT, as an index, finds itself

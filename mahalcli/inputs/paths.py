@@ -1,25 +1,18 @@
-"""From what the user typed to files that can be read: directories, globs and pipes."""
+"""From what the user typed to the files that it stands for: directories, globs and partitions."""
 
 import glob
 import os
 import re
-import shutil
-import sys
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
-from typing import IO
+from pathlib import Path, PurePath
+from urllib.parse import unquote
 
 from mahalcli.errors import MahalError, listed, warn
+from mahalcli.inputs.file import data_suffix
+from mahalcli.inputs.formats import DATA_SUFFIXES
 
-DATA_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".pq", ".csv", ".tsv", ".txt")
-
-
-@dataclass(frozen=True)
-class File:
-    name: str  # as the user knows it
-    path: Path  # absolute, since a worker has another working directory
-    spool: IO[bytes] | None = None  # keeps the temporary copy of a pipe alive
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+# What Spark and Hadoop leave beside their shards.
+_MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_.*)")
 
 
 def expand(argument: str) -> list[str]:
@@ -30,19 +23,36 @@ def expand(argument: str) -> list[str]:
     if argument == "-" or (argument and path.exists()):
         return [argument]
     # pathlib has no glob for a pattern that may be absolute.
-    matches = glob.glob(os.path.expanduser(argument), recursive=True)  # noqa: PTH111, PTH207
-    if files := [match for match in matches if not Path(match).is_dir()]:
+    pattern = os.path.expanduser(argument)  # noqa: PTH111
+    typed = set(PurePath(pattern).parts)
+    matches = glob.glob(pattern, recursive=True)  # noqa: PTH207
+    if files := {m for m in matches if not Path(m).is_dir() and not _is_scaffolding(m, typed)}:
         return sorted(files, key=natural_order)
     cause = "No file matches" if "*" in argument or "?" in argument else "No such file:"
     raise MahalError(f"{cause} {argument}.", "Check the path and the working directory.")
 
 
+def _is_scaffolding(name: str, typed: set[str]) -> bool:
+    """A marker, or a file under a directory such as _temporary that only a wildcard named."""
+    *folders, last = PurePath(name).parts
+    hidden = (part for part in folders if part[0] == "_" and "=" not in part)
+    return bool(_MARKER.fullmatch(last)) or any(part not in typed for part in hidden)
+
+
 def _directory(path: Path) -> list[str]:
-    # Spark and Hadoop leave markers such as _SUCCESS beside their shards.
-    ignored = ".", "_", "README", "LICENSE"
-    entries = [entry for entry in path.iterdir() if not entry.name.startswith(ignored)]
-    shards = {e for e in entries if e.suffix.lower() in DATA_SUFFIXES and not e.is_dir()}
-    others = sorted(entry.name for entry in entries if entry not in shards)
+    shards: list[str] = []
+    others: list[str] = []
+    folders = [path]
+    for folder in folders:
+        for entry in folder.iterdir():
+            if "=" in entry.name and entry.name[0] != "." and entry.is_dir():  # a partition
+                folders.append(entry)
+            elif not entry.name.startswith((".", "_", "README", "LICENSE")):
+                is_data = data_suffix(entry.name) in DATA_SUFFIXES and not entry.is_dir()
+                (shards if is_data else others).append(str(entry))
+    # Spark names JSON Lines .json. Beside other data, that is rather a description of it.
+    if lines := [name for name in others if data_suffix(name) == ".json" and not shards]:
+        shards, others = lines, [name for name in others if data_suffix(name) != ".json"]
     if not shards:
         nested = (file.suffix for file in path.glob("*/*") if file.suffix in DATA_SUFFIXES)
         raise MahalError(
@@ -50,8 +60,9 @@ def _directory(path: Path) -> list[str]:
             f"Name the files, or give a quoted glob such as '{path}/**/*{next(nested, '.npy')}'.",
         )
     if others:
-        warn(f"{path}: skipped what is not a data file: {listed(others)}.")
-    return sorted(map(str, shards), key=natural_order)
+        names = sorted(Path(name).name for name in others)
+        warn(f"{path}: skipped what is not a data file: {listed(names)}.")
+    return sorted(shards, key=natural_order)
 
 
 def natural_order(name: str) -> tuple[list[int | str], str]:
@@ -60,32 +71,8 @@ def natural_order(name: str) -> tuple[list[int | str], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
-def is_pipe(name: str) -> bool:
-    return name == "-" or not Path(name).is_file()
-
-
-def display_name(name: str) -> str:
-    return "standard input" if name == "-" else name
-
-
-def open_pipe(name: str) -> IO[bytes]:
-    if name != "-":
-        return Path(name).open("rb")
-    if sys.stdin is None or sys.stdin.isatty():
-        raise MahalError("Nothing is piped into standard input.", "Pipe a file in, or name one.")
-    return sys.stdin.buffer
-
-
-def spool(name: str, start: bytes, stream: IO[bytes]) -> File:
-    """Copy a pipe to a temporary file, for formats and work that read more than once."""
-    try:
-        copy = tempfile.NamedTemporaryFile(prefix="mahal-")  # noqa: SIM115
-        copy.write(start)
-        shutil.copyfileobj(stream, copy, 2**20)
-        copy.flush()
-    except OSError as error:
-        raise MahalError(
-            f"{name}: cannot keep a temporary copy: {error.strerror}.",
-            "Set TMPDIR to a directory with room, or save the input as a file.",
-        ) from error
-    return File(name, Path(copy.name), copy)
+def path_columns(name: str) -> dict[str, str]:
+    """What the path says of every row in the file: its partitions, as in day=3/, and itself."""
+    pairs = (part.split("=", 1) for part in PurePath(name).parts[:-1] if "=" in part)
+    values = {unquote(key): "" if value == HIVE_NULL else unquote(value) for key, value in pairs}
+    return {"file": name} | values

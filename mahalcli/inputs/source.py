@@ -1,21 +1,34 @@
-"""The one type that every file format is read through."""
+"""The types that every file format is read through."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from mahalcli.arrays import Array
+from mahalcli.errors import MahalError, listed
 
 FEATURE_NAMES = ("features", "embeddings", "embedding", "x", "feats", "feature", "emb", "vectors")
 LABEL_NAMES = ("labels", "label", "y", "targets", "target", "class", "classes", "category")
 ID_NAMES = ("id", "ids", "text", "texts", "name", "names", "path", "paths", "file", "filename")
+OR_NO_LABELS = " Without labels, pass --clusters auto or --no-labels."  # ends a remedy
+
+
+class Role(Enum):
+    FEATURES = 0
+    LABELS = 1
+    IDS = 2
+
+
+Key = Role | str  # a string is the name of a column that is kept
+Block = dict[Key, Array]  # equally long
 
 
 @dataclass(frozen=True)
 class Source:
-    """Rows that can be read in blocks: features (n, dim), or labels or ids (n,)."""
+    """Rows that can be read in blocks: features (n, dim), or one value per row (n,)."""
 
     name: str
     read: Callable[[int, int], Iterator[Array]]  # (block size hint, first row)
@@ -28,6 +41,8 @@ class Source:
     text_epsilon: float = 0.0  # of the digits written, in a text file
     from_text: bool = False  # values that may spell numbers
     length_hint: str = ""  # what may explain an unexpected number of rows
+    left_out: tuple[str, ...] = ()  # a table's columns that are not features
+    stored_type: Any = None  # in Arrow's or NumPy's terms, for Parquet output to keep
 
     def cursor(self, size: int, start: int = 0) -> "Cursor":
         cursor = Cursor(self.read(size, start if self.seekable else 0))
@@ -60,23 +75,62 @@ class Cursor:
 
 
 class Request(NamedTuple):
-    """What is wanted from a features file."""
+    """What is wanted from a features file, and how to read it."""
 
     features_key: str | None = None
     labels_key: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    keep: tuple[str, ...] = ()
+    ids_key: str | None = None
     needs_labels: bool = False  # from this same file
+    likes_labels: bool = False  # take them if the file plainly has them
     dim: int | None = None  # of the model that will score it
     columns: tuple[str, ...] | None = None
-    likes_labels: bool = False  # take them if the file plainly has them
+    skips_blank_rows: bool = False  # where a row without values could only be an error
+    is_shard: bool = False  # one of several files, so it may be empty or a single vector
+
+    @property
+    def side_keys(self) -> dict[Key, str]:
+        ids: dict[Key, str] = {} if self.ids_key is None else {Role.IDS: self.ids_key}
+        return ids | {name: name for name in self.keep}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a file gives for a request."""
+
+    features: Source
+    others: dict[Key, Source] = field(default_factory=dict)
+    # The features and some of the others together, where each would take a parse of its own.
+    one_pass: Callable[[int], Iterator[Block]] | None = None
 
 
 class Container(Protocol):
     """An opened file, from which arrays or columns are chosen."""
 
-    def features(self, request: Request) -> tuple[Source, Source | None]:
-        """The features, and their labels if the file holds them too."""
+    def contents(self, request: Request) -> Contents: ...
 
     def labels(self, key: str | None) -> Source: ...
 
-    def id_candidates(self) -> list[str]:
-        """The keys of the arrays or columns that hold one plain value per row."""
+    def ids(self, key: str | None) -> Source: ...
+
+    def keys(self) -> list[str]:
+        """The names of its arrays or columns."""
+
+
+def choose_ids(name: str, keys: list[str]) -> str:
+    """Among the keys that hold one plain value per row."""
+    usual = [key for wanted in ID_NAMES for key in keys if key.lower() == wanted]
+    unlabelled = [key for key in keys if key.lower() not in LABEL_NAMES]
+    for choice in (usual[:1], unlabelled, keys):
+        if len(choice) == 1:
+            return choice[0]
+    raise MahalError(
+        f"{name}: cannot tell which holds the ids, among {listed(keys) or 'none'}.",
+        "Name their array or column with --ids-key, or give a text file of one id per line.",
+    )
+
+
+def flag_for(key: Key) -> str:
+    return f"--{key.name.lower()}-key" if isinstance(key, Role) else "--keep"

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, warn
+from mahalcli.stats.beta_binomial import flagged_ranks
+from mahalcli.stats.column_profile import Profile
 
 DEFAULT_ALPHA = 0.05
 DEFAULT_TOLERANCE = 0.02  # of `check`, above alpha
@@ -14,35 +18,87 @@ CALIBRATION_ROWS = 5000  # that `fit` samples
 FEWEST_ROWS = 19  # to resolve the default alpha
 
 
+class Records(NamedTuple):
+    """One entry for each calibration row."""
+
+    score: Array  # -inf for a row that would be flagged whatever its score
+    distance: Array  # d² to the nearest class
+    length: Array  # of the row as it was stored
+    nearest: Array | None  # class index. Format 1 lacks it, and has sorted the others apart
+
+
+class Baseline(NamedTuple):
+    """What a batch of clean rows looks like as a whole, for `check --strict` and `discover`."""
+
+    rows: int
+    profiles: tuple[Profile, ...]  # of the rows as stored, then normalised if the model does that
+    group_shares: Array  # the support of the largest natural group per row, at each suspect level
+    occurrences: Array  # at index k, the distinct rows that occur k times
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """Each array is sorted on its own."""
-
-    scores: Array  # -inf for a row that would be flagged whatever its score
-    distances: Array  # d² to the nearest class
-    lengths: Array  # of the rows as they were stored
+    records: Records
     kind: str  # "leave-one-out" or "held-out"
     flags_movement: bool = True  # whether a move along a fixed direction is flagged
+    baseline: Baseline | None = None
 
     @property
     def rows(self) -> int:
-        return len(self.scores)
+        return len(self.records.score)
 
-    @property
+    @cached_property
+    def scores(self) -> Array:
+        return np.sort(self.records.score)
+
+    @cached_property
+    def distances(self) -> Array:
+        return np.sort(self.records.distance)
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.sort(self.records.length)
+
+    @cached_property
     def finest_alpha(self) -> float:
-        """The smallest p-value that a finite score can get."""
-        return (1 + int(np.searchsorted(self.scores, -np.inf, side="right"))) / (self.rows + 1)
+        """The smallest p-value that a row can get."""
+        return float(self.p_values(np.array([-np.inf]))[0])
 
     def p_values(self, scores: Array) -> Array:
-        # Searching in order is several times faster than at random.
-        order = np.argsort(scores)
-        at_or_below = np.empty(len(scores))
-        at_or_below[order] = np.searchsorted(self.scores, scores[order], side="right")
-        return (1 + at_or_below) / (self.rows + 1)
+        if len(scores) < 64:
+            at_or_below = self.scores.searchsorted(scores, "right")
+        else:  # searching in order is several times faster than at random
+            order, at_or_below = np.argsort(scores), np.empty(len(scores), np.intp)
+            at_or_below[order] = self.scores.searchsorted(scores[order], "right")
+        return (at_or_below + 1) / (self.rows + 1)
 
     def threshold(self, alpha: float) -> float:
         """Scores below this have p <= alpha."""
-        return float(self.scores[flagged_ranks(self.rows, alpha) - 1])
+        return float(self.scores[max(flagged_ranks(self.rows, alpha), 1) - 1])
+
+    def alpha_for_fdr(self, counts: Array, fdr: float) -> float:
+        """Benjamini and Hochberg (1995): the largest p with m·p <= fdr · the rows at or below it.
+
+        `counts[k]` of the m rows have p = k/(n + 1). Where there is no such p, it is 0.
+        """
+        p_values, at_or_below = np.arange(len(counts)) / (self.rows + 1), counts.cumsum()
+        rows = int(at_or_below[-1])
+        passing = (counts > 0) & (p_values * rows <= fdr * at_or_below * (1 + 1e-12))
+        if rows and not passing.any():
+            why = (
+                f"The lowest p-values among {rows:,} rows are no more than chance gives. Raise "
+                "--fdr, calibrate on more rows, or see the strangest rows with --top."
+            )
+            if at_floor := int(at_or_below[p_values <= self.finest_alpha][-1]):
+                why = (
+                    f"With {self.rows:,} calibration rows no p-value is under "
+                    f"{self.finest_alpha:.2g}. Of these {rows:,} rows, "
+                    f"{math.ceil(self.finest_alpha * rows / fdr):,} would have to reach that, and "
+                    f"{at_floor:,} do. Run `mahal calibrate` on at least "
+                    f"{math.ceil(rows / (fdr * at_floor)):,} rows, raise --fdr, or use --top."
+                )
+            warn(f"--fdr {fdr:g} flags nothing. {why}")
+        return float(p_values[passing].max(initial=0.0))
 
     def check_resolves(self, alpha: float) -> None:
         if alpha < self.finest_alpha:
@@ -50,29 +106,15 @@ class Calibration:
                 f"--alpha {alpha:g} is finer than the {self.rows:,} calibration rows can resolve "
                 f"({self.finest_alpha:.2g}), so no score could be flagged.",
                 f"Raise --alpha, or calibrate on at least {math.ceil(1 / alpha) - 1:,} rows with "
-                "`mahal calibrate` or `mahal fit --calibration-rows`.",
+                "`mahal calibrate`, or with --calibration-rows when fitting.",
             )
 
 
-def flagged_ranks(rows: int, alpha: float) -> int:
-    """How many of the rows + 1 places among the calibration scores have p <= alpha."""
-    return min(math.floor((rows + 1) * alpha + 1e-9), rows)
-
-
-def check_alpha(alpha: float) -> None:
-    if not 0 < alpha < 1:
-        raise MahalError(f"--alpha {alpha:g} is not between 0 and 1.", "For 5%, give 0.05.")
-
-
-def from_rows(
-    scores: Array, distances: Array, lengths: Array, moved: Array, kind: str
-) -> Calibration | None:
+def from_records(records: Records, moved: Array, kind: str) -> Calibration | None:
     """None where the rows cannot resolve the default alpha."""
     for flags_movement in (True, False):
-        kept = np.where(moved, -np.inf, scores) if flags_movement else scores
-        calibration = Calibration(
-            np.sort(kept), np.sort(distances), np.sort(lengths), kind, flags_movement
-        )
+        scores = np.where(moved & flags_movement, -np.inf, records.score)
+        calibration = Calibration(records._replace(score=scores), kind, flags_movement)
         if calibration.finest_alpha <= DEFAULT_ALPHA:
             if not flags_movement:
                 warn(

@@ -1,6 +1,6 @@
 """A fitted model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +10,13 @@ from mahalcli.errors import MahalError
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import FixedDirections
-from mahalcli.inputs.dataset import Data, Dataset, open_dataset
-from mahalcli.inputs.source import Request
-from mahalcli.model.calibration import Calibration
+from mahalcli.model.calibration import Baseline, Calibration
 from mahalcli.model.methods import METHODS
+from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
+from mahalcli.stats.sampling import Rows
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOWEST_SCORE = float(np.finfo(np.float64).min)  # stands for overflow, as JSON has no infinity
 
 
@@ -43,6 +43,10 @@ class Detector:
     # A bare model, of means and a precision, has neither of these.
     moments: Moments | None = None
     fixed: FixedDirections | None = None
+    provenance: Provenance = field(default_factory=Provenance)
+    stored: Rows | None = None  # a sample of the training rows, to calibrate again
+    store_limit: int = 0
+    format_version: int = FORMAT_VERSION  # of the file that it came from
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes, {self.dim} columns, {self.settings.flags}>"
@@ -66,11 +70,18 @@ class Detector:
         """With one class, the background is that class. Such a model is good only to merge."""
         return METHODS[self.settings.method].uses_background and len(self.classes) < 2
 
+    @property
+    def column_names(self) -> tuple[str, ...]:
+        """Their positions, where they have no names."""
+        return self.columns or tuple(map(str, range(self.dim)))
+
     def describe(self) -> dict[str, Any]:
         """What `mahal inspect --format json` prints."""
         moments, calibration = self.moments, self.calibration
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": self.format_version,
+            "mahal_version": self.provenance.version,
+            "inputs": [{"file": name, "rows": rows} for name, rows in self.provenance.inputs],
             "rows": moments.rows if moments else None,
             "dim": self.dim,
             "rank": self.gaussian.rank,
@@ -81,17 +92,13 @@ class Detector:
             "shrinkage": self.gaussian.shrinkage,
             "normalize": self.settings.normalize,
             "rcond": self.settings.rcond,
+            "clusters": self.settings.clusters,
+            "stored_rows": len(self.stored.labels) if self.stored else 0,
             "columns": list(self.columns) if self.columns else None,
             "calibration": calibration.kind if calibration else None,
             "calibration_rows": calibration.rows if calibration else 0,
             "finest_alpha": calibration.finest_alpha if calibration else None,
         }
-
-    def open(self, features: Data, features_key: str | None = None) -> Dataset:
-        """Rows to score, checked against this model's width and matched to its column names."""
-        return open_dataset(
-            features, None, Request(features_key, None, False, self.dim, self.columns)
-        )
 
     def measure(self, stored: Array, epsilon: float, per_class: bool = False) -> Measured:
         """For finite rows as they were read, whose type has this epsilon."""
@@ -110,16 +117,38 @@ class Detector:
     def moved(self, rows: Array, nearest: Array, stored: Array, epsilon: float) -> Array:
         if self.fixed is None or not self.fixed.tolerance.size:
             return np.zeros(len(rows), dtype=bool)
-        return self.fixed.moved(rows, self.means[nearest], stored, max(epsilon, self.epsilon))
+        return self.fixed.moved(
+            rows, self.gaussian.means[nearest], stored, max(epsilon, self.epsilon)
+        )
 
     @np.errstate(all="ignore")
     def to_scores(self, distances: Array, background: Array) -> Array:
         """The method's scores for d² of shape (N,) or (N, C)."""
-        background = background.reshape(-1, *[1] * (distances.ndim - 1))
+        background = background[:, None] if distances.ndim == 2 else background
         scores = METHODS[self.settings.method].score(
             0 - 0.5 * distances, background, self.constants
         )
         return np.where(np.isfinite(scores), scores, LOWEST_SCORE)
+
+    def for_scoring(self, dtype: str = "float64") -> "Detector":
+        """Without what only fitting needs, so that workers are sent less."""
+        if self.lacks_classes:
+            raise MahalError(
+                f"--method {self.settings.method} needs several classes, but the model has one.",
+                "Add classes with `mahal merge` or `mahal update`, or use --method mahalanobis.",
+            )
+        background = self.background and self.background.in_dtype(dtype)
+        gaussian = self.gaussian.in_dtype(dtype)
+        return replace(self, gaussian=gaussian, background=background, moments=None, stored=None)
+
+    def require_baseline(self, purpose: str) -> Baseline:
+        if (baseline := self.require_calibration(purpose).baseline) is None:
+            raise MahalError(
+                f"{purpose} needs to know what clean batches look like, which a model of format 1 "
+                "does not hold.",
+                "Run `mahal calibrate` on held-out in-distribution rows, or fit again.",
+            )
+        return baseline
 
     def require_calibration(self, purpose: str) -> Calibration:
         if self.calibration is None:

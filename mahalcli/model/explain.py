@@ -16,7 +16,7 @@ def reasons(scores: Scores) -> Array:
     names = np.array(
         ["NaN or infinity", "direction never varied in training", "low score", ""], object
     )
-    reason: Array = names[np.select([scores.invalid, scores.moved, scores.ood], [0, 1, 2], 3)]
+    reason: Array = names[np.select([scores.invalid, scores.moved, scores.flagged], [0, 1, 2], 3)]
     return reason
 
 

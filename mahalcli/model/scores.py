@@ -1,16 +1,14 @@
-"""Scores and verdicts for one chunk of rows."""
+"""From a detector and an array of rows to scores. Every verdict on a row is decided here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows, finite_rows
-from mahalcli.engines.base import Pass
-from mahalcli.errors import MahalError
-from mahalcli.inputs.dataset import Chunk
-from mahalcli.model.detector import Detector
+from mahalcli.arrays import Array, finite_rows
+from mahalcli.errors import warn
+from mahalcli.model.detector import Detector, Measured
 
 INVALID = -1  # the `nearest` of a row with NaN or infinity
 
@@ -19,8 +17,10 @@ INVALID = -1  # the `nearest` of a row with NaN or infinity
 class RowArrays:
     """Arrays with one entry per row. Those that were not asked for are None."""
 
-    classes: Array  # the one field that is not per row
+    classes: Array  # the one array that is not per row
     row: Array
+    id: Array | None = field(default=None, kw_only=True)
+    kept: dict[str, Array] = field(default_factory=dict, kw_only=True)  # columns of the input
 
     def __len__(self) -> int:
         return len(self.row)
@@ -31,7 +31,8 @@ class RowArrays:
 
     def select(self, which: Array | slice) -> Self:
         changes: dict[str, Any] = {name: array[which] for name, array in self._arrays().items()}
-        return replace(self, **changes)
+        kept = {name: values[which] for name, values in self.kept.items()}
+        return replace(self, kept=kept, **changes)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -39,7 +40,8 @@ class RowArrays:
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in parts[0]._arrays()
         }
-        return replace(parts[0], **changes)
+        kept = {name: np.concatenate([part.kept[name] for part in parts]) for name in parts[0].kept}
+        return replace(parts[0], kept=kept, **changes)
 
     def names(self, indices: Array) -> Array:
         """The labels at some class indices, with None for INVALID."""
@@ -55,11 +57,10 @@ class Scores(RowArrays):
     score: Array
     distance: Array  # d² to the nearest class, whatever the method
     p_value: Array  # NaN without calibration
-    ood: Array  # without calibration, true for invalid rows alone
+    flagged: Array  # `ood`, without its warning
     moved: Array  # along a direction that never varied in training
     calibrated: bool
     per_class: Array | None = None
-    id: Array | None = None
     reason: Array | None = None
     runner_up: Array | None = None  # index into `classes`
     top_columns: Array | None = None
@@ -70,32 +71,28 @@ class Scores(RowArrays):
         return self.names(self.nearest)
 
     @property
+    def ood(self) -> Array:
+        """The verdicts. Without calibration, true for invalid rows alone."""
+        if not self.calibrated:
+            warn(
+                "The model has no calibration, so `ood` is false for every valid row, however "
+                "strange. Run `mahal calibrate` on held-out rows to get verdicts."
+            )
+        return self.flagged
+
+    @property
     def invalid(self) -> Array:
         invalid: Array = self.nearest == INVALID
         return invalid
 
+    @property
+    def standing(self) -> Array:
+        """The score, but below all others for a row that is flagged whatever its score."""
+        return np.where(self.moved & self.calibrated, -np.inf, self.score)
+
     def lowest(self, count: int) -> "Scores":
         """Lowest first; ties in row order, and rows without a score last."""
-        return self.select(np.lexsort((self.row, self.score))[:count])
-
-
-def for_scoring(detector: Detector, dtype: str = "float64") -> Detector:
-    """Without what only fitting needs, so that workers are sent less."""
-    if detector.lacks_classes:
-        raise MahalError(
-            f"--method {detector.settings.method} needs several classes, but the model has one.",
-            "Add classes with `mahal merge` or `mahal update`, or fit with --method mahalanobis.",
-        )
-    background = detector.background and detector.background.in_dtype(dtype)
-    gaussian = detector.gaussian.in_dtype(dtype)
-    return replace(detector, gaussian=gaussian, background=background, moments=None)
-
-
-def scoring_pass(detector: Detector, description: str, per_class: bool = False) -> Pass:
-    classes = len(detector.classes)
-    # Per-class scores wait in a queue to be written, so their chunks are smaller.
-    rows = block_rows(detector.dim, classes * (4 if per_class else 1))
-    return Pass(description, rows, output_width=classes if per_class else 1)
+        return self.select(np.lexsort((self.row, self.score, self.standing))[:count])
 
 
 def finite_features(features: Array) -> tuple[Array, Array]:
@@ -104,32 +101,42 @@ def finite_features(features: Array) -> tuple[Array, Array]:
     return features if valid.all() else np.where(valid[:, None], features, 0), valid
 
 
-def score_chunk(detector: Detector, chunk: Chunk, alpha: float, per_class: bool = False) -> Scores:
-    features, valid = finite_features(chunk.features)
-    measured = detector.measure(features, chunk.epsilon, per_class)
-    score = np.where(valid, detector.to_scores(measured.distance, measured.background), np.nan)
-    moved, p_value, ood = measured.moved & valid, np.full(len(score), np.nan), ~valid
+def score_rows(
+    detector: Detector,
+    rows: Array,
+    alpha: float,
+    epsilon: float = 0.0,
+    start: int = 0,
+    per_class: bool = False,
+) -> Scores:
+    """For rows (N, D) whose type has this epsilon, numbered from `start`."""
+    features, valid = finite_features(rows)
+    return judge(detector, detector.measure(features, epsilon, per_class), valid, alpha, start)
+
+
+def judge(
+    detector: Detector, measured: Measured, valid: Array, alpha: float, start: int = 0
+) -> Scores:
+    """Takes over the arrays of `measured`."""
+    nearest, distance, background, moved, by_class = measured
+    score = detector.to_scores(distance, background)
+    if by_class is not None:
+        by_class = detector.to_scores(by_class, background)
     if calibration := detector.calibration:
         moved &= calibration.flags_movement
-        p_value = np.where(valid, calibration.p_values(score), np.nan)
-        ood = ood | moved | (p_value <= alpha)
-    by_class = None
-    if measured.distances is not None:
-        by_class = detector.to_scores(measured.distances, measured.background)
-        by_class[~valid] = np.nan
+        p_value = calibration.p_values(score)
+        p_value[moved] = calibration.finest_alpha
+    else:
+        p_value = np.full(len(score), np.nan)
+    ood = p_value <= alpha
+    if not valid.all():
+        invalid = ~valid
+        nearest[invalid], ood[invalid], moved[invalid] = INVALID, True, False
+        for values in (score, distance, p_value, by_class):
+            if values is not None:
+                values[invalid] = np.nan
+    row = np.arange(start, start + len(score))
+    calibrated = calibration is not None
     return Scores(
-        detector.classes,
-        chunk.start + np.arange(len(score)),
-        np.where(valid, measured.nearest, INVALID),
-        score,
-        np.where(valid, measured.distance, np.nan),
-        p_value,
-        ood,
-        moved,
-        calibration is not None,
-        by_class,
+        detector.classes, row, nearest, score, distance, p_value, ood, moved, calibrated, by_class
     )
-
-
-def empty_chunk(dim: int) -> Chunk:
-    return Chunk(np.empty((0, dim)), None, 0, 0, "", 0, 0.0)

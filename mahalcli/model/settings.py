@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from mahalcli.arrays import Array
-from mahalcli.errors import MahalError
+from mahalcli.arrays import MAX_CLASSES, Array
+from mahalcli.errors import MahalError, check_choice
 from mahalcli.gaussian.normalize import unit_rows
 from mahalcli.model.methods import METHODS
 
@@ -13,9 +13,15 @@ CLOSED_FORM = ("empirical", "ledoit-wolf", "oas", "shrunk")  # these stream, and
 COVARIANCES = (*CLOSED_FORM, *IN_MEMORY)
 
 
-def check_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise MahalError(f"'{value}' is not a choice for {flag}.", f"Use {', '.join(choices)}.")
+def _cluster_count(clusters: object) -> int | str | None:
+    if clusters is None or clusters == "auto":
+        return None if clusters is None else "auto"
+    if not (str(clusters).isdecimal() and 1 <= int(str(clusters)) <= MAX_CLASSES):
+        raise MahalError(
+            f"'{clusters}' is not a choice for --clusters.",
+            f"Use auto, or a whole number from 1 to {MAX_CLASSES:,}.",
+        )
+    return int(str(clusters))
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,18 @@ class Settings:
     normalize: bool = False
     rcond: float | None = None
     no_labels: bool = False
+    clusters: int | str | None = None  # a number or "auto". It implies `no_labels`
 
     def __post_init__(self) -> None:
+        # Such as normalize=1 or a NumPy scalar, which a model file must not keep as they came.
+        plain = {
+            "normalize": bool(self.normalize),
+            "no_labels": bool(self.no_labels) or self.clusters is not None,
+            "rcond": None if self.rcond is None else float(self.rcond),
+            "clusters": _cluster_count(self.clusters),
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
         check_choice("--covariance", self.covariance, COVARIANCES)
         check_choice("--method", self.method, tuple(METHODS))
         if self.rcond is not None and not 0 <= self.rcond < 1:
@@ -41,7 +57,8 @@ class Settings:
     def flags(self) -> str:
         """What to pass to `mahal fit` for these settings."""
         flags = [f"--method {self.method}", f"--covariance {self.covariance}"]
-        flags += ["--normalize"] * self.normalize + ["--no-labels"] * self.no_labels
+        unlabelled = f"--clusters {self.clusters}" if self.clusters else "--no-labels"
+        flags += ["--normalize"] * self.normalize + [unlabelled] * self.no_labels
         return " ".join(flags + [f"--rcond {self.rcond}"] * (self.rcond is not None))
 
     def prepare(self, rows: Array) -> Array:

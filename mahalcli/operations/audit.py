@@ -1,28 +1,29 @@
 """Audit: training rows that another class explains better than their own."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError, counted, warn
+from mahalcli.errors import MahalError, check_choice, counted, warn
 from mahalcli.gaussian.leave_one_out import left_out_distances
 from mahalcli.inputs.dataset import Chunk, Data
-from mahalcli.inputs.ids import Ids
-from mahalcli.inputs.labels import Label
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.labels import Label, positions_in
+from mahalcli.inputs.source import OR_NO_LABELS, Request
 from mahalcli.model.detector import Detector
-from mahalcli.model.scores import RowArrays, scoring_pass
-from mahalcli.model.settings import CLOSED_FORM, Settings, check_choice
-from mahalcli.operations.evaluate import positions_in
+from mahalcli.model.scores import RowArrays
+from mahalcli.model.settings import CLOSED_FORM, Settings
+from mahalcli.operations.batch import Names, open_ids, scoring_pass, side_request, with_side
 from mahalcli.operations.score import check_top
 from mahalcli.training.covariance import estimate, fourth_moments
 from mahalcli.training.self_calibration import check_leave_one_out
-from mahalcli.training.totals import Usable, open_training
+from mahalcli.training.totals import Usable
+from mahalcli.training.training_set import open_training
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Suspects(RowArrays):
     given: Array  # index into `classes`
     nearest: Array
     margin: Array  # the leave-one-out score of `suggested` minus that of `label`
-    id: Array | None = None
+    stored_types: dict[str, Any] = field(default_factory=dict)  # of the kept columns
 
     @property
     def label(self) -> Array:
@@ -56,23 +57,32 @@ def audit(
     rcond: float | None = None,
     ids: Data | None = None,
     ids_key: str | None = None,
+    keep: Names = (),
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
     features_key: str | None = None,
     labels_key: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> Suspects:
     """Rows whose leave-one-out distance favours another class, as `mahal audit` lists them."""
     check_top(top)
     check_choice("--covariance", covariance, CLOSED_FORM)
     settings, engine = Settings(covariance, normalize=normalize, rcond=rcond), engine or Threads()
-    request = Request(features_key, labels_key, needs_labels=True)
-    training = open_training(features, labels, request, engine, ignore_labels, drop_invalid, False)
-    training.check_classes_repeat()
+    request = Request(features_key, labels_key, delimiter, header, needs_labels=True)
+    request = side_request(request._replace(skips_blank_rows=not drop_invalid), keep, ids, ids_key)
+    try:
+        training = open_training(
+            features, labels, request, engine, ignore_labels, drop_invalid, False
+        )
+        training.check_classes_repeat()
+    except MahalError as error:  # there is no auditing labels without them
+        raise MahalError(error.args[0], error.args[1].replace(OR_NO_LABELS, "")) from error
     data = training.data
     if len(training.classes) < 2:
         raise MahalError(f"{data.name} has one class, so no other can be suggested.")
-    row_ids = None if ids is None else Ids(ids, ids_key, data.rows)
+    row_ids = open_ids(ids, ids_key, data)
 
     totals = training.add_up(engine, settings, 0)
     summary = totals.apply(lambda totals: totals.summary(data.name))
@@ -93,7 +103,7 @@ def audit(
             f"Could not judge {counted(unjudged, 'row')}: each is alone in its class, or alone "
             "along some direction."
         )
-    result = Suspects.join(found).worst(top)
+    result = replace(Suspects.join(found).worst(top), stored_types=data.stored_types)
     return replace(result, id=row_ids.at(result.row, rows)) if row_ids else result
 
 
@@ -109,4 +119,4 @@ def _suspects(
     margin = np.zeros(len(own))
     margin[judged] = (own[judged] - distances[judged].min(axis=1)) / 2
     suspects = Suspects(detector.classes, rows.numbers, given, distances.argmin(axis=1), margin)
-    return suspects.select(margin > 0), len(chunk.features), int((~judged).sum())
+    return with_side(suspects.select(margin > 0), chunk), len(chunk.features), int((~judged).sum())

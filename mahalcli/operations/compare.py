@@ -13,15 +13,16 @@ from mahalcli.arrays import Array, finite_rows
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, hold_warnings, listed, warn
-from mahalcli.inputs.dataset import Chunk, Data, Dataset, open_dataset
-from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling
+from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, positions_in
+from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS
-from mahalcli.model.scores import for_scoring, scoring_pass
 from mahalcli.model.settings import Settings
-from mahalcli.operations.evaluate import labels_of, positions_in, warn_of_invalid
+from mahalcli.operations.batch import scoring_pass
+from mahalcli.operations.evaluate import labels_of, warn_of_invalid
 from mahalcli.stats.metrics import Metrics, metrics
 from mahalcli.stats.sampling import Sample, lottery
 from mahalcli.training.covariance import estimate
@@ -31,7 +32,8 @@ from mahalcli.training.self_calibration import (
     with_calibration,
     with_constants,
 )
-from mahalcli.training.totals import Summary, Totals, Training, Usable, no_rows, open_training
+from mahalcli.training.totals import Summary, Totals, Usable, no_rows
+from mahalcli.training.training_set import Training, open_training
 
 MOST_HELD_OUT = 10_000
 
@@ -103,23 +105,33 @@ def compare(
     ood: Data | None = None,
     test_labels: Data | None = None,
     no_labels: bool = False,
+    clusters: int | str | None = None,
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
     features_key: str | None = None,
     labels_key: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> Comparison:
     """Rank every method, with and without normalisation, under empirical and OAS covariances."""
     engine = engine or Threads()
-    request = Request(features_key, labels_key, needs_labels=not no_labels)
-    training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
+    base = Settings(no_labels=no_labels, clusters=clusters)
+    reading = Request(features_key, labels_key, delimiter, header)
+    request = reading._replace(needs_labels=not base.no_labels, skips_blank_rows=not drop_invalid)
+    training = open_training(
+        features, labels, request, engine, ignore_labels, drop_invalid, clusters is None
+    )
     training.check_classes_repeat()
+    training = training.with_clusters(engine, base)
     data = training.data
-    like = Request(features_key, labels_key, False, data.dim, data.columns, ood is None)
+    like = reading._replace(dim=data.dim, columns=data.columns, likes_labels=ood is None)
     outside = None if ood is None else open_dataset(ood, None, like)
     inside = None if test is None else open_dataset(test, test_labels, like)
     held_classes = _stand_ins(training) if outside is None else np.empty(0, int)
-    test_labelling = labels_of(inside) if inside and outside is None else None
+    test_labelling = None
+    if inside and outside is None:
+        test_labelling = training.usable.labelling if clusters else labels_of(inside)
     if inside and outside is None and test_labelling is None:
         warn(
             "--test was not used: without --ood, its rows of the held-out classes must be left "
@@ -133,7 +145,7 @@ def compare(
     families = [
         _family(
             summaries[normalize],
-            Settings(covariance, normalize=normalize, no_labels=no_labels),
+            replace(base, covariance=covariance, normalize=normalize),
             data.epsilon,
         )
         for normalize, covariance in product((False, True), ("empirical", "oas"))
@@ -192,7 +204,7 @@ def _family(summary: Summary, settings: Settings, epsilon: float) -> _Family:
         calibrates = True
     if not calibrates:  # as `fit` would leave it
         distance = background = np.empty(0)
-    scorer = replace(for_scoring(fitted.detector), fixed=None)
+    scorer = replace(fitted.detector.for_scoring(), fixed=None)
     members = [replace(scorer, settings=replace(settings, method=name)) for name in names]
     return _Family([with_constants(member, distance, background) for member in members], calibrates)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +10,15 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import counted, hold_warnings, warn
-from mahalcli.inputs.dataset import Chunk, Data, Dataset, open_dataset, path_arguments
-from mahalcli.inputs.labels import LEFT_OUT, Labelling, find_classes, survey
+from mahalcli.errors import check_share, counted, hold_warnings, warn
+from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, find_classes, positions_in, survey
+from mahalcli.inputs.opening import path_arguments
 from mahalcli.inputs.source import Request
-from mahalcli.model.calibration import DEFAULT_ALPHA, check_alpha
+from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.model.scores import for_scoring, score_chunk, scoring_pass
+from mahalcli.model.provenance import Sightings
+from mahalcli.operations.batch import open_batch, score_chunk, scoring_pass
 from mahalcli.stats.metrics import Metrics, intervals, metrics
 from mahalcli.training.totals import no_rows
 
@@ -25,6 +27,12 @@ class Scored(NamedTuple):
     file: str
     scores: Array  # of the valid rows
     flagged: float | None  # their share, at the model's own threshold
+
+
+class ClassAlarms(NamedTuple):
+    label: Label
+    rows: int
+    flagged: float  # their share
 
 
 class OodResult(NamedTuple):
@@ -40,6 +48,7 @@ class Evaluation:
     alpha: float
     threshold: float | None
     accuracy: float | None  # of the nearest class
+    by_class: list[ClassAlarms]  # the highest share first
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal eval --format json` prints."""
@@ -50,6 +59,9 @@ class Evaluation:
         return {
             "in_distribution": about(self.inside),
             "accuracy": self.accuracy,
+            "false_alarms_by_class": [
+                {"class": label, "rows": n, "flagged": share} for label, n, share in self.by_class
+            ],
             "alpha": self.alpha,
             "threshold": self.threshold,
             "results": [
@@ -68,26 +80,31 @@ def evaluate(
     alpha: float = DEFAULT_ALPHA,
     features_key: str | None = None,
     labels_key: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> Evaluation:
     """`ood_features` is one array or path, or a list of them that each get a result."""
-    check_alpha(alpha)
+    check_share("--alpha", alpha)
     if detector.calibration:
         detector.calibration.check_resolves(alpha)
     engine = engine or Threads()
-    request = Request(features_key, labels_key, False, detector.dim, detector.columns, True)
-    data = open_dataset(in_features, labels, request._replace(needs_labels=labels_key is not None))
-    labelling = labels_of(data) if not detector.settings.no_labels else None
-    sets = [detector.open(one, features_key) for one in _as_list(ood_features)]
+    request = Request(features_key, None, delimiter, header)
+    wish = request._replace(labels_key=labels_key, needs_labels=bool(labels_key), likes_labels=True)
+    data = open_batch(detector, in_features, wish, labels)
+    # Clusters cannot be right or wrong, but the false alarms of true classes still matter.
+    is_wanted = not detector.settings.no_labels or labels is not None or labels_key
+    labelling = labels_of(data) if is_wanted else None
+    sets = [open_batch(detector, one, request) for one in _as_list(ood_features)]
 
-    scorer = for_scoring(detector)
-    inside, accuracy = _score(scorer, data, alpha, labelling, engine)
+    scorer = detector.for_scoring()
+    inside, accuracy, by_class = _score(scorer, data, alpha, labelling, engine)
     results = []
     for outside in (_score(scorer, one, alpha, None, engine)[0] for one in sets):
         pair = inside.scores, outside.scores
         results.append(OodResult(outside, metrics(*pair), intervals(*pair)))
     threshold = detector.calibration.threshold(alpha) if detector.calibration else None
-    return Evaluation(inside, results, alpha, threshold, accuracy)
+    return Evaluation(inside, results, alpha, threshold, accuracy, by_class)
 
 
 def _as_list(sets: Any) -> list[Any]:
@@ -105,43 +122,53 @@ def labels_of(data: Dataset) -> Labelling | None:
         return find_classes(data, [survey(shard) for shard in data.shards], (), drop_invalid=True)
 
 
-def positions_in(classes: Array, others: Array) -> Array:
-    """Where each of `others` stands in `classes`, or LEFT_OUT. 3 and "3" are the same label."""
-    position: dict[Any, int] = {label: index for index, label in enumerate(classes.tolist())}
-    position |= {str(label): index for label, index in position.items()}
-    found = [position.get(label, position.get(str(label), LEFT_OUT)) for label in others.tolist()]
-    return np.array([*found, LEFT_OUT])  # so that LEFT_OUT, as an index, finds itself
+class _Counts(NamedTuple):
+    scores: Array  # of the valid rows
+    rows: Array  # invalid, flagged, labelled, of a known class, and of the nearest class
+    by_label: Array  # (2, labels): rows and flagged rows
+    sightings: Sightings
 
 
 def _score_chunk(
     detector: Detector, alpha: float, labelling: Labelling | None, positions: Array, chunk: Chunk
-) -> tuple[Array, Array]:
-    """The valid rows' scores, and counts: invalid, flagged, labelled, of a known class, right."""
+) -> _Counts:
     scores = score_chunk(detector, chunk, alpha)
     valid = ~scores.invalid
     labels = labelling.of(chunk) if labelling else np.full(len(valid), LEFT_OUT)
-    truth = positions[labels]
-    marks = scores.ood, labels != LEFT_OUT, truth != LEFT_OUT, truth == scores.nearest
-    return scores.score[valid], np.sum([~valid, *(valid & mark for mark in marks)], axis=1)
+    truth, labelled = positions[labels], valid & (labels != LEFT_OUT)
+    marks = scores.flagged, labelled, truth != LEFT_OUT, truth == scores.nearest
+    by_label = (labels[labelled], labels[labelled & scores.flagged])
+    return _Counts(
+        scores.score[valid],
+        np.sum([~valid, *(valid & mark for mark in marks)], axis=1),
+        np.array([np.bincount(some, minlength=len(positions)) for some in by_label]),
+        detector.provenance.sightings(chunk.features),
+    )
 
 
 def _score(
     detector: Detector, data: Dataset, alpha: float, labelling: Labelling | None, engine: Engine
-) -> tuple[Scored, float | None]:
-    positions = positions_in(detector.classes, labelling.classes if labelling else np.empty(0))
-    work = partial(_score_chunk, detector, alpha, labelling, positions)
+) -> tuple[Scored, float | None, list[ClassAlarms]]:
+    labels: Array = labelling.classes if labelling else np.empty(0)
+    work = partial(_score_chunk, detector, alpha, labelling, positions_in(detector.classes, labels))
     parts = list(engine.map(work, engine.prepare(data), scoring_pass(detector, "Scoring")))
-    scores = np.concatenate([np.empty(0), *(scores for scores, _ in parts)])
+    scores = np.concatenate([np.empty(0), *(part.scores for part in parts)])
     if not scores.size:
         raise no_rows(data.name)
-    invalid, flagged, labelled, known, right = np.sum(
-        [counts for _, counts in parts], axis=0
-    ).tolist()
+    invalid, flagged, labelled, known, right = np.sum([p.rows for p in parts], axis=0).tolist()
     warn_of_invalid(data.name, invalid)
+    seen = reduce(Sightings.plus, (part.sightings for part in parts))
+    detector.provenance.warn_of_training_rows(data.name, seen, "They flatter the figures.")
+    labelled *= not detector.settings.no_labels
     if known < labelled:
         warn(f"{data.name}: {counted(labelled - known, 'row')} have a label that the model lacks.")
-    share = flagged / len(scores) if detector.calibration else None
-    return Scored(data.name, scores, share), right / labelled if labelled else None
+    share, by_class = None, []
+    if detector.calibration:
+        share, sizes = flagged / len(scores), np.sum([p.by_label for p in parts], axis=0).T.tolist()
+        found = zip(labels.tolist(), sizes, strict=False)
+        by_class = [ClassAlarms(label, n, flags / n) for label, (n, flags) in found if n]
+        by_class.sort(key=lambda alarms: -alarms.flagged)
+    return Scored(data.name, scores, share), right / labelled if labelled else None, by_class
 
 
 def warn_of_invalid(name: str, rows: int) -> None:

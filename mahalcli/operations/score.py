@@ -1,26 +1,40 @@
 """Score: read, whiten, measure, judge, and select the rows that were asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
 
+from mahalcli.arrays import Array, epsilon_of
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError, counted, warn
+from mahalcli.errors import MahalError, check_choice, check_share, counted, warn
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
-from mahalcli.inputs.ids import Ids
-from mahalcli.model.calibration import DEFAULT_ALPHA, check_alpha
+from mahalcli.inputs.id_files import Ids
+from mahalcli.inputs.source import Request
+from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.explain import explain
-from mahalcli.model.scores import Scores, empty_chunk, for_scoring, score_chunk, scoring_pass
-from mahalcli.model.settings import check_choice
+from mahalcli.model.provenance import Sightings
+from mahalcli.model.scores import Scores, score_rows
+from mahalcli.operations.batch import (
+    SCORE_TOO_WELL,
+    Names,
+    open_batch,
+    open_ids,
+    score_chunk,
+    scoring_pass,
+    side_request,
+    with_side,
+)
 from mahalcli.stats.sampling import Sample
 
 DTYPES = ("float64", "float32")
 HISTOGRAM_ROWS = 20_000
+
+Scorer = Callable[[Detector, Chunk, float, bool], Scores]  # with alpha and per_class
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,8 @@ class Selection:
     only_ood: bool = False
     top: int | None = None
     explain: bool = False
+    fdr: float | None = None  # which `alpha` was then derived from
+    scorer: Scorer = score_chunk
 
 
 @dataclass
@@ -44,11 +60,12 @@ class Tally:
     invalid: int = 0
     first_invalid: int | None = None
     sample: Sample = field(default_factory=lambda: Sample(HISTOGRAM_ROWS))  # of scores
+    sightings: Sightings = field(default_factory=Sightings)
 
     def add(self, scores: Scores) -> None:
         invalid = scores.row[scores.invalid]
         first = int(invalid[0]) if invalid.size else None
-        flagged, moved = int(scores.ood.sum()), int(scores.moved.sum())
+        flagged, moved = int(scores.flagged.sum()), int(scores.moved.sum())
         self.merge(Tally(len(scores), flagged, moved, len(invalid), first))
         self.sample.add(scores.row, scores.score)
 
@@ -60,6 +77,7 @@ class Tally:
         firsts = [row for row in (self.first_invalid, other.first_invalid) if row is not None]
         self.first_invalid = min(firsts, default=None)
         self.sample.merge(other.sample)
+        self.sightings = self.sightings.plus(other.sightings)
 
 
 def check_top(top: int | None) -> None:
@@ -70,16 +88,17 @@ def check_top(top: int | None) -> None:
 def _select(
     detector: Detector, selection: Selection, total: int | None, chunk: Chunk
 ) -> tuple[Scores, Tally]:
-    scores = score_chunk(detector, chunk, selection.alpha, selection.per_class)
-    tally = Tally(sample=Sample(HISTOGRAM_ROWS, total))
+    scores = selection.scorer(detector, chunk, selection.alpha, selection.per_class)
+    sightings = detector.provenance.sightings(chunk.features)
+    tally = Tally(sample=Sample(HISTOGRAM_ROWS, total), sightings=sightings)
     tally.add(scores)
     if selection.only_ood:
-        scores = scores.select(scores.ood)
+        scores = scores.select(scores.flagged)
     if selection.top:
         scores = scores.lowest(selection.top)
     if selection.explain:
         scores = explain(detector, scores, chunk.features[scores.row - chunk.start])
-    return scores, tally
+    return with_side(scores, chunk), tally
 
 
 class ScoreStream:
@@ -99,12 +118,15 @@ class ScoreStream:
 
     def empty(self) -> Scores:
         """No rows, with the fields that every chunk will have."""
-        scores, _ = _select(self.detector, self.selection, None, empty_chunk(self.detector.dim))
+        scores, _ = _select(self.detector, self.selection, None, self.data.empty_chunk())
         return replace(scores, id=np.empty(0, object)) if self.ids else scores
 
     def __iter__(self) -> Iterator[Scores]:
         yield from self.selected()
         self.warn()
+
+    def collected(self) -> Scores:
+        return Scores.join([self.empty(), *self])
 
     def selected(self) -> Iterator[Scores]:
         """Without the closing warnings."""
@@ -132,6 +154,8 @@ class ScoreStream:
 
     def warn(self) -> None:
         tally = self.tally
+        advice = f"{SCORE_TOO_WELL} To judge a file by itself, use `mahal scan`."
+        self.detector.provenance.warn_of_training_rows(self.data.name, tally.sightings, advice)
         if tally.invalid:
             warn(
                 f"{counted(tally.invalid, 'row')} with NaN or infinity: flagged, with no score. "
@@ -155,28 +179,93 @@ def stream_scores(
     explain: bool = False,
     ids: Data | None = None,
     ids_key: str | None = None,
+    keep: Names = (),
+    fdr: float | None = None,
     dtype: str = "float64",
     features_key: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> ScoreStream:
     """Score arrays or files in bounded memory, as `mahal score` does."""
-    check_alpha(alpha)
+    check_share("--alpha", alpha)
     check_top(top)
     check_choice("--dtype", dtype, DTYPES)
     if only_ood:
         detector.require_calibration("--only-ood")
-    if detector.calibration:
+    if fdr is not None:
+        check_share("--fdr", fdr)
+        detector.require_calibration("--fdr")
+        if alpha != DEFAULT_ALPHA:
+            warn("--alpha has no effect: --fdr replaces it.")
+    elif detector.calibration:
         detector.calibration.check_resolves(alpha)
     elif alpha != DEFAULT_ALPHA:
         warn("--alpha has no effect: the model has no calibration. Run `mahal calibrate`.")
-    engine = engine or Threads()
-    data = engine.prepare(detector.open(features, features_key))
-    selection = Selection(alpha, per_class, only_ood, top, explain)
-    row_ids = None if ids is None else Ids(ids, ids_key, data.rows)
-    return ScoreStream(for_scoring(detector, dtype), data, selection, row_ids, engine)
+    engine, detector = engine or Threads(), detector.for_scoring(dtype)
+    request = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
+    data = engine.prepare(open_batch(detector, features, request, single_pass=fdr is None))
+    row_ids = open_ids(ids, ids_key, data)
+    if fdr is not None:
+        calibration = detector.require_calibration("--fdr")
+        counts = np.zeros(calibration.rows + 2, np.int64)
+        plan = scoring_pass(detector, "Counting p-values")
+        for ranks, found in engine.map(partial(_p_value_ranks, detector), data, plan):
+            counts[ranks] += found
+        alpha = calibration.alpha_for_fdr(counts, fdr)
+    selection = Selection(alpha, per_class, only_ood, top, explain, fdr)
+    return ScoreStream(detector, data, selection, row_ids, engine)
 
 
-def score(detector: Detector, features: Data, **options: Any) -> Scores:
-    """All of `stream_scores`, which documents the options, as one `Scores`."""
-    stream = stream_scores(detector, features, **options)
-    return Scores.join([stream.empty(), *stream])
+def _p_value_ranks(detector: Detector, chunk: Chunk) -> tuple[Array, Array]:
+    """p-values are multiples of 1/(n + 1), so a count of each is all there is to remember."""
+    scores = score_chunk(detector, chunk, DEFAULT_ALPHA)
+    ranks = scores.p_value[~scores.invalid] * (detector.require_calibration("--fdr").rows + 1)
+    values, counts = np.unique(ranks.round().astype(np.intp), return_counts=True)
+    return values, counts
+
+
+class RowOptions(TypedDict, total=False):
+    """The keywords that `stream_scores` and `stream_scan` share."""
+
+    alpha: float
+    per_class: bool
+    only_ood: bool
+    top: int | None
+    explain: bool
+    ids: Data | None
+    ids_key: str | None
+    keep: Names
+    features_key: str | None
+    delimiter: str | None
+    header: bool | None
+    engine: Engine | None
+
+
+class ScoreOptions(RowOptions, total=False):
+    fdr: float | None
+    dtype: str
+
+
+def score(detector: Detector, features: Data, **options: Unpack[ScoreOptions]) -> Scores:
+    """All of `stream_scores` as one `Scores`."""
+    calibration, alpha = detector.calibration, options.get("alpha", DEFAULT_ALPHA)
+    is_plain = calibration and calibration.finest_alpha <= alpha < 1
+    # A service scores a row at a time, where opening a stream would be most of the work.
+    if is_plain and options.keys() <= {"alpha", "per_class"} and not detector.lacks_classes:
+        row = _single_row(detector, features)
+        if row is not None:
+            per_class = options.get("per_class", False)
+            scores = score_rows(detector, row, alpha, epsilon_of(row.dtype), 0, per_class)
+            if scores.nearest[0] >= 0:  # the stream warns of an invalid row
+                return scores
+    return stream_scores(detector, features, **options).collected()
+
+
+def _single_row(detector: Detector, features: Data) -> Array | None:
+    if type(features) is list and features and type(features[0]) is float:
+        features = np.array(features)
+    if type(features) is not np.ndarray or features.dtype.char not in "fd":
+        return None
+    row = features[None] if features.ndim == 1 else features
+    return row if row.shape == (1, detector.dim) else None

@@ -1,14 +1,18 @@
-"""How many rows of a clean batch may fall below a threshold that is itself an estimate."""
+"""Limits on counts whose rate is itself an estimate, from a sample of calibration rows."""
 
-from math import lgamma
+from math import floor, lgamma
 
 import numpy as np
 
 from mahalcli.arrays import blocks
-from mahalcli.model.calibration import flagged_ranks
 
 
-def most_flagged(rows: int, calibration_rows: int, rate: float, false_failures: float) -> int:
+def flagged_ranks(rows: int, alpha: float) -> int:
+    """How many of the rows + 1 places among the calibration scores have p <= alpha."""
+    return min(floor((rows + 1) * alpha + 1e-9), rows)
+
+
+def most_by_chance(rows: int, calibration_rows: int, rate: float, false_failures: float) -> int:
     """The smallest count that clean batches exceed with probability `false_failures` at most."""
     if rate >= 1:
         return rows

@@ -1,21 +1,50 @@
 """A bounded, seeded sample of rows that does not depend on chunks, threads or workers."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
 
 
-def lottery(numbers: Array, seed: int = 0) -> Array:
-    """A uniform draw in [0, 1) for each row number, by the SplitMix64 hash."""
+class Rows(NamedTuple):
+    numbers: Array  # across all inputs
+    features: Array  # as they were stored
+    labels: Array  # class indices
+
+    def select(self, which: Array | slice) -> "Rows":
+        return Rows(self.numbers[which], self.features[which], self.labels[which])
+
+    @staticmethod
+    def join(parts: "list[Rows]") -> "Rows":
+        return parts[0] if len(parts) == 1 else Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def sample(self, size: int) -> "Rows":
+        """Those that a `Sample` of this size would keep."""
+        return self if len(self.numbers) <= size else self.select(drawn(self.numbers, size))
+
+
+def scramble(numbers: Array, seed: int = 0) -> Array:
+    """The SplitMix64 hash."""
     state = (numbers.astype(np.uint64) + np.uint64(1 + (seed << 48))) * np.uint64(
         0x9E3779B97F4A7C15
     )
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
-    draws: Array = ((state ^ (state >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
-    return draws
+    hashes: Array = state ^ (state >> np.uint64(31))
+    return hashes
+
+
+def lottery(numbers: Array, seed: int = 0) -> Array:
+    """A uniform draw in [0, 1) for each row number."""
+    return (scramble(numbers, seed) >> np.uint64(11)) * 2.0**-53
+
+
+def drawn(numbers: Array, size: int | None) -> Array:
+    """The positions of the `size` row numbers with the lowest draws, in row order."""
+    kept = np.argsort(lottery(numbers), kind="stable")[:size]
+    return kept[np.argsort(numbers[kept], kind="stable")]
 
 
 class Sample:
@@ -47,7 +76,6 @@ class Sample:
         """The kept row numbers and their columns, in row order. Empty if nothing was added."""
         if not self._pieces:
             return ()
-        joined = [np.concatenate(column) for column in zip(*self._pieces, strict=True)]
-        kept = np.argsort(lottery(joined[0]))[: self._size]
-        kept = kept[np.argsort(joined[0][kept])]
-        return tuple(column[kept] for column in joined)
+        columns = list(zip(*self._pieces, strict=True))
+        kept = drawn(np.concatenate(columns[0]), self._size)
+        return tuple(np.concatenate(column)[kept] for column in columns)

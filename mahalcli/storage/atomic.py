@@ -5,14 +5,17 @@ import io
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from mahalcli.errors import MahalError
+from mahalcli.inputs.file import stamp
 
 STANDARD_OUTPUT = "-"
+_BINARY = getattr(os, "O_BINARY", 0)  # or Windows would rewrite line ends
 _DESCRIPTORS = {STANDARD_OUTPUT: 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
@@ -27,6 +30,36 @@ def _cannot_write(name: str, error: OSError) -> MahalError:
     )
 
 
+class Guard:
+    """Made before a file is read, it lets only what came of that reading replace the file.
+
+    Two commands that each change a model would otherwise both succeed, and one's work be lost.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name, self._stamp = name, stamp(Path(name))
+
+    @contextmanager
+    def replacing(self, target: Path) -> Iterator[None]:
+        lock = target.with_name(f".{target.name[:40]}.lock")
+        try:
+            lock.touch(exist_ok=False)
+        except FileExistsError as error:
+            raise MahalError(
+                f"{self._name}: another command is replacing it, so nothing was saved.",
+                f"Run this one again. If no other is running, remove {lock}.",
+            ) from error
+        try:
+            if stamp(target) != self._stamp:
+                raise MahalError(
+                    f"{self._name}: another command changed it meanwhile, so nothing was saved.",
+                    "Run this one again.",
+                )
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
 class Output(io.RawIOBase):
     """An unbuffered stream that writes everything it is given, or says which file failed."""
 
@@ -39,13 +72,17 @@ class Output(io.RawIOBase):
     def write(self, data: Any) -> int:
         view = memoryview(data)
         size = view.nbytes
+        if os.name == "nt" and self._name == STANDARD_OUTPUT and self.isatty():
+            sys.stdout.buffer.write(data)  # a console takes UTF-16, which this converts to
+            sys.stdout.buffer.flush()
+            return size
         try:
             view = view.cast("B") if size else view[:0]
             while view.nbytes:
                 view = view[os.write(self._descriptor, view) :]
-        except BrokenPipeError:
-            raise
         except OSError as error:
+            if error.errno == errno.EPIPE or (os.name == "nt" and error.errno == errno.EINVAL):
+                raise BrokenPipeError from error
             raise _cannot_write(self._name, error) from error
         self._position += size
         return size
@@ -86,12 +123,12 @@ def is_stream(name: str) -> bool:
 def _create_beside(name: str) -> tuple[Path, Path, int]:
     """The real target, and a new hidden file next to it, with its descriptor."""
     target = Path(os.path.realpath(name))  # a symbolic link stays a link
-    if target.is_dir() or name.endswith(os.sep):
+    if target.is_dir() or name.endswith(("/", os.sep)):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     if target.exists() and not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _BINARY
     return target, temporary, os.open(temporary, flags, 0o666)  # not mkstemp's private 0o600
 
 
@@ -104,13 +141,13 @@ def _reporting(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def open_output(name: str, durable: bool = False) -> Iterator[Output]:
+def open_output(name: str, durable: bool = False, guard: Guard | None = None) -> Iterator[Output]:
     """`durable` waits for the disk, so that the file also survives a power cut."""
     with _reporting(name):
         streaming = is_stream(name)
         if streaming:
             known = _descriptor(name)
-            descriptor = os.open(name, os.O_WRONLY) if known is None else os.dup(known)
+            descriptor = os.open(name, os.O_WRONLY | _BINARY) if known is None else os.dup(known)
         else:
             target, temporary, descriptor = _create_beside(name)
     try:
@@ -126,10 +163,16 @@ def open_output(name: str, durable: bool = False) -> Iterator[Output]:
             with _reporting(name):
                 with suppress(FileNotFoundError):
                     temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-                temporary.replace(target)
+                with guard.replacing(target) if guard else nullcontext():
+                    temporary.replace(target)
     finally:
         if not streaming:
             temporary.unlink(missing_ok=True)
+
+
+def append_text(name: str, text: str) -> None:
+    with _reporting(name), Path(name).open("ab") as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def write_text(name: str, text: str) -> None:

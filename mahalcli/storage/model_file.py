@@ -1,58 +1,57 @@
 """The model file: a versioned, pickle-free .npz. docs/model-file.md describes every array."""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.errors import MahalError, listed
+from mahalcli.errors import MahalError
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import FixedDirections
 from mahalcli.gaussian.whitening import is_positive_semidefinite, split_precision
 from mahalcli.inputs.arrays import npz
-from mahalcli.inputs.arrays.shapes import check_width
 from mahalcli.inputs.dataset import PathLike
-from mahalcli.inputs.formats import as_file, first_bytes
-from mahalcli.inputs.labels import check_class_limit
-from mahalcli.inputs.paths import File
-from mahalcli.model.calibration import Calibration
+from mahalcli.inputs.file import File, as_file
+from mahalcli.model.baseline import SUSPECT_LEVELS
+from mahalcli.model.calibration import Baseline, Calibration, Records
 from mahalcli.model.detector import FORMAT_VERSION, Detector
 from mahalcli.model.methods import METHODS
+from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
-from mahalcli.storage.atomic import is_stream, open_output
-
-REFIT = "Copy the model again, or make a new one with `mahal fit`."
+from mahalcli.stats.column_profile import QUANTILES, Profile
+from mahalcli.stats.sampling import Rows
+from mahalcli.storage.atomic import Guard, is_stream, open_output
+from mahalcli.storage.model_arrays import REFIT, ModelArrays, write_arrays
 
 
 def save(detector: Detector, path: PathLike, *, force: bool = False) -> None:
     """Write atomically to exactly this path. Only `force` replaces a file that is no model."""
-    name = os.fspath(path)
+    save_guarded(detector, os.fspath(path), force)
+
+
+def save_guarded(detector: Detector, name: str, force: bool, guard: Guard | None = None) -> None:
     check_replaceable(name, force)
-    # Not numpy.savez: in NumPy 2.0 it leaves the archive open on an error, which adds a traceback.
-    with open_output(name, durable=True) as output, ZipFile(output, "w") as archive:
-        for key, value in _to_arrays(detector).items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
+    with open_output(name, durable=True, guard=guard) as output:
+        write_arrays(output, _to_arrays(detector))
+
+
+def is_model_file(name: str) -> bool:
+    with suppress(MahalError, OSError), npz.open_archive(File(name, Path(name))) as archive:
+        return npz.is_model(npz.array_names(archive))
+    return False
 
 
 def check_replaceable(name: str, force: bool) -> None:
-    path = Path(name)
-    if force or is_stream(name) or not path.is_file():
-        return
-    try:
-        with npz.open_archive(File(name, path)) as archive:
-            if npz.is_model(npz.array_names(archive)):
-                return
-    except MahalError:
-        pass
-    raise MahalError(
-        f"{name} exists and is not a model.",
-        "Write to another path, or pass --force to replace it.",
-    )
+    if not (force or is_stream(name) or not Path(name).is_file() or is_model_file(name)):
+        raise MahalError(
+            f"{name} exists and is not a model.",
+            "Write to another path, or pass --force to replace it.",
+        )
 
 
 def _to_arrays(detector: Detector) -> dict[str, Any]:
@@ -69,6 +68,8 @@ def _to_arrays(detector: Detector) -> dict[str, Any]:
         "method_constants": detector.constants,
         "rcond": settings.rcond,
         "columns": detector.columns,
+        "clusters": settings.clusters and str(settings.clusters),
+        **_provenance_arrays(detector.provenance),
     }
     for prefix, gaussian in (("", detector.gaussian), ("background_", detector.background)):
         if gaussian:
@@ -80,9 +81,38 @@ def _to_arrays(detector: Detector) -> dict[str, Any]:
     if fixed := detector.fixed:
         arrays |= {"fixed_basis": fixed.basis, "fixed_tolerance": fixed.tolerance}
     if calibration := detector.calibration:
-        arrays |= {f"calibration_{key}": value for key, value in vars(calibration).items()}
+        arrays |= _calibration_arrays(calibration)
+    if detector.stored:
+        arrays |= {f"stored_{key}": value for key, value in detector.stored._asdict().items()}
+        arrays["stored_limit"] = detector.store_limit
     arrays = {key: value for key, value in arrays.items() if value is not None}
     return {"contents": list(arrays), **arrays}
+
+
+def _provenance_arrays(provenance: Provenance) -> dict[str, Any]:
+    return {
+        "mahal_version": provenance.version,
+        "input_files": np.array([name for name, _ in provenance.inputs], str),
+        "input_rows": np.array([rows for _, rows in provenance.inputs], np.int64),
+        "training_hashes": provenance.hashes,
+        "training_hash_chance": provenance.chance,
+        "fit_digests": provenance.parts,
+    }
+
+
+def _calibration_arrays(calibration: Calibration) -> dict[str, Any]:
+    keys = "scores", "distances", "lengths", "kind", "flags_movement"
+    arrays = {f"calibration_{key}": getattr(calibration, key) for key in keys}
+    if baseline := calibration.baseline:
+        arrays |= {
+            "calibration_records": np.array(calibration.records, np.float64).T,
+            "baseline_rows": baseline.rows,
+            "baseline_column_edges": [profile.edges for profile in baseline.profiles],
+            "baseline_column_shares": [profile.shares for profile in baseline.profiles],
+            "baseline_group_shares": baseline.group_shares,
+            "baseline_occurrences": baseline.occurrences,
+        }
+    return arrays
 
 
 def load(path: PathLike) -> Detector:
@@ -93,98 +123,19 @@ def load(path: PathLike) -> Detector:
             f"No model at {name}.",
             "Make one with `mahal fit`, or point to one with -m/--model or MAHAL_MODEL.",
         )
-    arrays = _Arrays(as_file(name))
+    arrays = ModelArrays(as_file(name))
     means = arrays.get("means", "fiu", (None, None)).astype(np.float64, copy=False)
     classes, dim = means.shape
     precision = arrays.get("precision", "fiu", (dim, dim)).astype(np.float64, copy=False)
     labels = np.arange(classes)
-    if "classes" in arrays.values:
+    if "classes" in arrays:
         labels = arrays.get("classes", "biufUS", (classes,))
         labels = labels.astype(str) if labels.dtype.kind == "S" else labels
     if not means.size:
         raise arrays.damaged("'means' is empty")
-    if "format_version" not in arrays.values:
+    if "format_version" not in arrays:
         return _bare(name, labels, means, precision)
     return _from_arrays(arrays, labels, precision)
-
-
-class _Arrays:
-    """A model file's arrays, each checked as it is taken out."""
-
-    def __init__(self, file: File) -> None:
-        self.name = file.name
-        self.values: dict[str, Array] = {}
-        not_a_model = "Make a model with `mahal fit`, and give features as arguments, not with -m."
-        if not first_bytes(file).startswith(npz.MAGICS):
-            raise MahalError(f"{file.name}: not a model, which is an .npz archive.", not_a_model)
-        with npz.open_archive(file) as archive:
-            keys = npz.array_names(archive)
-            if "format_version" in keys:
-                self._read(file, archive, "format_version")
-                self._check_version()
-            elif "whitening" in keys:  # read as a bare model, it would forget its settings
-                raise self.damaged("'format_version' is missing")
-            elif npz.is_model(keys):
-                keys = [key for key in keys if key in ("means", "precision", "classes")]
-            else:
-                raise MahalError(
-                    f"{file.name}: not a model: it needs 'means' and 'precision', but holds "
-                    f"{listed(keys) or 'no arrays'}.",
-                    not_a_model,
-                )
-            for key in sorted(keys, key=lambda key: key != "means"):
-                self._read(file, archive, key)
-            if "contents" in self.values:
-                self._check_contents(keys)
-
-    def _read(self, file: File, archive: Any, key: str) -> None:
-        with npz.open_member(file, archive, key) as (reader, layout):
-            if layout.dtype.hasobject:
-                raise MahalError(
-                    f"{reader.name}: an object array, which is a pickle, and is never loaded.",
-                    "Save it again as numbers or strings.",
-                )
-            if key in ("means", "precision") and len(layout.shape) == 2 and all(layout.shape):
-                check_width(reader.name, layout.shape[1])
-                check_class_limit(reader.name, layout.shape[0])
-            self.values[key] = reader.array(layout)
-
-    def _check_version(self) -> None:
-        version = self.get("format_version", "iu", ()).item()
-        if version > FORMAT_VERSION:
-            raise MahalError(
-                f"{self.name}: has format version {version}, but this mahal reads up to "
-                f"{FORMAT_VERSION}.",
-                "Upgrade mahal to open it.",
-            )
-
-    def _check_contents(self, keys: list[str]) -> None:
-        """A damaged zip index can hide arrays without failing any checksum."""
-        for key in self.get("contents", "U", (None,)).tolist():
-            if key not in keys:
-                raise self.damaged(f"'{key}' is missing")
-
-    def damaged(self, problem: str) -> MahalError:
-        return MahalError(f"{self.name}: the model is damaged: {problem}.", REFIT)
-
-    def get(
-        self, key: str, kinds: str, shape: tuple[int | None, ...], finite: bool = True
-    ) -> Array:
-        """None in `shape` allows any length."""
-        if key not in self.values:
-            raise self.damaged(f"'{key}' is missing")
-        value = self.values[key]
-        fits = value.ndim == len(shape) and all(
-            wanted in (None, length) for wanted, length in zip(shape, value.shape, strict=True)
-        )
-        if value.dtype.kind not in kinds or not fits:
-            raise self.damaged(f"'{key}' is {value.dtype} of shape {value.shape}")
-        if value.dtype.kind == "f" and not (np.isfinite(value) if finite else value == value).all():
-            raise self.damaged(f"'{key}' holds NaN or infinity")
-        return value
-
-    def scalar(self, key: str, kinds: str) -> Any:
-        return self.get(key, kinds, ()).item()
 
 
 def _bare(name: str, classes: Array, means: Array, precision: Array) -> Detector:
@@ -195,22 +146,23 @@ def _bare(name: str, classes: Array, means: Array, precision: Array) -> Detector
             f"{name}: the precision {problem}, so its distances would mean nothing.",
             "Export the inverse of a covariance, in float64, or fit with `mahal fit`.",
         )
-    return Detector(Settings(), classes, Gaussian(means, factor))
+    return Detector(Settings(), classes, Gaussian(means, factor), format_version=1)
 
 
-def _from_arrays(arrays: _Arrays, classes: Array, precision: Array) -> Detector:
-    dim, has = len(precision), arrays.values.__contains__
+def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detector:
+    dim, has = len(precision), arrays.__contains__
     try:
         settings = Settings(
             arrays.scalar("covariance", "U"),
             arrays.scalar("method", "U"),
-            arrays.scalar("normalize", "b"),
+            arrays.scalar("normalize", "biu"),  # format 1 kept normalize=1 as it came
             arrays.scalar("rcond", "fi") if has("rcond") else None,
-            arrays.scalar("no_labels", "b"),
+            arrays.scalar("no_labels", "biu"),
+            arrays.scalar("clusters", "U") if has("clusters") else None,
         )
     except MahalError as error:
         raise MahalError(
-            f"{arrays.name}: cannot read the settings: {error.cause}",
+            f"{arrays.name}: cannot read the settings: {error.args[0]}",
             f"Upgrade mahal if a newer one wrote it. {REFIT}",
         ) from error
 
@@ -222,22 +174,17 @@ def _from_arrays(arrays: _Arrays, classes: Array, precision: Array) -> Detector:
     shared = gaussian("", len(classes))
     if not _agree(precision, shared.factor):
         raise arrays.damaged("'precision' and 'whitening' disagree")
-    moments = fixed = calibration = None
+    moments = fixed = stored = None
     if has("counts"):
         counts = arrays.get("counts", "i", (len(classes),))
         moments = Moments(counts, shared.means, arrays.get("scatter", "f", (dim, dim)))
     if has("fixed_basis"):
         basis = arrays.get("fixed_basis", "f", (dim, None))
         fixed = FixedDirections(basis, arrays.get("fixed_tolerance", "f", basis.shape[1:]))
-    if has("calibration_scores"):
-        scores = arrays.get("calibration_scores", "f", (None,), finite=False)
-        calibration = Calibration(
-            scores,
-            arrays.get("calibration_distances", "f", scores.shape, finite=False),
-            arrays.get("calibration_lengths", "f", scores.shape, finite=False),
-            arrays.scalar("calibration_kind", "U"),
-            arrays.scalar("calibration_flags_movement", "b"),
-        )
+    if has("stored_numbers"):
+        numbers = arrays.get("stored_numbers", "i", (None,))
+        labels = _classes(arrays, arrays.get("stored_labels", "i", numbers.shape), len(classes))
+        stored = Rows(numbers, arrays.get("stored_features", "biuf", (len(numbers), dim)), labels)
     method = METHODS[settings.method]
     unlearnt = method.learn(np.empty(0), np.empty(0)) if method.learn else np.empty(0)
     return Detector(
@@ -246,11 +193,62 @@ def _from_arrays(arrays: _Arrays, classes: Array, precision: Array) -> Detector:
         shared,
         gaussian("background_", 1) if method.uses_background else None,
         arrays.get("method_constants", "f", unlearnt.shape),
-        calibration,
+        _calibration(arrays, len(classes), dim, settings) if has("calibration_scores") else None,
         tuple(arrays.get("columns", "U", (dim,)).tolist()) if has("columns") else None,
         arrays.scalar("epsilon", "f"),
         moments,
         fixed,
+        _provenance(arrays, moments),
+        stored,
+        arrays.scalar("stored_limit", "i") if stored else 0,
+        arrays.scalar("format_version", "iu"),
+    )
+
+
+def _calibration(arrays: ModelArrays, classes: int, dim: int, settings: Settings) -> Calibration:
+    scores = arrays.get("calibration_scores", "f", (None,), finite=False)
+    baseline = None
+    if "calibration_records" in arrays:
+        table = arrays.get("calibration_records", "f", (len(scores), 4), finite=False).T
+        records = Records(table[0], table[1], table[2], _classes(arrays, table[3], classes))
+        shape = 1 + settings.normalize, dim, 2 * QUANTILES
+        edges, shares = (
+            arrays.get(f"baseline_column_{k}", "f", shape) for k in ("edges", "shares")
+        )
+        baseline = Baseline(
+            arrays.scalar("baseline_rows", "i"),
+            tuple(map(Profile, edges, shares)),
+            arrays.get("baseline_group_shares", "f", (len(SUSPECT_LEVELS),)),
+            arrays.get("baseline_occurrences", "i", (None,)),
+        )
+    else:  # format 1
+        distances, lengths = (
+            arrays.get(f"calibration_{key}", "f", scores.shape, finite=False)
+            for key in ("distances", "lengths")
+        )
+        records = Records(scores, distances, lengths, None)
+    kind = arrays.scalar("calibration_kind", "U")
+    return Calibration(records, kind, arrays.scalar("calibration_flags_movement", "b"), baseline)
+
+
+def _classes(arrays: ModelArrays, indices: Array, classes: int) -> Array:
+    if not ((indices >= 0) & (indices < classes)).all():
+        raise arrays.damaged("a row's class is out of range")
+    return indices.astype(np.intp)
+
+
+def _provenance(arrays: ModelArrays, moments: Moments | None) -> Provenance:
+    if "input_files" not in arrays:  # format 1
+        return replace(Provenance.of(moments), version=None) if moments else Provenance()
+    files = arrays.get("input_files", "U", (None,))
+    rows = arrays.get("input_rows", "i", files.shape)
+    return Provenance(
+        arrays.scalar("mahal_version", "U") if "mahal_version" in arrays else None,
+        tuple(zip(files.tolist(), rows.tolist(), strict=True)),
+        moments.rows if moments else 0,
+        arrays.get("training_hashes", "u", (None,)),
+        arrays.scalar("training_hash_chance", "f"),
+        arrays.get("fit_digests", "u", (None,)),
     )
 
 

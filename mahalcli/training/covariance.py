@@ -1,5 +1,6 @@
 """From moments to a detector that is not yet calibrated."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,71 +12,90 @@ from mahalcli.errors import MahalError
 from mahalcli.gaussian import shrinkage
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
-from mahalcli.gaussian.subspace import fixed_directions
+from mahalcli.gaussian.subspace import fixed_directions, spans_all_it_can
 from mahalcli.gaussian.whitening import (
     Whitening,
     rounding_variance,
     whiten,
+    whiten_shrunk,
 )
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import IN_MEMORY, Settings
-from mahalcli.training.sklearn_covariance import scikit_learn_factor
-from mahalcli.training.totals import Summary, Totals, Training, Usable, check_finite
+from mahalcli.training.sklearn_covariance import scikit_learn_gaussian
+from mahalcli.training.totals import Summary, Totals, Usable, check_finite
+from mahalcli.training.training_set import Training
 
 
 class Estimate(NamedTuple):
     detector: Detector
-    empirical: Whitening  # of every direction that varies, before any shrinkage
+    # Of every direction that varies, before any shrinkage. None where the rows are so few that
+    # they span all that they can.
+    empirical: Whitening | None
 
     @property
     def truncated(self) -> bool:
         """Whether `rcond` has cut off directions that do vary."""
         gaussian = self.detector.gaussian
+        if self.empirical is None:
+            return False
         dim, rank = self.empirical.factor.shape
         return bool(gaussian.rank < (dim if gaussian.shrinkage else rank))
 
 
 def estimate(
-    summary: Summary, settings: Settings, epsilon: float, fourth: tuple[float, ...] = (0.0, 0.0)
+    summary: Summary,
+    settings: Settings,
+    epsilon: float,
+    fourth: tuple[float, ...] = (0.0, 0.0),
+    units: Array | None = None,
 ) -> Estimate:
-    """`fourth` comes from `fourth_moments`. scikit-learn's estimators need every row sampled."""
+    """`fourth` comes from `fourth_moments`. scikit-learn's estimators need every row sampled.
+
+    With `units`, shrinkage treats each column as measured in its own.
+    """
     name, classes, moments, sample = summary
     method = METHODS[settings.method]
-    empirical = _whiten(moments, settings, epsilon)
-    if not empirical.factor.size:
+    shrinks = settings.covariance != "empirical" and settings.rcond is None
+    empirical = None
+    if not (shrinks and spans_all_it_can(moments, epsilon)):
+        empirical = _whiten(moments, settings, epsilon)
+    if empirical and not empirical.factor.size:
         raise MahalError(
             f"{name}: the covariance has rank 0: no class's rows differ by more than rounding.",
-            "Give several different rows per class, or pass --no-labels. For coarsely rounded "
-            "features, try --rcond 1e-12.",
+            "Give several different rows per class. For coarsely rounded ones, try --rcond 1e-12.",
         )
 
     def gaussian(
         moments: Moments, labels: Array, fourth: float, plain: Whitening | None
     ) -> Gaussian:
-        amount = _shrinkage(settings.covariance, moments, fourth)
+        means, scaled = moments.means, moments
+        if units is not None:
+            scaled = replace(moments, scatter=moments.scatter / units / units[:, None])
+        amount = _shrinkage(settings.covariance, scaled, fourth)
         if settings.covariance in IN_MEMORY:
-            centred = settings.prepare(sample.features) - moments.means[labels]
-            factor = scikit_learn_factor(settings.covariance, centred)
+            rows = settings.prepare(sample.features)
+            means, factor = scikit_learn_gaussian(settings.covariance, rows, labels, means)
         elif amount:
-            shrunk = shrinkage.shrink(moments.covariance, amount)
-            factor = whiten(shrunk, np.zeros(len(shrunk)), settings.rcond).factor
+            shrunk = shrinkage.shrink(scaled.covariance, amount)
+            factor = whiten_shrunk(shrunk, amount, settings.rcond)
+            factor = factor if units is None else factor / units[:, None]
         else:
             factor = (plain or _whiten(moments, settings, epsilon)).factor
-        if np.abs(factor).max() > 1e150:
+        if max(factor.max(), -factor.min()) > 1e150:
             raise MahalError(
                 f"{name}: the values are so small that their precision overflows.",
                 "Rescale the features, such as with --normalize.",
             )
-        return Gaussian(moments.means, factor, amount)
+        return Gaussian(means, factor, amount)
 
     background = None
     if method.uses_background:
         check_finite(name, pooled := moments.pooled())
         background = gaussian(pooled, np.zeros_like(sample.labels), fourth[1], None)
     shared = gaussian(moments, sample.labels, fourth[0], empirical)
-    if settings.rcond is not None:  # what it cuts off is ignored, but need not be fixed
+    if empirical and settings.rcond is not None:  # what it cuts off need not be fixed
         by_rule = whiten(moments.covariance, rounding_variance(moments, epsilon))
         empirical = max(empirical, by_rule, key=lambda whitening: whitening.factor.shape[1])
     detector = Detector(

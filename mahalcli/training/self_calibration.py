@@ -10,15 +10,17 @@ from mahalcli.gaussian.leave_one_out import left_out_distances
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.gaussian.subspace import spans_alone
-from mahalcli.model.calibration import FEWEST_ROWS, from_rows
+from mahalcli.model.baseline import with_baseline
+from mahalcli.model.calibration import FEWEST_ROWS, Records, from_records
 from mahalcli.model.detector import Detector, Measured
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import IN_MEMORY, MERGEABLE
-from mahalcli.stats.sampling import lottery
+from mahalcli.stats.sampling import Rows, lottery
 from mahalcli.training.covariance import Estimate, estimate
 from mahalcli.training.totals import Summary
 
 HELD_OUT_SHARE = 0.2
+GROSS = 25  # times the median d², which is five times as far as the typical row
 SHRINK = "Fit with --covariance oas, add rows, or run `mahal calibrate` on held-out rows."
 
 
@@ -29,22 +31,25 @@ def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
         warn(f"With one class, --method {detector.settings.method} cannot score until merged.")
         return with_constants(detector, np.empty(0), np.empty(0))
     try:
-        if _needs_held_out_rows(fitted, summary):
+        if _needs_held_out_rows(fitted, summary, most_rows):
             return _with_held_out(detector, summary, most_rows)
-        measured = left_out(fitted, summary)
+        sample = summary.sample.sample(most_rows)
+        measured = left_out(fitted, summary._replace(sample=sample))
         _warn_of_twins(measured.distance, summary.moments.rows / detector.gaussian.rank)
-        return with_calibration(detector, measured, row_lengths(summary.sample.features))
+        detector = with_calibration(detector, measured, row_lengths(sample.features))
+        return with_baseline(detector, sample.features)
     except MahalError as error:
-        warn(f"The model has no calibration, so it gives scores but no verdicts. {error}")
+        why = " ".join(error.args)
+        warn(f"The model has no calibration, so it gives scores but no verdicts. {why}")
     if METHODS[detector.settings.method].learn:
         warn(f"Without calibration, --method {detector.settings.method} is not standardised.")
     return with_constants(detector, np.empty(0), np.empty(0))
 
 
-def _needs_held_out_rows(fitted: Estimate, summary: Summary) -> bool:
+def _needs_held_out_rows(fitted: Estimate, summary: Summary, most_rows: int) -> bool:
     covariance = fitted.detector.settings.covariance
     # A row sways which directions a cutoff keeps. Among few rows, the closed form is then far off.
-    is_small = len(summary.sample.labels) == summary.moments.rows
+    is_small = summary.moments.rows <= min(most_rows, len(summary.sample.labels))
     return covariance in IN_MEMORY or (fitted.truncated and is_small and covariance in MERGEABLE)
 
 
@@ -72,7 +77,8 @@ def with_calibration(detector: Detector, measured: Measured, lengths: Array) -> 
     detector = with_constants(detector, measured.distance, measured.background)
     scores = detector.to_scores(measured.distance, measured.background)
     scores[np.isinf(measured.distance) | np.isinf(measured.background)] = -np.inf
-    calibration = from_rows(scores, measured.distance, lengths, measured.moved, "leave-one-out")
+    records = Records(scores, measured.distance, lengths, measured.nearest)
+    calibration = from_records(records, measured.moved, "leave-one-out")
     if calibration is None:
         alone = counted(int(np.isinf(scores).sum()), "row")
         raise MahalError(f"{alone} of {len(scores):,} alone span a direction.", SHRINK)
@@ -100,11 +106,19 @@ def check_leave_one_out(detector: Detector, moments: Moments, remedy: str = SHRI
 
 def left_out(fitted: Estimate, summary: Summary) -> Measured:
     """The sample's rows, each under the fit without it."""
-    detector, moments, sample = fitted.detector, summary.moments, summary.sample
-    check_leave_one_out(detector, moments)
-    _check_rows(len(sample.labels), FEWEST_ROWS)
-    rows = len(sample.labels)
-    measured = Measured(np.zeros(rows, int), np.zeros(rows), np.zeros(rows), np.zeros(rows, bool))
+    check_leave_one_out(fitted.detector, summary.moments)
+    _check_rows(len(summary.sample.labels), FEWEST_ROWS)
+    return measure_left_out(fitted, summary.moments, summary.sample)
+
+
+def measure_left_out(
+    fitted: Estimate, moments: Moments, sample: Rows, per_class: bool = False
+) -> Measured:
+    detector, rows = fitted.detector, len(sample.labels)
+    by_class = np.zeros((rows, len(moments.counts))) if per_class else None
+    measured = Measured(
+        np.zeros(rows, np.intp), np.zeros(rows), np.zeros(rows), np.zeros(rows, bool), by_class
+    )
     # By class, so that each block needs the distances from only a few class means.
     order = np.argsort(sample.labels, kind="stable")
     for span in blocks(rows, block_rows(detector.dim, 4 * len(moments.counts))):
@@ -114,11 +128,14 @@ def left_out(fitted: Estimate, summary: Summary) -> Measured:
         distances = left_out_distances(detector.gaussian, moments.counts, features, labels)
         nearest = measured.nearest[block] = distances.argmin(axis=1)
         measured.distance[block] = distances.min(axis=1)
+        if by_class is not None:
+            by_class[block] = distances
         if background := detector.background:
             whole = left_out_distances(background, np.array([moments.rows]), features, 0 * labels)
             measured.background[block] = -0.5 * whole[:, 0]
         measured.moved[block] = detector.moved(features, nearest, stored, 0.0)
-        if detector.gaussian.shrinkage:  # without it, such rows already have an infinite d²
+        # Without shrinkage, such rows already have an infinite d².
+        if detector.gaussian.shrinkage and detector.fixed:
             measured.moved[block] |= spans_alone(moments, fitted.empirical, features, labels)
     return measured
 
@@ -138,13 +155,20 @@ def _with_held_out(detector: Detector, summary: Summary, most_rows: int) -> Dete
         second = estimate(part, detector.settings, detector.epsilon).detector
 
     unseen = second.measure(held, detector.epsilon)
+    if detector.settings.covariance == "min-cov-det":
+        # The outliers that the fit ignores would otherwise set the threshold.
+        sound = unseen.distance <= GROSS * np.median(unseen.distance)
+        if FEWEST_ROWS <= sound.sum() < len(held):
+            held = held[sound]
+            unseen = second.measure(held, detector.epsilon)
     detector = with_constants(detector, unseen.distance, unseen.background)
     common = rows.features[order[split:][: 4 * most_rows]]
     three = unseen, second.measure(common, 0.0), detector.measure(common, 0.0)
     scores = _carry_over(*(detector.to_scores(m.distance, m.background) for m in three))
     distances = _carry_over(*(measured.distance for measured in three))
-    calibration = from_rows(scores, distances, row_lengths(held), unseen.moved, "held-out")
-    return replace(detector, calibration=calibration)
+    records = Records(scores, distances, row_lengths(held), present[unseen.nearest])
+    calibration = from_records(records, unseen.moved, "held-out")
+    return with_baseline(replace(detector, calibration=calibration), held)
 
 
 def _carry_over(values: Array, source: Array, target: Array) -> Array:

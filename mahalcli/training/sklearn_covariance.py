@@ -4,8 +4,9 @@ import warnings
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import Array, members_of
 from mahalcli.errors import MahalError, counted, warn
+from mahalcli.gaussian.lasso import sparse_precision
 from mahalcli.gaussian.whitening import embed, live_columns, split_precision
 from mahalcli.model.settings import IN_MEMORY
 
@@ -24,13 +25,25 @@ def warn_of_cost(covariance: str, rows: int, dim: int) -> None:
         )
 
 
-def scikit_learn_factor(covariance: str, centred: Array) -> Array:
-    """The whitening factor of the estimator's precision."""
-    live = live_columns(centred.std(axis=0))  # neither estimator copes with a constant column
-    solve = _min_cov_det if covariance == "min-cov-det" else _graphical_lasso
+def scikit_learn_gaussian(
+    covariance: str, rows: Array, labels: Array, means: Array
+) -> tuple[Array, Array]:
+    """The class means, and the whitening factor of the estimator's precision."""
+    members = members_of(labels)
+    if is_robust := covariance == "min-cov-det":  # one gross outlier drags a mean anywhere
+        means = np.array([np.median(rows[some], axis=0) for some in members], np.float64)
+    centred = rows - means[labels]
+    # Neither estimator copes with a constant column.
+    live = live_columns(_typical_size(centred) if is_robust else centred.std(axis=0))
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            factor = split_precision(solve(centred[:, live]))[0]
+            if is_robust:
+                precision, sound = _min_cov_det(centred[:, live])
+                kept = (some[sound[some]] for some in members)
+                means += [centred[some].sum(axis=0) / max(len(some), 1) for some in kept]
+            else:
+                precision = _graphical_lasso(centred[:, live])
+        factor = split_precision(precision)[0]
         if not factor.size:
             raise ValueError("its precision has rank 0")
     except (ValueError, FloatingPointError, np.linalg.LinAlgError) as error:
@@ -40,13 +53,23 @@ def scikit_learn_factor(covariance: str, centred: Array) -> Array:
         ) from error
     if caught:
         warn(f"scikit-learn's {covariance} warned: {caught[0].message}")
-    return embed(factor, live)
+    return means, embed(factor, live)
 
 
-def _min_cov_det(rows: Array) -> Array:
+def _typical_size(centred: Array) -> Array:
+    """The median absolute value of each column, or the mean where most values are zero."""
+    sizes = np.abs(centred)
+    medians = np.median(sizes, axis=0)
+    return np.where(medians > 0, medians, sizes.mean(axis=0))
+
+
+def _min_cov_det(rows: Array) -> tuple[Array, Array]:
+    """The precision, and which rows it rests on."""
     from sklearn.covariance import MinCovDet
 
-    return np.asarray(MinCovDet(random_state=0).fit(rows).precision_)
+    scale = _typical_size(rows)  # scikit-learn takes a covariance below 1e-8 for zero
+    fitted = MinCovDet(random_state=0).fit(rows / scale)
+    return fitted.precision_ / scale / scale[:, None], fitted.support_
 
 
 def _graphical_lasso(rows: Array) -> Array:
@@ -54,12 +77,5 @@ def _graphical_lasso(rows: Array) -> Array:
 
     try:
         return np.asarray(GraphicalLasso(LASSO_PENALTY).fit(rows).precision_)
-    except FloatingPointError:
-        # The solver starts with 5% off every covariance, and breaks on correlated columns where
-        # that exceeds the penalty. Only its private form takes a start that is within it.
-        from sklearn.covariance._graph_lasso import _graphical_lasso as solve
-
-        empirical = empirical_covariance(rows)
-        start = empirical * (1 - min(0.05, LASSO_PENALTY / empirical.max())) / 0.95
-        solved = solve(empirical, LASSO_PENALTY, cov_init=start, enet_tol=1e-10, max_iter=1000)
-        return np.asarray(solved[1])
+    except FloatingPointError:  # its solver breaks on strongly correlated columns
+        return sparse_precision(empirical_covariance(rows), LASSO_PENALTY)

@@ -1,31 +1,22 @@
-"""Labelled training rows: opening them, leaving some out, and adding them up."""
+"""Adding up labelled rows: their moments, and a sample of them."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows, finite_rows
-from mahalcli.engines.base import Engine, Held, Pass
+from mahalcli.arrays import Array, finite_rows
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian.moments import Moments
-from mahalcli.inputs.dataset import Chunk, Data, Dataset, open_dataset
-from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, find_classes, one_class, survey
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.dataset import Chunk
+from mahalcli.inputs.labels import LEFT_OUT, Labelling
+from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
-from mahalcli.stats.sampling import Sample
+from mahalcli.stats.sampling import Rows, Sample, lottery
 
-
-class Rows(NamedTuple):
-    numbers: Array  # across all inputs
-    features: Array  # as they were stored
-    labels: Array  # class indices
-
-    def select(self, which: Array | slice) -> "Rows":
-        return Rows(self.numbers[which], self.features[which], self.labels[which])
+FEWEST_TO_ADD = 1024
+RARE_CLASS_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -45,9 +36,13 @@ class Usable:
                 f"{chunk.name}: row {chunk.offset + invalid[0]} holds NaN or infinity.",
                 "Fix it, or leave such rows out with --drop-invalid.",
             )
-        rows = Rows(chunk.start + np.arange(len(labels)), chunk.features, labels)
+        rows = Rows(chunk.numbers, chunk.features, labels)
         kept = labelled & finite
         return rows if kept.all() else rows.select(kept), len(invalid)
+
+    @property
+    def total(self) -> int | None:
+        return None if self.drop_invalid else self.labelling.rows
 
 
 class Totals:
@@ -55,23 +50,49 @@ class Totals:
 
     def __init__(self, usable: Usable, dim: int, settings: Settings, sample: int | None) -> None:
         self._usable, self._settings = usable, settings
-        self.moments = Moments.empty(len(usable.labelling.classes), dim)
-        self.sample = Sample(sample, None if usable.drop_invalid else usable.labelling.rows)
+        self._moments = Moments.empty(len(usable.labelling.classes), dim)
+        self.sample = Sample(sample, usable.total)
         self.dropped = 0
+        self.shard_rows: Counter[int] = Counter()
+        self._waiting: list[Rows] = []
+        self._waiting_rows = 0
 
     def add(self, chunk: Chunk) -> None:
         rows, dropped = self._usable(chunk)
         self.dropped += dropped
+        self.shard_rows[chunk.shard] += len(rows.labels)
         self.add_rows(rows)
 
     def add_rows(self, rows: Rows) -> None:
-        self.moments.add(self._settings.prepare(rows.features), rows.labels)
-        self.sample.add(*rows)
+        """Each addition touches the whole scatter, so small shards wait for each other."""
+        self._waiting.append(rows)
+        self._waiting_rows += len(rows.labels)
+        if self._waiting_rows >= FEWEST_TO_ADD:
+            self._flush()
+
+    def _flush(self) -> None:
+        parts, self._waiting, self._waiting_rows = self._waiting, [], 0
+        if parts:
+            rows = Rows.join(parts)
+            self._moments.add(self._settings.prepare(rows.features), rows.labels)
+            self.sample.add(*rows)
+
+    @property
+    def moments(self) -> Moments:
+        self._flush()
+        return self._moments
 
     def merge(self, other: "Totals") -> None:
-        self.moments.merge(other.moments)
+        self._moments.merge(other._moments)
+        for rows in other._waiting:
+            self.add_rows(rows)
+        self.shard_rows.update(other.shard_rows)
         self.sample.merge(other.sample)
         self.dropped += other.dropped
+
+    def provenance(self, files: list[str], sample: Rows) -> Provenance:
+        inputs = [(name, self.shard_rows[index]) for index, name in enumerate(files)]
+        return Provenance.of(self.moments, inputs, sample.features)
 
     def summary(self, name: str) -> "Summary":
         """Without the classes that turned out to have no rows."""
@@ -85,6 +106,34 @@ class Totals:
         sample = Rows(numbers, features, np.searchsorted(present, labels))
         classes = self._usable.labelling.classes[present]
         return Summary(name, classes, self.moments.of_classes(present), sample)
+
+
+class Drawn:
+    """A sample of the usable rows, in which even a rare class has some."""
+
+    def __init__(self, usable: Usable, size: int) -> None:
+        self._usable, self._size = usable, size
+        self._sample, self._rare = Sample(size, usable.total), Sample(size)
+
+    def add(self, chunk: Chunk) -> None:
+        rows, _ = self._usable(chunk)
+        self._sample.add(*rows)
+        if (counts := self._usable.labelling.counts) is not None and counts.sum() > self._size:
+            each = min(RARE_CLASS_ROWS, self._size / len(counts))
+            self._rare.add(*rows.select(lottery(rows.numbers) * counts[rows.labels] < each))
+
+    def merge(self, other: "Drawn") -> None:
+        self._sample.merge(other._sample)
+        self._rare.merge(other._rare)
+
+    def rows(self, name: str) -> Rows:
+        common, rare = self._sample.columns(), self._rare.columns()
+        if not (common and len(common[0])):
+            raise no_rows(name)
+        if not rare:
+            return Rows(*common)
+        rows = Rows.join([Rows(*common), Rows(*rare)])
+        return rows.select(np.unique(rows.numbers, return_index=True)[1])
 
 
 class Summary(NamedTuple):
@@ -105,59 +154,3 @@ def check_finite(name: str, moments: Moments) -> None:
                 f"{name}: the values are so large that their covariance overflows.",
                 "Look for corrupt values, or rescale the features, such as with --normalize.",
             )
-
-
-@dataclass(frozen=True)
-class Training:
-    data: Dataset
-    usable: Usable
-
-    @property
-    def classes(self) -> Array:
-        return self.usable.labelling.classes
-
-    def plan(self, description: str, copies: int = 1) -> Pass:
-        """For a pass in which each thread keeps this many sets of moments."""
-        dim = self.data.dim
-        return Pass(description, block_rows(dim), copies * 8 * dim * (2 * dim + len(self.classes)))
-
-    def add_up(self, engine: Engine, settings: Settings, sample: int | None) -> Held[Totals]:
-        start = partial(Totals, self.usable, self.data.dim, settings, sample)
-        return engine.fold(start, self.data, self.plan("Fitting"))
-
-    def check_classes_repeat(self) -> None:
-        rows = self.usable.labelling.rows
-        if len(self.classes) == rows and rows > 1:
-            raise MahalError(
-                f"All {rows:,} labels of {self.data.name} are distinct. With one row per class "
-                "the covariance has rank 0.",
-                "Give class labels rather than ids, or pass --no-labels.",
-            )
-
-
-def open_training(
-    features: Data,
-    labels: Data | None,
-    request: Request,
-    engine: Engine,
-    ignore_labels: Iterable[Label] = (),
-    drop_invalid: bool = False,
-    single_pass: bool = True,
-) -> Training:
-    """Reads the labels once, so that mistakes in them show before the features are touched."""
-    ignore = [ignore_labels] if isinstance(ignore_labels, int | str) else list(ignore_labels)
-    if not request.needs_labels and (labels is not None or ignore):
-        raise MahalError("--no-labels was given together with labels.", "Leave one of them out.")
-    data = engine.prepare(open_dataset(features, labels, request, single_pass))
-    if data.rows == 0:
-        raise no_rows(data.name)
-    labelling = one_class(data)
-    if request.needs_labels:
-        labelling = find_classes(data, engine.each_shard(_survey, data), ignore, drop_invalid)
-        if not labelling.rows:
-            raise no_rows(data.name)
-    return Training(data, Usable(labelling, drop_invalid))
-
-
-def _survey(part: Dataset, engine: Engine) -> Counter[Any]:
-    return survey(part.shards[0])

@@ -30,7 +30,7 @@ def test_help_has_an_example_and_no_colour_in_ci(command):
 
 @pytest.mark.parametrize(
     ("words", "offers"),
-    [("mahal c", "check calibrate compare"), ("mahal fit --method r", "relative")],
+    [("mahal c", "check compare calibrate"), ("mahal fit --method r", "relative")],
 )
 def test_completion(words, offers):
     request = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
@@ -65,7 +65,7 @@ def test_a_closed_pipe_leaves_the_exit_code(base):
     np.save("many.npy", blobs(200_000)[0])
     np.save("far.npy", X + 50)
     assert shell("mahal score many.npy | head -1") == (0, b"row,class,score,p_value,ood\n", "")
-    assert shell("mahal check X.npy | true") == (0, b"", "")
+    assert shell("mahal check many.npy | true") == (0, b"", "")
     assert shell("mahal check far.npy | true") == (1, b"", "")
     assert shell("mahal --help | true") == (0, b"", "")
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 from mahalcli import Threads
 from mahalcli.engines.base import Pass
 from mahalcli.engines.threads import usable_cpus
-from mahalcli.inputs.dataset import open_dataset
+from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import Request
 from tests.support import MAHAL, X
 

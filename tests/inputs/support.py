@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 
 import mahalcli
-from mahalcli.inputs.dataset import open_dataset
+from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import Request
 from tests.support import EXPECTED, X, assert_close
 

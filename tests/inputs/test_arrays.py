@@ -108,9 +108,9 @@ def test_an_archive_with_usual_names_or_one_choice(save, contents):
 
 def test_an_ambiguous_archive_lists_its_arrays_and_names_the_flag():
     np.savez("many.npz", layer1=-X, layer2=X, coarse=y // 2, fine=y)
-    with pytest.raises(MahalError, match=r"layer1 \(300, 8\), layer2 .*--features-key"):
+    with pytest.raises(MahalError, match=r"layer1 \(300, 8\), layer2 .*features_key"):
         mahalcli.fit("many.npz")
-    with pytest.raises(MahalError, match=r"coarse \(300,\), fine .*--labels-key"):
+    with pytest.raises(MahalError, match=r"coarse \(300,\), fine .*labels_key"):
         mahalcli.fit("many.npz", features_key="layer2")
     with pytest.raises(MahalError, match="has no array 'layer3'"):
         mahalcli.fit("many.npz", features_key="layer3")

@@ -86,7 +86,7 @@ def test_labels_that_could_be_misread():
     assert_clean_fit(
         X, write("y.txt", "\n".join(named("100", "1e2", "2e1"))), ("100", "1e2", "2e1")
     )
-    with pytest.warns(MahalWarning, match="--ignore-label NA"):
+    with pytest.warns(MahalWarning, match="ignore_labels"):
         mahalcli.fit(X, named("cat", "dog", "NA"))
 
 
@@ -103,7 +103,7 @@ def test_labels_that_look_alike_stay_apart_with_a_warning(twin):
 
 
 def test_minus_one_is_a_class_until_it_is_ignored():
-    with pytest.warns(MahalWarning, match="--ignore-label -1"):
+    with pytest.warns(MahalWarning, match="ignore_labels"):
         assert_clean_fit(X, y - 1, (-1, 0, 1))
     rows = np.vstack([X, 100 * X[:5], np.full(8, np.nan)])
     for labels in [*y, *[-1] * 6], [*y, *[-1.0] * 6], [*map(str, y), *["-1"] * 6]:
@@ -113,7 +113,7 @@ def test_minus_one_is_a_class_until_it_is_ignored():
 @pytest.mark.parametrize(("labels", "gap"), [(y, np.nan), (y.astype(str), ""), (y, None)])
 def test_missing_labels_are_refused_or_dropped(labels, gap):
     rows, labels = np.vstack([X, X[:1]]), [*labels.tolist(), gap]
-    with pytest.raises(MahalError, match=r"row 300 has a missing label.*--drop-invalid"):
+    with pytest.raises(MahalError, match=r"row 300 has a missing label.*drop_invalid"):
         mahalcli.fit(rows, labels)
     with pytest.warns(MahalWarning, match="dropped 1 row with no label"):
         assert_clean_fit(rows, labels, drop_invalid=True)

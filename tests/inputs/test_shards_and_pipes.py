@@ -69,7 +69,7 @@ def test_fit_reads_pipes(script):
     np.savetxt("y.txt", y)
     write("appended.npy", npy_bytes(X[:1], X[1:200], X[200:]))
     result = shell(f"{script} -q && cat X.npy | mahal score - -m <(cat model.npz)")
-    assert (result.code, result.err) == (0, "")
+    assert result.code == 0 and result.err.count("\n") == result.err.count("training rows") == 1
     assert_close(result.column("score", float), BEST)
 
 

@@ -43,7 +43,8 @@ FORMS = {
     "CR": text().replace("\n", "\r"),
     "no last newline": text().rstrip(),
     "blank lines": "\n" + text().replace("\n", "\n\n"),
-    "blank rows": text().replace("\n", "\n,,,,,,,\n  \n", 20),
+    "blank rows": text().replace("\n", "\n  \n", 20),
+    "blank rows beside ids": text({"id": IDS, **COLUMNS}).replace("\n", "\n,,,,,,,,\n", 20),
     "title": "Embeddings, run 4\n\n" + text(),
     "padded title": "Embeddings;;;;;;;\r\n;;;;;;;\r\n" + text(delimiter=";").replace(".", ","),
     "separator line": "sep=;\n" + text(delimiter=";"),
@@ -79,7 +80,7 @@ def test_text_as_people_save_it(form):
 @pytest.mark.parametrize("name", ["", "id", "index", "Unnamed: 0", "sample"])
 def test_leaving_out_an_index_is_said(name):
     write("X.csv", text({name: range(300), **COLUMNS}))
-    with pytest.warns(MahalWarning, match="left out as an index.*--features-key"):
+    with pytest.warns(MahalWarning, match="left out as an index.*features_key"):
         assert np.array_equal(read("X.csv"), X)
     assert read("X.csv", features_key="0-8").shape == (300, 9)
 
@@ -109,7 +110,7 @@ def test_whole_numbers_among_the_features_are_pointed_out(values):
 
 
 def test_a_list_of_whole_numbers_does_not_pass_for_the_features():
-    with pytest.raises(MahalError, match=r"among 'box', 'a'.*--features-key"):
+    with pytest.raises(MahalError, match=r"among 'box', 'a'.*features_key"):
         read(parquet({**COLUMNS, "box": [[1, 2, 3, 4]] * 300}))
 
 
@@ -122,7 +123,9 @@ def test_matching_by_position_is_said():
 def test_first_rows_without_numbers_are_not_lost(detector):
     empty = {name: ["", "", *values[2:].tolist()] for name, values in COLUMNS.items()}
     with pytest.warns(MahalWarning, match="skipped 2 blank rows"):
-        assert np.array_equal(read(write("X.csv", text(empty))), X[2:])
+        assert mahalcli.fit(write("X.csv", text(empty)), y[2:]).moments.rows == 298
+    with pytest.warns(MahalWarning, match="2 blank rows of empty cells as invalid"):
+        assert mahalcli.check(detector, "X.csv").invalid == 2
     write("X.csv", text({"id": [f"r{row}" for row in range(300)], **empty}))
     with pytest.warns(MahalWarning, match="2 rows with NaN"):
         scores = mahalcli.score(detector, "X.csv")
@@ -137,13 +140,13 @@ def test_ids_are_found_beside_labels(detector):
         assert mahalcli.score(detector, X, ids=path).id.tolist() == ids
     long_ids = [None, *range(2**62, 2**62 + 299)]
     assert mahalcli.score(detector, X, ids=parquet({"n": long_ids})).id.tolist() == long_ids
-    with pytest.raises(MahalError, match=r"among p, q.*--ids-key"):
+    with pytest.raises(MahalError, match=r"among p, q.*ids_key"):
         mahalcli.score(detector, X, ids=parquet({"p": ids, "q": ids}))
 
 
 def test_two_possible_label_columns_need_the_flag():
     write("both.csv", text({**COLUMNS, "split": ["train"] * 300, "kind": np.array([*"pqr"])[y]}))
-    with pytest.raises(MahalError, match=r"'split', 'kind'.*--labels-key"):
+    with pytest.raises(MahalError, match=r"'split', 'kind'.*labels_key"):
         mahalcli.fit("both.csv")
     assert_clean_fit("both.csv", classes="pqr", labels_key="kind", features_key="[a-h]")
 

@@ -67,7 +67,7 @@ def test_compare_holds_out_rows_and_classes_and_says_so():
 def test_compare_without_labels_ranks_the_plain_method():
     results = mahalcli.compare(X, ood=OUTSIDE, no_labels=True).results
     assert [result.settings.method for result in results] == ["mahalanobis"] * 4
-    with pytest.raises(MahalError, match="--ood"):
+    with pytest.raises(MahalError, match="with `ood`"):
         mahalcli.compare(X, no_labels=True)
 
 

@@ -105,8 +105,8 @@ def test_scikit_learns_estimators_say_their_cost_on_large_input(covariance):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"covariance": "diagonal"}, "not a choice for --covariance"),
-        ({"method": "knn"}, "not a choice for --method"),
+        ({"covariance": "diagonal"}, "not a choice for `covariance`"),
+        ({"method": "knn"}, "not a choice for `method`"),
         ({"rcond": float("nan")}, "out of range"),
         ({"rcond": 0.1, "covariance": "min-cov-det"}, "does not apply"),
         ({"calibration_rows": 5}, "at least 19"),

@@ -31,7 +31,7 @@ def test_update_and_merge_equal_one_fit(covariance, method, normalize):
 
 
 def test_one_row_of_a_new_class_can_be_added(detector):
-    with pytest.warns(MahalWarning, match="mahal calibrate"):
+    with pytest.warns(MahalWarning, match="calibrate"):
         grown = mahalcli.update(detector, X[:1] + 50, [-7])
     assert grown.calibration is None
     assert_close(grown.means, np.vstack([X[0] + 50, detector.means]))

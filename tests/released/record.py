@@ -74,7 +74,7 @@ def parameters(function):
 
 
 def interface():
-    public = {name: getattr(mahalcli, name) for name in [*mahalcli.__all__, "Cluster"]}
+    public = {name: getattr(mahalcli, name) for name in {*mahalcli.__all__, "Cluster"}}
     head = mahalcli.NumpyMahalanobisHead
     public |= {f"head.{name}": getattr(head, name) for name in ("fit", "partial_fit", "score")}
     made_by_mahal = "Detector", "Scores", "MahalWarning"

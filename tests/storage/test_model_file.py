@@ -37,7 +37,7 @@ def test_a_bare_model_scores(dtype, rows):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "format version 2.*Upgrade"),
+        ({"format_version": 3}, "format version 3.*Upgrade"),
         ({"format_version": None}, "'format_version' is missing"),
         ({"calibration_scores": None}, "'calibration_scores' is missing"),
         ({"precision": np.eye(8)}, "disagree"),
@@ -56,7 +56,7 @@ def test_an_altered_model_is_refused(base, changes, message):
 
 def test_only_force_replaces_a_file_that_is_not_a_model(detector):
     np.savez("precious.npz", X=X)
-    with pytest.raises(MahalError, match="--force"):
+    with pytest.raises(MahalError, match="force"):
         mahalcli.save(detector, "precious.npz")
     assert list(arrays_of("precious.npz")) == ["X"]
     mahalcli.save(detector, "precious.npz", force=True)

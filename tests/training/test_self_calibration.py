@@ -49,7 +49,8 @@ def test_duplicated_training_rows_get_a_warning():
 def test_a_second_fit_that_lands_elsewhere_does_not_skew_the_calibration(monkeypatch):
     scales = iter([1, 0.5])  # as when MinCovDet settles on other rows
     monkeypatch.setattr(
-        "mahalcli.training.sklearn_covariance._min_cov_det", lambda rows: next(scales) * np.eye(8)
+        "mahalcli.training.sklearn_covariance._min_cov_det",
+        lambda rows: (next(scales) * np.eye(8), np.ones(len(rows), bool)),
     )
     detector = mahalcli.fit(*blobs(10_000), covariance="min-cov-det")
     assert 0.035 < mahalcli.score(detector, blobs(5000, seed=2)[0]).ood.mean() < 0.065
@@ -57,7 +58,7 @@ def test_a_second_fit_that_lands_elsewhere_does_not_skew_the_calibration(monkeyp
 
 @pytest.mark.parametrize(
     ("rows", "dim", "reason"),
-    [(15, 2, "15 rows is too few.*mahal calibrate"), (50, 47, "47 columns.*--covariance oas")],
+    [(15, 2, "15 rows is too few.*mahalcli.calibrate"), (50, 47, "47 columns.*covariance='oas'")],
 )
 def test_fit_succeeds_where_calibration_is_impossible(rows, dim, reason):
     features, labels = blobs(rows, dim)
@@ -65,7 +66,7 @@ def test_fit_succeeds_where_calibration_is_impossible(rows, dim, reason):
         detector = mahalcli.fit(features, labels)
     assert detector.calibration is None
     assert np.isnan(mahalcli.score(detector, features).p_value).all()
-    with pytest.raises(MahalError, match="mahal calibrate"):
+    with pytest.raises(MahalError, match="calibrate"):
         mahalcli.score(detector, features, only_ood=True)
     assert mahalcli.calibrate(detector, blobs(100, dim, seed=5)[0]).calibration.rows == 100
 

@@ -17,22 +17,17 @@ FORMATS = ("table", "csv", "jsonl", "parquet")
 def command(
     features: shared.Features,
     labels: shared.Labels = None,
+    *,
     top: Annotated[int | None, Option(metavar="K", help="Only the K most suspicious.")] = None,
-    ids: shared.Ids = None,
-    ids_key: shared.IdsKey = None,
+    side: shared.Side,
     output: shared.RowsOutput = None,
     form: Annotated[
         str | None, shared.choice("--format", FORMATS, "Default: table on a terminal, else csv.")
     ] = None,
-    covariance: Annotated[
-        str, shared.choice("--covariance", CLOSED_FORM, "How to estimate the shared covariance.")
-    ] = "empirical",
-    normalize: shared.Normalize = False,
-    rcond: shared.Rcond = None,
-    ignore_label: shared.IgnoreLabel = None,
-    drop_invalid: shared.DropInvalid = False,
-    features_key: shared.FeaturesKey = None,
-    labels_key: shared.LabelsKey = None,
+    covariance: Annotated[str, shared.covariance(CLOSED_FORM)] = "empirical",
+    whitening: shared.Whitening,
+    labelling: shared.Labelling,
+    reading: shared.Reading,
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
 ) -> None:
@@ -45,22 +40,15 @@ def command(
     form = choose_format(form, output)
     if form not in FORMATS:
         raise mahalcli.MahalError(f"{form} cannot hold labels.", "Use .csv, .jsonl or .parquet.")
-    check_outputs([output], features, labels, ids)
+    check_outputs([output], features, labels, side.get("ids"))
     with open_engine(quiet, threads) as engine:
         suspects = mahalcli.audit(
             features,
             labels,
             top=top,
             covariance=covariance,
-            normalize=normalize,
-            rcond=rcond,
-            ids=ids,
-            ids_key=ids_key,
-            ignore_labels=ignore_label or (),
-            drop_invalid=drop_invalid,
-            features_key=features_key,
-            labels_key=labels_key,
             engine=engine,
+            **side | whitening | labelling | reading,
         )
     if form == "table":
         note = "The margin is how much higher the suggested class scores, with the row left out."

@@ -1,15 +1,16 @@
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import save_model
-from mahalcli.cli.session import model_output, open_engine
+from mahalcli.cli.session import guard_for, model_output, open_engine
 
 
 def command(
     features: shared.Batch,
+    *,
     model: shared.Model = shared.DEFAULT_MODEL,
     output: shared.NewModel = None,
     drop_invalid: shared.DropInvalid = False,
-    features_key: shared.FeaturesKey = None,
+    reading: shared.Reading,
     force: shared.Force = False,
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
@@ -22,10 +23,10 @@ def command(
     Example:
       mahal calibrate validation.npy
     """
-    detector = mahalcli.load(model)
+    guard, detector = guard_for(output, model), mahalcli.load(model)
     output = model_output(output, model, force, *features)
     with open_engine(quiet, threads) as engine:
         detector = mahalcli.calibrate(
-            detector, features, drop_invalid=drop_invalid, features_key=features_key, engine=engine
+            detector, features, drop_invalid=drop_invalid, engine=engine, **reading
         )
-        save_model(detector, output, force, quiet)
+        save_model(detector, output, force, quiet, guard)

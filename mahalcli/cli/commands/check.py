@@ -1,75 +1,113 @@
-from typing import Annotated
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.terminal import show, show_json, show_table
-from mahalcli.cli.guard import BATCH_FAILED, Finished
+from mahalcli.cli.guard import BATCH_FAILED, Finished, explain
 from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.errors import MahalError
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
-from mahalcli.storage.atomic import write_text
+from mahalcli.storage.atomic import append_text, write_text
+
+if TYPE_CHECKING:
+    from mahalcli.operations.gate.result import CheckResult
+
+
+class Limits(shared.Group):
+    strict: Annotated[
+        bool, Option("--strict", help="Also test for new groups, columns, classes and duplicates.")
+    ] = False
+    skip: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TEST",
+            help="Leave out rows, invalid, flagged, encoder, groups, columns, classes or "
+            "duplicates. Repeatable.",
+        ),
+    ] = None
+    alpha: shared.Alpha = DEFAULT_ALPHA
+    tolerance: Annotated[
+        float, Option(metavar="SHARE", help="Harmless drift to allow on top of --alpha.")
+    ] = DEFAULT_TOLERANCE
+    max_rate: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="A plain limit on the flagged share, in place of the test."),
+    ] = None
+    max_invalid: Annotated[
+        float, Option(metavar="SHARE", help="Allow this share of rows with NaN or infinity.")
+    ] = 0.0
+    min_rows: Annotated[int, Option(metavar="N", help="Fail a batch with fewer rows.")] = 1
 
 
 def command(
     features: shared.Batch,
+    *,
     model: shared.Model = shared.DEFAULT_MODEL,
-    alpha: shared.Alpha = DEFAULT_ALPHA,
-    tolerance: Annotated[
-        float, Option(metavar="SHARE", help="Harmless drift to allow on top of --alpha.")
-    ] = DEFAULT_TOLERANCE,
-    max_rate: Annotated[
-        float | None,
-        Option(metavar="SHARE", help="A plain limit on the flagged share, in place of the test."),
-    ] = None,
+    limits: Limits,
     form: shared.ReportFormat = "table",
+    html: Annotated[str | None, shared.file("--html", help="Also write a web page.")] = None,
     junit: Annotated[str | None, shared.file("--junit", help="Also write JUnit XML.")] = None,
     markdown: Annotated[
         str | None, shared.file("--markdown", help="Also write a Markdown job summary.")
     ] = None,
-    ids: shared.Ids = None,
-    ids_key: shared.IdsKey = None,
-    features_key: shared.FeaturesKey = None,
+    side: shared.Side,
+    reading: shared.Reading,
     threads: shared.Threads = None,
     scheduler: shared.Scheduler = None,
     quiet: shared.Quiet = False,
 ) -> None:
-    """Pass or fail a batch.
+    """Pass or fail a batch, and say what changed.
 
     Exits 0 if it passes, 1 if it fails, and 2 on an error. It fails when too many rows are
-    flagged, when it is empty or has invalid rows, and when the encoder looks broken.
+    flagged, when it is empty or has invalid rows, and when the encoder looks broken. Each
+    argument is also judged as it would be alone.
 
     \b
     Example:
-      mahal check batch.npy --junit report.xml
+      mahal check batch.npy --strict --junit report.xml
+      mahal check days/*.parquet --strict --keep text --html report.html
     """
-    from mahalcli.output.reports import check_reports as reports
+    inputs = *features, model, side.get("ids")
+    check_outputs([junit], *inputs)
+    try:
+        check_outputs([junit, markdown, html], *inputs)
+        detector = mahalcli.load(model)
+        with open_engine(quiet, threads, scheduler) as engine:
+            result = mahalcli.check(detector, features, engine=engine, **limits, **side, **reading)
+        if markdown:
+            # Other steps of a GitHub job write to the same file.
+            summary = os.environ.get("GITHUB_STEP_SUMMARY", "")
+            is_shared = os.path.realpath(markdown) == os.path.realpath(summary)
+            write = append_text if is_shared else write_text
+            write(markdown, "\n" * is_shared + mahalcli.markdown_report(result))
+        if html:
+            write_text(html, mahalcli.html_report(result))
+    except Exception as error:
+        if junit:
+            from mahalcli.output.reports.junit import junit_error
 
-    detector = mahalcli.load(model)
-    check_outputs([junit, markdown], *features, model, ids)
-    with open_engine(quiet, threads, scheduler) as engine:
-        result = mahalcli.check(
-            detector,
-            features,
-            alpha=alpha,
-            tolerance=tolerance,
-            max_rate=max_rate,
-            ids=ids,
-            ids_key=ids_key,
-            features_key=features_key,
-            engine=engine,
-        )
+            with suppress(MahalError):
+                write_text(junit, junit_error(", ".join(features[:3]), list(explain(error))))
+        raise
     if junit:
-        write_text(junit, reports.junit_report(result))
-    if markdown:
-        write_text(markdown, reports.markdown_report(result))
+        write_text(junit, mahalcli.junit_report(result))
     if form == "json":
         show_json(result.to_dict())
     else:
-        show(f"{'PASSED' if result.passed else 'FAILED'}: {reports.headline(result)}")
-        show(*(f"  - {reason}" for reason in result.reasons))
-        for title, rows in {} if quiet else reports.tables(result).items():
-            show("", f"{title}:")
-            show_table(rows, reports.NUMERIC_HEADINGS)
+        _show(result, quiet)
     if not result.passed:
         raise Finished(BATCH_FAILED)
+
+
+def _show(result: "CheckResult", quiet: bool) -> None:
+    from mahalcli.output.reports import content
+
+    show(f"{'PASSED' if result.passed else 'FAILED'}: {content.headline(result)}")
+    show(*(f"  - {reason}" for reason in result.reasons + content.gaps(result)))
+    for title, rows in {} if quiet else content.tables(result).items():
+        show("", f"{title}:")
+        show_table(rows, content.NUMERIC_HEADINGS)

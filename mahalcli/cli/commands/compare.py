@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 def command(
     features: shared.Features,
     labels: shared.Labels = None,
+    *,
     test: Annotated[
         str | None, shared.file("--test", help="In-distribution rows. Default: hold 20% out.")
     ] = None,
@@ -24,10 +25,9 @@ def command(
     ] = None,
     form: shared.ReportFormat = "table",
     no_labels: shared.NoLabels = False,
-    ignore_label: shared.IgnoreLabel = None,
-    drop_invalid: shared.DropInvalid = False,
-    features_key: shared.FeaturesKey = None,
-    labels_key: shared.LabelsKey = None,
+    clusters: shared.Clusters = None,
+    labelling: shared.Labelling,
+    reading: shared.Reading,
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
 ) -> None:
@@ -45,17 +45,18 @@ def command(
             ood=ood,
             test_labels=test_labels,
             no_labels=no_labels,
-            ignore_labels=ignore_label or (),
-            drop_invalid=drop_invalid,
-            features_key=features_key,
-            labels_key=labels_key,
+            clusters=clusters,
             engine=engine,
+            **labelling | reading,
         )
     words = ["mahal", "fit", features, *filter(None, [labels])]
-    words += comparison.results[0].settings.flags.split() + ["--drop-invalid"] * drop_invalid
-    given = [("--features-key", features_key), ("--labels-key", labels_key)]
-    given += [("--ignore-label", label) for label in ignore_label or ()]
-    best = shlex.join(words + [f"{flag}={value}" for flag, value in given if value is not None])
+    words += comparison.results[0].settings.flags.split()
+    words += [f"--ignore-label={label}" for label in labelling.pop("ignore_labels", ())]
+    words += ["--no-header"] * (reading.get("header") is False)
+    for key, value in (labelling | reading).items():
+        flag = f"--{key.replace('_', '-')}"
+        words += [flag] * value if isinstance(value, bool) else [f"{flag}={value}"]
+    best = shlex.join(words)
     if form == "json":
         show_json({**comparison.to_dict(), "command": best})
     else:

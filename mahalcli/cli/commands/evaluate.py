@@ -5,7 +5,8 @@ from typer import Argument
 
 import mahalcli
 from mahalcli.cli import options as shared
-from mahalcli.cli.display.terminal import histogram_lines, show, show_json, show_table, width_of
+from mahalcli.cli.display.messages import width_of
+from mahalcli.cli.display.terminal import histogram_lines, show, show_json, show_table
 from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.errors import counted
 from mahalcli.model.calibration import DEFAULT_ALPHA
@@ -13,6 +14,7 @@ from mahalcli.model.calibration import DEFAULT_ALPHA
 if TYPE_CHECKING:
     from mahalcli.operations.evaluate import Evaluation, Scored
 
+SHOWN_CLASSES = 10
 METRICS = {
     "auroc": "AUROC",
     "aupr": "AUPR, with OOD as positive",
@@ -28,17 +30,19 @@ def command(
     ood_features: Annotated[
         list[str], Argument(metavar="OOD_FEATURES", help="Each gets its own result.")
     ],
+    *,
     model: shared.Model = shared.DEFAULT_MODEL,
     labels: Annotated[
-        str | None, shared.file("--labels", help="Labels of IN_FEATURES, for the accuracy.")
+        str | None,
+        shared.file("--labels", help="Of IN_FEATURES, for accuracy and false alarms by class."),
     ] = None,
     alpha: shared.Alpha = DEFAULT_ALPHA,
     plot: Annotated[
         str | None, shared.file("--plot", help="Draw the scores and ROC curves, as PNG or SVG.")
     ] = None,
     form: shared.ReportFormat = "table",
-    features_key: shared.FeaturesKey = None,
     labels_key: shared.LabelsKey = None,
+    reading: shared.Reading,
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
 ) -> None:
@@ -61,9 +65,9 @@ def command(
             ood_features,
             labels=labels,
             alpha=alpha,
-            features_key=features_key,
             labels_key=labels_key,
             engine=engine,
+            **reading,
         )
     if plot:
         mahalcli.save_plot(evaluation, plot)
@@ -83,6 +87,16 @@ def _show(evaluation: "Evaluation", with_histograms: bool) -> None:
     show(f"In-distribution {about(evaluation.inside)}")
     if evaluation.accuracy is not None:
         show(f"Nearest-class accuracy: {evaluation.accuracy:.2%}")
+    if len(by_class := evaluation.by_class) > 1:
+        some = f", the highest {SHOWN_CLASSES} of {len(by_class):,}" * (
+            len(by_class) > SHOWN_CLASSES
+        )
+        show("", f"False alarms by class{some}:")
+        alarms = [
+            {"class": str(label), "rows": f"{count:,}", "flagged": f"{share:.1%}"}
+            for label, count, share in by_class[:SHOWN_CLASSES]
+        ]
+        show_table(alarms, ("rows", "flagged"))
     for rows, metrics, intervals in evaluation.results:
         show("", f"OOD {about(rows)}")
         table = [

@@ -7,32 +7,29 @@ from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import save_model
 from mahalcli.cli.session import model_output, open_engine
 from mahalcli.model.calibration import CALIBRATION_ROWS
-from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import COVARIANCES
 
 
 def command(
     features: shared.Features,
     labels: shared.Labels = None,
+    *,
     output: Annotated[
         str, shared.file("-o", "--output", help="Where to save the model.")
     ] = shared.DEFAULT_MODEL,
-    covariance: Annotated[
-        str, shared.choice("--covariance", COVARIANCES, "How to estimate the shared covariance.")
-    ] = "empirical",
-    method: Annotated[
-        str, shared.choice("--method", tuple(METHODS), "How to score; see `mahal compare`.")
-    ] = "mahalanobis",
-    normalize: shared.Normalize = False,
-    rcond: shared.Rcond = None,
+    method: shared.Method = "mahalanobis",
+    covariance: Annotated[str, shared.covariance(COVARIANCES)] = "empirical",
+    whitening: shared.Whitening,
+    clusters: shared.Clusters = None,
     no_labels: shared.NoLabels = False,
-    ignore_label: shared.IgnoreLabel = None,
-    drop_invalid: shared.DropInvalid = False,
     calibration_rows: Annotated[
         int, Option(metavar="N", help="Calibrate on at most N rows. More allow a finer --alpha.")
     ] = CALIBRATION_ROWS,
-    features_key: shared.FeaturesKey = None,
-    labels_key: shared.LabelsKey = None,
+    store_rows: Annotated[
+        int, Option(metavar="N", help="Keep N rows, so that update and merge calibrate again.")
+    ] = 0,
+    labelling: shared.Labelling,
+    reading: shared.Reading,
     force: shared.Force = False,
     threads: shared.Threads = None,
     scheduler: shared.Scheduler = None,
@@ -43,7 +40,7 @@ def command(
     \b
     Example:
       mahal fit train.npy labels.npy
-      mahal fit train.npz --method combined --normalize -o intents.npz
+      mahal fit train.npy --clusters auto --method combined --normalize -o texts.npz
     """
     model_output(output, output, force, features, labels)
     with open_engine(quiet, threads, scheduler) as engine:
@@ -52,14 +49,11 @@ def command(
             labels,
             covariance=covariance,
             method=method,
-            normalize=normalize,
-            rcond=rcond,
             no_labels=no_labels,
-            ignore_labels=ignore_label or (),
-            drop_invalid=drop_invalid,
+            clusters=clusters,
             calibration_rows=calibration_rows,
-            features_key=features_key,
-            labels_key=labels_key,
+            store_rows=store_rows,
             engine=engine,
+            **whitening | labelling | reading,
         )
         save_model(detector, output, force, quiet)

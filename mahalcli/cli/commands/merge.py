@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -6,9 +7,10 @@ from typer import Argument
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import save_model
-from mahalcli.cli.session import model_output, open_engine
-from mahalcli.errors import warn
+from mahalcli.cli.session import guard_for, model_output, open_engine
+from mahalcli.errors import MahalError
 from mahalcli.inputs.paths import expand
+from mahalcli.model.detector import Detector
 
 
 def command(
@@ -22,15 +24,35 @@ def command(
 ) -> None:
     """Combine models fitted on separate shards.
 
-    The result equals one fit on all the rows, without calibration: run `mahal calibrate` next.
+    The result equals one fit on all the rows. Models fitted with --store-rows calibrate it. For
+    any others, run `mahal calibrate` next.
 
     \b
     Example:
       mahal merge monday.npz tuesday.npz -o model.npz
     """
     paths = [path for argument in models for path in expand(argument)]
-    if len({Path(path).resolve() for path in paths}) < len(paths):
-        warn("A model is given more than once, so its rows count more than once.")
+    guard = guard_for(output, *paths)
+    if guard and Path(output).resolve() not in {Path(name).resolve() for name in models}:
+        raise _doubles(output)
     model_output(output, output, force)
     with open_engine(quiet, threads):
-        save_model(mahalcli.merge(map(mahalcli.load, paths), paths), output, force, quiet)
+        detectors = _without_doubles(paths, output) if guard else map(mahalcli.load, paths)
+        save_model(mahalcli.merge(detectors, paths), output, force, quiet, guard)
+
+
+def _without_doubles(paths: list[str], output: str) -> Iterator[Detector]:
+    """Adding to a model is fine. A shell's glob may also list it beside its own parts."""
+    earlier = mahalcli.load(output).provenance
+    for path in paths:
+        detector = mahalcli.load(path)
+        if not Path(path).samefile(output) and earlier.overlaps(detector.provenance):
+            raise _doubles(output)
+        yield detector
+
+
+def _doubles(output: str) -> MahalError:
+    return MahalError(
+        f"{output} is among the models to merge, and may hold the others' rows already.",
+        "Remove it first, or write elsewhere. To add to it, name it and only the new models.",
+    )

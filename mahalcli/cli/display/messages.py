@@ -1,13 +1,45 @@
-"""Lines for standard error."""
+"""Lines of text for people, wrapped between words to their terminal."""
 
+import os
 import sys
+import textwrap
+from collections.abc import Iterable
 from contextlib import suppress
 
 from mahalcli.text import visible
 
+FILE_WIDTH = 160
+NARROWEST = 60  # below this, the terminal's own wrapping wastes less
+UNBROKEN = "Best: ", "Next: "  # commands to copy
+
+
+def width_of(descriptor: int) -> int:
+    if (columns := os.environ.get("COLUMNS", "")).isdigit() and int(columns):
+        return int(columns)
+    with suppress(OSError):
+        return os.get_terminal_size(descriptor).columns or 80
+    return FILE_WIDTH
+
+
+def wrapped(lines: Iterable[str], descriptor: int) -> str:
+    """In a file or a pipe, each stays one line for grep."""
+    shown, width = [], max(width_of(descriptor), NARROWEST)
+    for line in map(visible, lines):
+        if not os.isatty(descriptor) or len(line) <= width or line.startswith(UNBROKEN):
+            shown.append(line)
+            continue
+        indent = " " * (len(line) - len(line.lstrip(" -")) or 2)
+        options = {
+            "subsequent_indent": indent,
+            "break_long_words": False,
+            "break_on_hyphens": False,
+        }
+        shown += textwrap.wrap(line, width, **options)  # type: ignore[arg-type]
+    return "".join(f"{line}\n" for line in shown)
+
 
 def say(*lines: str) -> None:
-    """Nobody listening is no reason to fail."""
+    """To standard error. Nobody listening is no reason to fail."""
     with suppress(OSError, AttributeError):
-        sys.stderr.write("".join(f"{visible(line)}\n" for line in lines))
+        sys.stderr.write(wrapped(lines, 2))
         sys.stderr.flush()

@@ -4,12 +4,13 @@ import os
 
 import numpy as np
 
-from mahalcli.cli.display.terminal import table_text, width_of
+from mahalcli.cli.display.messages import width_of, wrapped
+from mahalcli.cli.display.terminal import table_text
 from mahalcli.errors import counted
-from mahalcli.output.rows.columns import Column, as_text
+from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.formats import format_for
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
-from mahalcli.text import visible
+from mahalcli.text import score_text, visible
 
 TABLE_ROWS = 30
 MOST_TABLE_ROWS = 1000  # even with --top: Rich takes seconds for ten thousand
@@ -54,7 +55,8 @@ def write_table(columns: list[Column], total: int, output: str | None, notes: li
         set(np.flatnonzero(flagged).tolist()),
         descriptor=None if output else 1,
     )
-    write_text(output or STANDARD_OUTPUT, table + "".join(f"{visible(note)}\n" for note in notes))
+    ending = "".join(f"{visible(note)}\n" for note in notes) if output else wrapped(notes, 1)
+    write_text(output or STANDARD_OUTPUT, table + ending)
 
 
 def _fits(matrix: Column) -> bool:
@@ -84,10 +86,5 @@ def _cells(column: Column) -> list[str]:
         return [
             texts[index].lower() if column.is_verdict else texts[index] for index in column.values
         ]
-    if column.values.dtype.kind != "f":
-        return [as_text(value) for value in column.values.tolist()]
-
-    def number(value: float) -> str:
-        return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e12 else f"{value:.3e}"
-
-    return ["" if value != value else number(value) for value in column.values.tolist()]
+    to_text = score_text if column.values.dtype.kind == "f" else column.to_text
+    return [to_text(value) for value in column.values.tolist()]

@@ -1,12 +1,14 @@
 """A model in words."""
 
+import os
 import shlex
 
 from mahalcli.cli.display.messages import say
 from mahalcli.cli.options import DEFAULT_MODEL
 from mahalcli.errors import counted, listed
 from mahalcli.model.detector import Detector
-from mahalcli.storage.model_file import save
+from mahalcli.storage.atomic import Guard
+from mahalcli.storage.model_file import save_guarded
 
 
 def model_lines(detector: Detector) -> list[str]:
@@ -35,12 +37,27 @@ def model_lines(detector: Detector) -> list[str]:
         "covariance": covariance,
         "calibration": calibration,
     }
+    if about["clusters"]:
+        facts["classes"] = f"{len(about['classes']):,} clusters (--clusters {about['clusters']})"
+    elif detector.settings.no_labels:
+        facts["classes"] = "1. For data of several kinds, --clusters auto detects more"
+    if about["stored_rows"]:
+        facts["stored rows"] = f"{about['stored_rows']:,}"
+    if about["inputs"]:
+        facts["fitted on"] = listed((source["file"] for source in about["inputs"]), 4)
     return [f"  {name:12} {value}" for name, value in facts.items()]
 
 
-def save_model(detector: Detector, path: str, force: bool, quiet: bool) -> None:
-    save(detector, path, force=force)
+def model_flag(path: str) -> str:
+    """What a suggested command needs, to read this model."""
+    default = os.environ.get("MAHAL_MODEL") or DEFAULT_MODEL
+    return "" if path == default else f" -m {shlex.quote(path)}"
+
+
+def save_model(
+    detector: Detector, path: str, force: bool, quiet: bool, guard: Guard | None = None
+) -> None:
+    save_guarded(detector, path, force, guard)
     if not quiet:
-        model = "" if path == DEFAULT_MODEL else f" -m {shlex.quote(path)}"
         step = "score FEATURES" if detector.calibration else "calibrate HELD_OUT_FEATURES"
-        say(f"Saved {path}", *model_lines(detector), f"Next: mahal {step}{model}")
+        say(f"Saved {path}", *model_lines(detector), f"Next: mahal {step}{model_flag(path)}")

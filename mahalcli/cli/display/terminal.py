@@ -7,22 +7,16 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mahalcli.arrays import Array
+from mahalcli.cli.display.messages import FILE_WIDTH, width_of, wrapped
 from mahalcli.output.reports.histogram import bin_edges, shares
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
-from mahalcli.text import visible
+from mahalcli.text import json_ready, visible
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-FILE_WIDTH = 160
-NARROWEST_TEXT = 8
+NARROWEST_TEXT = 28  # that is worth wrapping in its column. Narrower text goes below its row
 HISTOGRAM_BINS = 10
-
-
-def width_of(descriptor: int) -> int:
-    if (columns := os.environ.get("COLUMNS", "")).isdigit() and int(columns):
-        return int(columns)
-    return (os.get_terminal_size(descriptor).columns or 80) if os.isatty(descriptor) else FILE_WIDTH
 
 
 def make_console(descriptor: int | None, width: int | None = None, **options: Any) -> "Console":
@@ -41,11 +35,11 @@ def make_console(descriptor: int | None, width: int | None = None, **options: An
 
 def show(*lines: str) -> None:
     """Print lines that may hold users' text."""
-    write_text(STANDARD_OUTPUT, "".join(f"{visible(line)}\n" for line in lines))
+    write_text(STANDARD_OUTPUT, wrapped(lines, 1))
 
 
 def show_json(report: dict[str, Any]) -> None:
-    write_text(STANDARD_OUTPUT, json.dumps(report, indent=2, allow_nan=False) + "\n")
+    write_text(STANDARD_OUTPUT, json.dumps(json_ready(report), indent=2, allow_nan=False) + "\n")
 
 
 def show_table(rows: Sequence[dict[str, str]], numeric: Collection[str]) -> None:
@@ -61,7 +55,7 @@ def table_text(
     highlighted: Collection[int] = (),
     descriptor: int | None = 1,
 ) -> str:
-    """Text wraps to fit. Numbers never do: the table rather grows wider than the terminal."""
+    """Text that does not fit wraps, or goes below its row. Numbers are never broken."""
     from rich import box
     from rich.cells import cell_len
     from rich.table import Table
@@ -69,24 +63,38 @@ def table_text(
 
     cells = [[visible(cell) for cell in row] for row in [headings, *rows]]
     widths = [max(map(cell_len, column)) or 1 for column in zip(*cells, strict=True)]
-    wrappable = [j for j, heading in enumerate(headings) if heading not in numeric]
-    room = (FILE_WIDTH if descriptor is None else width_of(descriptor)) - 2 * (len(widths) - 1)
-    while wrappable and (excess := sum(widths) - room) > 0:
-        widest = max(wrappable, key=widths.__getitem__)
-        if widths[widest] <= max(NARROWEST_TEXT, min(cell_len(cells[0][widest]), 12)):
-            wrappable.remove(widest)
+    room = FILE_WIDTH if descriptor is None else width_of(descriptor)
+    texts = [j for j, heading in enumerate(headings) if heading not in (*numeric, "ood")]
+    beside, below = list(range(len(headings))), list[int]()
+    while texts and (excess := sum(widths[j] + 2 for j in beside) - 2 - room) > 0:
+        widest = max(texts, key=widths.__getitem__)
+        longest_word = max(cell_len(word) for row in cells for word in row[widest].split(" "))
+        if not below and widths[widest] - excess >= max(NARROWEST_TEXT, longest_word):
+            widths[widest] -= excess
         else:
-            widths[widest] -= 1 if widths[widest] < 200 else min(excess, widths[widest] // 10)
+            below.insert(0, texts.pop())
+            beside.remove(below[0])
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-    for heading, shown, width in zip(headings, cells[0], widths, strict=True):
-        justify: Any = "right" if heading in numeric else "left"
-        table.add_column(Text(shown), justify=justify, max_width=width, overflow="fold")
+    for j in beside:
+        justify: Any = "right" if headings[j] in numeric else "left"
+        table.add_column(Text(cells[0][j]), justify=justify, max_width=widths[j], overflow="fold")
     for index, row in enumerate(cells[1:]):
-        table.add_row(*map(Text, row), style="red" if index in highlighted else None)
+        table.add_row(
+            *(Text(row[j]) for j in beside), style="red" if index in highlighted else None
+        )
     text = io.StringIO()
-    make_console(descriptor, sum(widths) + 4 * len(widths), file=text).print(table)
-    return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+    console = make_console(descriptor, sum(widths) + 4 * len(widths), file=text)
+    console.print(table)
+    lines = text.getvalue().splitlines()
+    if below:  # each row is then one line, after two of headings
+        lines, plain = lines[:2], lines[2:]
+        for line, row in zip(plain, cells[1:], strict=True):
+            lines.append(line)
+            for note in (Text(f"{cells[0][j]}: {row[j]}") for j in below if row[j]):
+                first, *rest = note.wrap(console, max(room - 6, NARROWEST_TEXT))
+                lines += [f"    {first}", *(f"      {more}" for more in rest)]
+    return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
 def histogram_lines(groups: dict[str, Array], threshold: float | None, width: int) -> list[str]:

@@ -15,8 +15,10 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN, ByteReader, Layout, StoredArray, truncated
-from mahalcli.inputs.paths import File
+from mahalcli.inputs.arrays.named_arrays import SingleArray
+from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.source import Container, Request
 
 MAGIC = b"\x93NUMPY"
 LONGEST_HEADER = 2**16
@@ -36,7 +38,9 @@ def read_header(reader: ByteReader, magic: bytes | None = None) -> Layout | None
     header = reader.read(min(length, LONGEST_HEADER))
     if len(prefix) < width or len(header) < min(length, LONGEST_HEADER):
         raise truncated(reader.name, max(start + 8 + width + length, start + 128), reader.position)
-    damaged = MahalError(f"{reader.name}: the array header is damaged.", COPY_AGAIN)
+    damaged = MahalError(
+        f"{reader.name}: the array header is damaged or of an unknown type.", COPY_AGAIN
+    )
     try:
         # Version 3 differs from 2 only in the encoding of field names.
         npy = np.lib.format
@@ -50,10 +54,9 @@ def read_header(reader: ByteReader, magic: bytes | None = None) -> Layout | None
     return Layout(tuple(map(int, shape)), dtype, fortran)
 
 
-def open_npy(file: File) -> StoredArray:
-    size = file.path.stat().st_size
-    segments = []
-    with file.path.open("rb") as stream:
+def open_file(file: File, request: Request, like: Container | None) -> Container:
+    size, segments = file.size, []
+    with file.open() as stream:
         reader = ByteReader(file.name, stream)
         while layout := read_header(reader):
             segments.append((reader.position, layout))
@@ -62,7 +65,7 @@ def open_npy(file: File) -> StoredArray:
             if reader.position + layout.nbytes > size:
                 raise truncated(file.name, reader.position + layout.nbytes, size)
             reader.seek(reader.position + layout.nbytes)
-    return array_in_file(file.name, file, segments)
+    return SingleArray(array_in_file(file.name, file, segments))
 
 
 def array_in_file(name: str, file: File, segments: list[tuple[int, Layout]]) -> StoredArray:
@@ -74,7 +77,7 @@ def array_in_file(name: str, file: File, segments: list[tuple[int, Layout]]) -> 
 def _read_file(
     file: File, segments: list[tuple[int, Layout]], width: int, size: int, start: int
 ) -> Iterator[Array]:
-    with file.path.open("rb", buffering=0) as stream:
+    with file.open(buffering=0) as stream:
         reader = ByteReader(file.name, stream)
         for offset, layout in segments:
             rows = math.prod(layout.shape) // width

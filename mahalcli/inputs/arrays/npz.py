@@ -9,9 +9,11 @@ from functools import partial
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
+from mahalcli.inputs.arrays.named_arrays import NamedArrays, SingleArray
 from mahalcli.inputs.arrays.npy import read_header
-from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN, ByteReader, Layout, StoredArray, truncated
-from mahalcli.inputs.paths import File
+from mahalcli.inputs.arrays.raw_bytes import UNSUPPORTED, ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.source import Container, Request
 
 MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an archive without members
 DEFLATE_BEST_RATIO = 1032
@@ -32,16 +34,16 @@ _DAMAGE = (
 @contextmanager
 def open_archive(file: File) -> Iterator[zipfile.ZipFile]:
     """Damage that shows only while a member is read is reported here too."""
-    with file.path.open("rb") as stream:
+    with file.open() as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
                 yield archive
         except MahalError:
             raise
         except _DAMAGE as error:
-            size = file.path.stat().st_size
             raise MahalError(
-                f"{file.name}: the archive is damaged or truncated at {size:,} bytes ({error}).",
+                f"{file.name}: the archive is damaged or truncated at {file.size:,} bytes "
+                f"({error}).",
                 COPY_AGAIN,
             ) from error
 
@@ -68,14 +70,14 @@ def open_member(
         expected, held = reader.position + layout.nbytes, info.file_size
         if info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             ratio = DEFLATE_BEST_RATIO if info.compress_type == zipfile.ZIP_DEFLATED else 1
-            held = min(held, ratio * file.path.stat().st_size)
+            held = min(held, ratio * file.size)
         # With spare bytes, reading would stop short of the end, where the checksum is tested.
         if expected != held and not layout.dtype.hasobject:
             raise truncated(reader.name, expected, held)
         yield reader, layout
 
 
-def open_npz(file: File) -> dict[str, StoredArray]:
+def open_file(file: File, request: Request, like: Container | None) -> Container:
     with open_archive(file) as archive:
         if any(name.endswith("data.pkl") for name in archive.namelist()):
             raise pytorch_file(file.name)
@@ -90,11 +92,22 @@ def open_npz(file: File) -> dict[str, StoredArray]:
                 f"{file.name}: a zip archive without NumPy arrays.",
                 "Unpack it. Save a spreadsheet as CSV.",
             )
-        arrays = {}
-        for key in names:
-            with open_member(file, archive, key) as (reader, layout):
-                arrays[key] = StoredArray(reader.name, (layout,), partial(_read, file, key))
-        return arrays
+        if {"format", "shape", "data"} <= set(names):
+            from mahalcli.inputs.arrays.sparse import open_sparse
+
+            return SingleArray(
+                open_sparse(file, {key: _member(file, archive, key) for key in names})
+            )
+        return NamedArrays(file.name, {key: _member(file, archive, key) for key in names})
+
+
+def _member(file: File, archive: zipfile.ZipFile, key: str) -> StoredArray:
+    name, read = f"{file.name}[{key}]", partial(_read, file, key)
+    try:
+        with open_member(file, archive, key) as (_, layout):
+            return StoredArray(name, (layout,), read)
+    except MahalError as error:
+        return StoredArray(name, (Layout((), UNSUPPORTED),), read, problem=error)
 
 
 def _read(file: File, key: str, width: int, size: int, start: int) -> Iterator[Array]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from mahalcli.arrays import BFLOAT16_EPSILON, Array, blocks, epsilon_of
 from mahalcli.errors import MahalError
+from mahalcli.inputs.file import COPY_AGAIN
 
 BFLOAT16 = np.dtype("V2")  # NumPy has no such type, and saves it as two opaque bytes
-COPY_AGAIN = "Copy or export the file again."
+UNSUPPORTED = np.dtype("V1")  # of an array that has a `problem`
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class StoredArray:
     read: Callable[[int, int, int], Iterator[Array]]
     seekable: bool = False
     complete: bool = True  # false for a pipe, where more arrays may follow
+    problem: MahalError | None = None  # which matters only if this array is chosen
 
 
 def truncated(name: str, expected: int, actual: int) -> MahalError:
@@ -121,6 +123,8 @@ class ByteReader:
 @np.errstate(all="ignore")
 def native(values: Array) -> Array:
     """In C order and a type that NumPy computes with quickly; the values stay the same."""
+    if values.dtype.hasobject:
+        return values
     if values.dtype == BFLOAT16:
         values = (values.view("<u2").astype(np.uint32) << 16).view(np.float32)
     dtype = values.dtype.newbyteorder("=")

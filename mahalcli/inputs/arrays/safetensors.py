@@ -4,13 +4,16 @@ The safetensors library cannot give bfloat16 to NumPy, and the raw reader is her
 """
 
 import json
+from dataclasses import replace
 
 import numpy as np
 
 from mahalcli.errors import MahalError
+from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.npy import array_in_file
-from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, COPY_AGAIN, Layout, StoredArray, truncated
-from mahalcli.inputs.paths import File
+from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, UNSUPPORTED, Layout, StoredArray, truncated
+from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.source import Container, Request
 
 LONGEST_INDEX = 100_000_000  # the format's own limit
 
@@ -25,16 +28,17 @@ def is_safetensors(start: bytes) -> bool:
     return start[8:9] == b"{" and start[4:8] == bytes(4)
 
 
-def open_safetensors(file: File) -> dict[str, StoredArray]:
-    size = file.path.stat().st_size
-    with file.path.open("rb") as stream:
+def open_file(file: File, request: Request, like: Container | None) -> Container:
+    size = file.size
+    with file.open() as stream:
         origin = 8 + int.from_bytes(stream.read(8), "little")
         if origin > size:
             raise truncated(file.name, origin, size)
         index = stream.read(min(origin - 8, LONGEST_INDEX))
     try:
         entries = {k: v for k, v in json.loads(index).items() if k != "__metadata__"}
-        return {key: _array(file, key, entry, origin, size) for key, entry in entries.items()}
+        arrays = {key: _array(file, key, entry, origin, size) for key, entry in entries.items()}
+        return NamedArrays(file.name, arrays, typed=True)
     except MahalError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
@@ -43,9 +47,11 @@ def open_safetensors(file: File) -> dict[str, StoredArray]:
 
 def _array(file: File, key: str, entry: dict[str, str], origin: int, size: int) -> StoredArray:
     name = f"{file.name}[{key}]"
-    if entry["dtype"] not in _DTYPES:
-        raise MahalError(f"{name}: type {entry['dtype']} is not supported.", "Save it as float32.")
-    layout = Layout(tuple(map(int, entry["shape"])), _DTYPES[entry["dtype"]])
+    layout = Layout(tuple(map(int, entry["shape"])), _DTYPES.get(entry["dtype"], UNSUPPORTED))
+    if layout.dtype == UNSUPPORTED:
+        cause = f"{name}: type {entry['dtype']} is not supported."
+        array = array_in_file(name, file, [(origin, layout)])
+        return replace(array, problem=MahalError(cause, "Save it as float32."))
     begin, end = map(int, entry["data_offsets"])
     if min(begin, *layout.shape, 0) < 0 or end - begin != layout.nbytes:
         raise ValueError("the offsets do not match the shape")

@@ -6,18 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from mahalcli.arrays import MAX_CLASSES, MAX_COLUMNS, Array
+from mahalcli.arrays import MAX_CLASSES, MAX_COLUMNS, Array, as_objects
 from mahalcli.errors import MahalError
-from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, COPY_AGAIN, Layout, StoredArray
+from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, Layout, StoredArray
+from mahalcli.inputs.file import COPY_AGAIN
 from mahalcli.inputs.source import Source
 
 SWAPPED = "If features and labels are swapped, give FEATURES first, then LABELS."
 
 
-def as_features(array: StoredArray, model_dim: int | None) -> Source:
-    shapes = [_feature_shape(array, layout, model_dim) for layout in array.layouts]
+def as_features(array: StoredArray, model_dim: int | None, is_shard: bool = False) -> Source:
+    shapes = [_feature_shape(array, layout, model_dim, is_shard) for layout in array.layouts]
     rows, dim = _total(array, shapes)
-    check_width(array.name, dim)
+    if rows or not is_shard:
+        check_width(array.name, dim)
     return Source(
         array.name,
         partial(array.read, dim),
@@ -39,15 +41,17 @@ def check_width(name: str, dim: int) -> None:
         raise MahalError(f"{name}: the rows have no columns.", "Export the features again.")
 
 
-def _feature_shape(array: StoredArray, layout: Layout, model_dim: int | None) -> tuple[int, int]:
+def _feature_shape(
+    array: StoredArray, layout: Layout, model_dim: int | None, is_shard: bool
+) -> tuple[int, int]:
     name, shape = array.name, layout.shape
-    _check_type(name, layout)
+    _check_type(array, layout)
     if layout.dtype.kind in "US":
         raise MahalError(f"{name}: holds text, but features are numbers.", SWAPPED)
     if len(shape) == 1:
-        if model_dim == 1 or (shape == (0,) and model_dim):
-            return shape[0], model_dim
-        if shape == (model_dim,) or len(array.layouts) > 1:
+        if model_dim == 1 or (shape == (0,) and (model_dim or is_shard)):
+            return shape[0], model_dim or 0
+        if shape == (model_dim,) or len(array.layouts) > 1 or is_shard:
             return 1, shape[0]
         # In a pipe, more vectors may follow. A pipe of labels holds integers.
         if not array.complete and model_dim is None and layout.dtype.kind == "f":
@@ -68,8 +72,10 @@ def _feature_shape(array: StoredArray, layout: Layout, model_dim: int | None) ->
     return shape[0], math.prod(shape[1:])
 
 
-def _check_type(name: str, layout: Layout) -> None:
-    dtype = layout.dtype
+def _check_type(array: StoredArray, layout: Layout, kinds: str = "biufUS") -> None:
+    name, dtype = array.name, layout.dtype
+    if array.problem:
+        raise array.problem
     if dtype.hasobject:
         raise MahalError(
             f"{name}: an object array, which is a pickle. Loading one can run code, so mahal "
@@ -82,7 +88,7 @@ def _check_type(name: str, layout: Layout) -> None:
             f"{name}: holds complex values.",
             "Save real ones, such as numpy.hstack([x.real, x.imag]).",
         )
-    if dtype != BFLOAT16 and (dtype.kind not in "biufUS" or not dtype.itemsize):
+    if dtype != BFLOAT16 and (dtype.kind not in kinds or not dtype.itemsize):
         raise MahalError(
             f"{name}: holds {dtype}, which is not plain numbers or text.",
             "Save a plain array. For records, see numpy.lib.recfunctions.",
@@ -101,17 +107,19 @@ def _total(array: StoredArray, shapes: list[tuple[int, int]]) -> tuple[int, int]
 
 
 def as_labels(array: StoredArray) -> Source:
-    rows, width = _total(array, [_label_shape(array.name, layout) for layout in array.layouts])
+    rows, width = _total(array, [_label_shape(array, layout) for layout in array.layouts])
     return Source(array.name, partial(_read_labels, array, width), rows, seekable=array.seekable)
 
 
-def _label_shape(name: str, layout: Layout) -> tuple[int, int]:
-    _check_type(name, layout)
+def _label_shape(array: StoredArray, layout: Layout) -> tuple[int, int]:
+    _check_type(array, layout)
     long_axes = [length for length in layout.shape if length != 1]
     if len(long_axes) <= 1:
         return math.prod(layout.shape), 1
     if len(long_axes) > 2 or not 0 < long_axes[1] <= MAX_CLASSES or layout.dtype.kind in "US":
-        raise MahalError(f"{name}: has shape {layout.shape}, but labels are one per row.", SWAPPED)
+        raise MahalError(
+            f"{array.name}: has shape {layout.shape}, but labels are one per row.", SWAPPED
+        )
     return long_axes[0], long_axes[1]
 
 
@@ -123,6 +131,37 @@ def _read_labels(array: StoredArray, width: int, size: int, start: int) -> Itera
             else from_one_hot(array.name, block, start)
         )
         start += len(block)
+
+
+def as_values(array: StoredArray) -> Source:
+    """Ids, or a column to keep: any plain value for each row, or a list of them."""
+    shapes = []
+    for layout in array.layouts:
+        _check_type(array, layout, "biufUSMm")
+        long_axes = [length for length in layout.shape if length != 1] or [1]
+        shapes.append((long_axes[0], max(math.prod(long_axes[1:]), 1)))
+    rows, width = _total(array, shapes)
+    dtype = array.layouts[0].dtype
+    stored_type = dtype.newbyteorder("=") if width == 1 and dtype.kind in "biuf" else None
+    read = partial(_read_values, array, width)
+    return Source(array.name, read, rows, seekable=array.seekable, stored_type=stored_type)
+
+
+def _read_values(array: StoredArray, width: int, size: int, start: int) -> Iterator[Array]:
+    for block in array.read(width, size, start):
+        yield python_values(_plain(array.name, block[:, 0] if width == 1 else block))
+
+
+def python_values(values: Array) -> Array:
+    """As the objects that every output format takes."""
+    if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] == "ns":
+        coarser = values.astype(f"{values.dtype.kind}8[us]")
+        if not np.array_equal(coarser, values, equal_nan=True):  # Python's times stop there
+            return as_objects([None if np.isnat(value) else value for value in values])
+        values = coarser
+    if values.dtype == np.float32:  # 0.1 rather than 0.10000000149011612
+        values = values.astype(str).astype(np.float64)
+    return as_objects(values.tolist())
 
 
 def _plain(name: str, labels: Array) -> Array:

@@ -1,90 +1,67 @@
 """Choosing the features and the labels among a table's columns, from its first rows."""
 
 import re
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 
-from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
-from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
+from mahalcli.inputs.source import OR_NO_LABELS, Request
+from mahalcli.inputs.tables.column import Column
 
-INDEX_NAME = re.compile(r"|unnamed: ?\d+.*|__index_level_\d+__", re.IGNORECASE)
-ID_NAME = re.compile(
-    r"(?i:(.*[_ .-])?(id|ids|idx|index|uid|uuid)|row_?(id|nr|num|number)?|key|#|level_\d)"
-    r"|.*[a-z](Id|ID)"
-)
 LABEL_ID_NAME = re.compile(r"(label|class|target|category)_?(id|idx|index)", re.IGNORECASE)
-
-Kind = Literal["number", "list", "nested", "text", "empty"]
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    position: int
-    name: str | None  # None in a table without a header
-    kind: Kind
-    sample: Array = field(default_factory=lambda: np.empty(0))  # its first values, if numbers
-    width: int = 1  # of a list
-    epsilon: float = 0.0
-    is_index: bool = False  # by the file's own account
-
-    def __str__(self) -> str:
-        return f"'{self.name}'" if self.name else f"column {self.position}"
-
-    @property
-    def fractional(self) -> bool:
-        return bool((self.sample[np.isfinite(self.sample)] % 1).any())
-
-    @property
-    def named_as_label(self) -> bool:
-        # A fractional `y` is a coordinate.
-        name = (self.name or "").lower()
-        return name in LABEL_NAMES and not (name == "y" and self.fractional)
-
-    @property
-    def named_as_id(self) -> bool:
-        if self.name is None:
-            return False
-        whole_id = ID_NAME.fullmatch(self.name) and not self.fractional and self.kind != "list"
-        return self.is_index or bool(INDEX_NAME.fullmatch(self.name) or whole_id)
+SHORT_LIST = 16  # a narrower list beside a wider one may be a box or a position
 
 
 def choose(
-    name: str, columns: list[Column], request: Request
+    name: str, columns: list[Column], request: Request, by_name_only: bool = False
 ) -> tuple[list[Column], Column | None]:
-    """The feature columns in the model's order, and the label column if one is needed."""
+    """The feature columns in the model's order, and the label column if one is wanted.
+
+    `by_name_only` guesses nothing from the numbers: a caller has put them there on purpose.
+    """
     label = find(columns, request.labels_key) if request.labels_key is not None else None
     if request.needs_labels and request.labels_key is not None and label is None:
         raise _no_such_column(name, columns, request.labels_key, "--labels-key")
-    others = [column for column in columns if column is not label]
+    ids = find(columns, request.ids_key) if request.ids_key is not None else None
+    others = [column for column in columns if column is not label and column is not ids]
     if request.features_key is not None:
         features = _by_key(name, others, request.features_key)
     else:
-        features = _by_model_names(name, others, request.columns) or _by_content(name, others)
-        if label is None:
+        features = _by_model_names(name, others, request.columns) or _by_content(
+            name, others, request, by_name_only
+        )
+        if label is None and not by_name_only:
             features = _without_unnamed_label(features, columns, request)
-        _warn_of_guesses(name, features, request)
+        if not by_name_only:
+            _warn_of_guesses(name, features, request)
     used = set(features)
-    unused = [column for column in others if column not in used]
+    unused = [column for column in others if column not in used and column.kind != "other"]
     if request.needs_labels and label is None and unused:
         label = choose_label(name, unused, None)
     named = [column for column in unused if column.named_as_label]
     if request.likes_labels and label is None and len(named) == 1:
         label = named[0]
-    unexpected = [c for c in unused if c is not label and (c.kind != "empty" or c.name)]
+    if request.features_key is None:
+        _warn_of_left_out(name, [c for c in unused if c is not label], features[0], request)
+    return features, label if request.needs_labels or request.likes_labels else None
+
+
+def _warn_of_left_out(name: str, unused: list[Column], first: Column, request: Request) -> None:
+    unused = [c for c in unused if (c.kind != "empty" or c.name) and c.name not in request.keep]
+    if first.kind == "list":  # an embedding column leaves no doubt, unless there is another
+        unused = [c for c in unused if c.kind in ("list", "opaque") and not first.named_as_features]
+    if [(c.position, c.name, c.kind) for c in unused] == [(0, None, "text")]:
+        return  # the word before its vector
     if request.dim is not None:  # labels and ids beside rows to score are no surprise
-        unexpected = [c for c in unexpected if not (c.named_as_label or c.named_as_id)]
-    if unexpected and request.features_key is None:
+        unused = [c for c in unused if not (c.named_as_label or c.named_as_id)]
+    if unused:
         warn(
-            f"{name}: left out as an index, id, label, text or empty: {listed(unexpected)}. "
+            f"{name}: left out as an index, id, label, text or empty: {listed(unused)}. "
             "Choose the feature columns with --features-key."
         )
-    return features, label if request.needs_labels or request.likes_labels else None
 
 
 def _warn_of_guesses(name: str, features: list[Column], request: Request) -> None:
@@ -102,10 +79,8 @@ def _warn_of_guesses(name: str, features: list[Column], request: Request) -> Non
 
 def choose_label(name: str, columns: list[Column], key: str | None) -> Column:
     if key is not None:
-        if (column := find(columns, key)) is None:
-            raise _no_such_column(name, columns, key, "--labels-key")
-        return column
-    filled = [column for column in columns if column.kind != "empty"] or columns
+        return require_column(name, columns, key, "--labels-key")
+    filled = [column for column in columns if column.kind not in ("empty", "other")] or columns
     ids = _id_columns(filled)
     named = [column for column in filled if column.named_as_label]
     named = named or [column for column in filled if LABEL_ID_NAME.fullmatch(column.name or "")]
@@ -120,14 +95,24 @@ def choose_label(name: str, columns: list[Column], key: str | None) -> Column:
         return filled[0]
     raise MahalError(
         f"{name}: cannot tell which column holds the labels, among {listed(named or filled)}.",
-        f"Name it with --labels-key, give a LABELS file, or pass --no-labels. {SWAPPED}",
+        f"Name it with --labels-key, or give a LABELS file. {SWAPPED}{OR_NO_LABELS}",
     )
 
 
 def find(columns: list[Column], key: str) -> Column | None:
-    """By name, or else by position from 0."""
+    """By name, by position from 0, or else by the one name or nested key that is it in any case."""
     named = [column for column in columns if column.name == key]
-    return next(iter(named or [c for c in columns if str(c.position) == key]), None)
+    if exact := named or [column for column in columns if str(column.position) == key]:
+        return exact[0]
+    alike = [column for column in columns if (column.name or "").lower() == key.lower()]
+    alike = alike or [column for column in columns if column.path[-1:] == (key,)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require_column(name: str, columns: list[Column], key: str, flag: str) -> Column:
+    if (column := find(columns, key)) is None:
+        raise _no_such_column(name, columns, key, flag)
+    return column
 
 
 def _no_such_column(name: str, columns: list[Column], key: str, flag: str) -> MahalError:
@@ -142,7 +127,8 @@ def _by_key(name: str, columns: list[Column], key: str) -> list[Column]:
     chosen = []
     for part in [key] if find(columns, key) else map(str.strip, key.split(",")):
         if column := find(columns, part):
-            matches = [column]
+            inside = [c for c in columns if c.path[:-1] == column.path and c.kind == "number"]
+            matches = inside if column.kind == "other" and inside else [column]
         elif span := re.fullmatch(r"([0-9]+)-([0-9]+)", part):
             matches = [c for c in columns if int(span[1]) <= c.position <= int(span[2])]
         else:
@@ -158,9 +144,14 @@ def _by_model_names(
 ) -> list[Column]:
     """Empty where either side has no names to match."""
     by_name = {column.name: column for column in columns}
-    if wanted is None or None in by_name or any(column.kind == "list" for column in columns):
+    if wanted is None or None in by_name:
         return []
+    folded = {str(key).lower(): column for key, column in by_name.items()}
+    if len(folded) == len(by_name) and len({key.lower() for key in wanted}) == len(wanted):
+        by_name |= {key: folded[key.lower()] for key in wanted if key.lower() in folded}
     missing = [key for key in wanted if key not in by_name]
+    if missing and any(column.kind == "list" for column in columns):
+        return []
     if not missing:
         names = set(wanted)
         _check_unique(name, [column for column in columns if column.name in names])
@@ -179,33 +170,81 @@ def _check_unique(name: str, columns: list[Column]) -> None:
         raise MahalError(f"{name}: two columns are named '{twice[0]}'.", "Rename one of them.")
 
 
-def _by_content(name: str, columns: list[Column]) -> list[Column]:
+def _by_content(
+    name: str, columns: list[Column], request: Request, by_name_only: bool
+) -> list[Column]:
     candidates = [column for column in columns if not column.named_as_label]
-    if lists := [column for column in candidates if column.kind == "list"]:
-        usual = [column for column in lists if (column.name or "").lower() in FEATURE_NAMES]
-        # Beside columns of fractions, a list of whole numbers may be token ids or a box.
-        rivals = [column for column in candidates if column.kind == "number" and column.fractional]
-        fractional = [column for column in lists if column.fractional]
-        for choice in (usual, fractional, lists if len(rivals) < 2 else []):
-            if len(choice) == 1:
-                return choice
-        raise MahalError(
-            f"{name}: cannot tell what holds the features, among {listed(lists + rivals)}.",
-            "Name the list or the columns with --features-key.",
-        )
-    if nested := [column for column in candidates if column.kind == "nested"]:
-        raise MahalError(
-            f"{name}: {nested[0]} holds lists of lists, which look like features per token.",
-            "Pool them to one vector per row, or choose other columns with --features-key.",
-        )
-    ids = _id_columns(candidates)
-    features = [column for column in candidates if column.kind == "number" and column not in ids]
-    if not features:
+    numbers = _plain_numbers(candidates, request, by_name_only)
+    if embedding := _embedding(name, candidates, numbers, request.dim):
+        return [embedding]
+    for column in candidates:
+        is_named = column.named_as_features and len(column.name or "") > 1
+        if column.kind == "nested":
+            raise MahalError(
+                f"{name}: {column} holds lists of lists, which look like features per token.",
+                "Pool them to one vector per row, or choose other columns with --features-key.",
+            )
+        if column.kind == "opaque" or (is_named and column.kind in ("text", "empty")):
+            raise MahalError(
+                f"{name}: {column} may hold the features, but its first rows are not lists of "
+                "numbers such as [0.1, 0.2].",
+                "Save it in that form, or choose other columns with --features-key.",
+            )
+    if not numbers:
         raise MahalError(f"{name}: has no columns of numbers to use as features.", SWAPPED)
-    _check_unique(name, features)
-    if {column.name for column in features} == set(map(str, range(len(features)))):
-        features.sort(key=lambda column: int(column.name or 0))
-    return features
+    _check_unique(name, numbers)
+    if {column.name for column in numbers} == set(map(str, range(len(numbers)))):
+        numbers.sort(key=lambda column: int(column.name or 0))
+    return numbers
+
+
+def _plain_numbers(columns: list[Column], request: Request, by_name_only: bool) -> list[Column]:
+    """The numeric columns without the ids. The model's width, if known, settles a guess."""
+    numbers = [column for column in columns if column.kind == "number"]
+    # Numbers inside a record count where it is named as features, or where there are no others.
+    numbers = (
+        (
+            [c for c in numbers if len(c.path) > 1 and c.named_as_features]
+            or [c for c in numbers if len(c.path) <= 1 and not c.named_as_id]
+            or [c for c in numbers if not c.named_as_id]
+        )
+        if not by_name_only or len(numbers) != request.dim
+        else numbers
+    )
+    ids = set() if by_name_only else _id_columns(columns)
+    guess = [column for column in numbers if column not in ids]
+    unkept = [[c for c in some if c.name not in request.keep] for some in (guess, numbers)]
+    return next((some for some in (guess, *unkept, numbers) if len(some) == request.dim), guess)
+
+
+def _embedding(
+    name: str, columns: list[Column], numbers: list[Column], dim: int | None
+) -> Column | None:
+    """The list column that holds the features, or None where they are in plain columns."""
+    lists = [column for column in columns if column.kind == "list"]
+    usual = [column for column in lists if column.named_as_features]
+    if not usual and any(c.named_as_features and c.kind in ("opaque", "nested") for c in columns):
+        return None
+    fitting = [column for column in usual or lists if column.width in (dim, 0)]
+    if not lists or (len(numbers) == dim and not fitting and not usual):
+        return None
+    widest = max(column.width for column in lists)
+    # Beside other numbers, a list of whole numbers may be token ids, and a short one a box.
+    wide = [c for c in lists if c.width > 2 * len(numbers) and c.width >= min(SHORT_LIST, widest)]
+    fractions = sum(column.fractional for column in numbers)
+    choices = (
+        [column for column in usual if column.width >= len(numbers) or not column.width],
+        fitting if dim and len(numbers) != dim else [],
+        [column for column in wide if column.fractional],
+        wide if len(lists) == 1 and fractions < 2 else [],
+    )
+    for choice in choices:
+        if len(choice) == 1:
+            return choice[0]
+    raise MahalError(
+        f"{name}: cannot tell what holds the features, among {listed(lists + numbers)}.",
+        "Name the list or the columns with --features-key.",
+    )
 
 
 def _id_columns(columns: list[Column]) -> set[Column]:

@@ -4,25 +4,23 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
 from mahalcli.errors import MahalError, warn
-from mahalcli.inputs.paths import File
-from mahalcli.inputs.source import LABEL_NAMES
-from mahalcli.inputs.tables.column_choice import ID_NAME, Column, Kind
-from mahalcli.inputs.tables.lines import open_text
+from mahalcli.inputs.file import File, not_utf8
+from mahalcli.inputs.source import LABEL_NAMES, Request
+from mahalcli.inputs.tables.cells import NUMBER, is_missing, is_value, kind_of, list_items
+from mahalcli.inputs.tables.column import ID_NAME, SAMPLE_ROWS, Column, text_column
+from mahalcli.inputs.tables.csv_quotes import mend_quotes
+from mahalcli.inputs.tables.lines import line_blocks
 
-SAMPLE_LINES = 200
-SAMPLE_CHARACTERS = 2**21
+SAMPLE_BYTES = 2**21
 ALIGNED = "  "  # stands for any run of spaces, as in columns padded to one width
 DELIMITERS = ("\t", ";", ",", "|", " ")  # the earlier wins a tie: commas also stand in numbers
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>")
-BOOLEANS = ("false", "true")
-LIST_PUNCTUATION = r"np\.[a-z]+[0-9]+\(|[\[\](),]"  # NumPy 2 prints a scalar as np.float32(0.5)
+SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+COUNTED_HEADER = 5  # cells that count up from 0 or 1, from which a row is no coincidence
 
-_NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf(inity)?)", re.I)
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 Row = list[str]
@@ -32,62 +30,107 @@ Row = list[str]
 class CsvLayout:
     delimiter: str
     decimal_comma: bool
-    skip_lines: int  # before the first row of data
+    preamble: bytes  # all before the first row of data
+    start: int  # that row's offset
+    header: Row | None
     columns: list[Column]
-    has_rows: bool
     line_bytes: int  # a typical row's
     epsilon: float  # of a typical number's digits
+    is_spaced: bool  # with a blank line after every row
+    stated_rows: int | None  # by the first line of word2vec and fastText files
+
+    @property
+    def numeric_columns(self) -> int:
+        return sum(column.kind in ("number", "list") for column in self.columns)
+
+    def fits(self, file: File) -> bool:
+        """Whether another shard starts the same way."""
+        offset, text = next(line_blocks(file, len(self.preamble) + 1), (0, b""))
+        if not text.startswith(self.preamble) or offset + len(self.preamble) != self.start:
+            return False
+        if self.header:
+            return True
+        records = _records(text[len(self.preamble) :].splitlines(True)[:1], self.delimiter, file)
+        row = records[0][1] if records else []
+        kinds = [column.kind in ("number", "list") for column in self.columns]
+        return [is_value(cell) for cell in row] == kinds and not all(map(str.isdigit, row))
 
 
-def sniff(file: File, key: str | None) -> CsvLayout:
-    """`key` is a column name that the user gave, which helps to spot a header of words."""
-    lines, whole = _first_lines(file)
-    delimiter = max(DELIMITERS, key=lambda candidate: _merit(lines, candidate))
-    if _is_aligned(lines, delimiter):
-        delimiter = ALIGNED
-    records = _records(lines, delimiter)
-    records = records if whole else records[:-1] or records  # the last may be cut short
-    if not records:
+def sniff(file: File, request: Request) -> CsvLayout:
+    offset, lines, whole = _first_lines(file)
+    delimiter = _delimiter(file, lines, request.delimiter)
+    records = _records(lines, delimiter, file, whole)
+    if not any(any(row) for _, row in records):
         raise MahalError(f"{file.name}: the file holds only blank lines.", "Export it again.")
     rows = [row for _, row in records]
-    width = _usual_width(rows)
-    first, header = _find_data(file.name, rows, width, key)
-    body = [row for row in rows[first:] if len(row) == width and row != header]
-    numbers = [cell for row in body for cell in row[:64] if _NUMBER.fullmatch(cell)]
+    width = _usual_width([row for row in rows if any(row)])
+    stated_rows = _stated_rows(rows, width)
+    skipped = int(stated_rows is not None)
+    first, header = _find_data(file.name, rows[skipped:], width, request)
+    first += skipped
+    body = [row for row in rows[first:] if len(row) == width and any(row) and row != header]
+    numbers = [cell for row in body for cell in row[:64] if NUMBER.fullmatch(cell)]
+    preamble = b"".join(lines[: records[first - 1][0] if first else 0])
     return CsvLayout(
         delimiter,
-        _has_decimal_commas(file.name, numbers, delimiter),
-        records[first - 1][0] if first else 0,
-        [
-            _column(position, header[position] if header else None, [r[position] for r in body])
-            for position in range(width)
-        ],
-        bool(body),
+        _has_decimal_commas(file.name, numbers),
+        preamble,
+        offset + len(preamble),
+        header,
+        [text_column(j, header[j] if header else None, [r[j] for r in body]) for j in range(width)],
         sum(map(len, lines)) // len(lines) + 1,
         _epsilon(numbers),
+        len(body) > 2 and sum(not line.strip() for line in lines) >= len(body) - 1,
+        stated_rows,
     )
 
 
-def _first_lines(file: File) -> tuple[list[str], bool]:
-    lines: list[str] = []
-    characters = 0
-    with open_text(file, newline="") as text:
-        for line in islice(text, SAMPLE_LINES):
-            lines.append(line)
-            characters += len(line)
-            if characters > SAMPLE_CHARACTERS and len(lines) > 24:
-                break
-        return lines, not text.read(1)
+def _first_lines(file: File) -> tuple[int, list[bytes], bool]:
+    """Their offset, and whether they are the whole file."""
+    lines: list[bytes] = []
+    start = None
+    for offset, text in line_blocks(file, 2**17):
+        start = offset if start is None else start
+        lines += text.splitlines(keepends=True)
+        if len(lines) > SAMPLE_ROWS or (offset > SAMPLE_BYTES and len(lines) > 24):
+            return start, lines[:SAMPLE_ROWS], False
+    return start or 0, lines, True
 
 
-def _records(lines: list[str], delimiter: str) -> list[tuple[int, Row]]:
-    """The rows that are not blank, each with the number of its last line."""
+def _delimiter(file: File, lines: list[bytes], given: str | None) -> str:
+    delimiter = SPELLED_DELIMITERS.get(given or "", given)
+    if delimiter is None:
+        delimiter = max(DELIMITERS, key=lambda candidate: _merit(file, lines, candidate))
+    elif len(delimiter.encode()) != 1 or delimiter in '"\r\n':
+        raise MahalError(f"'{given}' cannot be the --delimiter.", "Give one character, or tab.")
+    last = b"".join(lines[-12:])
+    padded = re.search(b"^ |  ", last, re.MULTILINE) and b'"' not in last
+    if padded and (delimiter == " " or not (given or _merit(file, lines, delimiter)[0])):
+        return ALIGNED if _merit(file, lines, ALIGNED)[0] else delimiter
+    return delimiter
+
+
+def _records(
+    lines: list[bytes], delimiter: str, file: File, whole: bool = True
+) -> list[tuple[int, Row]]:
+    """The rows that are not blank lines, each with the number of its last line."""
+    text = b"".join(lines)
+    if delimiter != ALIGNED:
+        text = mend_quotes(text, delimiter, whole)[0] or mend_quotes(text, delimiter, True)[0]
+    try:
+        decoded = [line.decode() for line in text.splitlines(keepends=True)]
+    except UnicodeDecodeError as error:
+        raise not_utf8(file.name) from error
     if delimiter == ALIGNED:
-        return [(number, line.split()) for number, line in enumerate(lines, 1) if line.strip()]
+        return [(number, line.split()) for number, line in enumerate(decoded, 1) if line.strip()]
     csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # an embedding may be one cell
-    reader = csv.reader(lines, delimiter=delimiter)
+    reader = csv.reader(decoded, delimiter=delimiter)
     rows = ([cell.strip() for cell in row] for row in reader)
-    return [(reader.line_num, row) for row in rows if any(row)]
+    return [
+        (reader.line_num, row)
+        for row in rows
+        if any(row) or decoded[reader.line_num - 1].strip(" \r\n")
+    ]
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -95,104 +138,146 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
 
 
-def _merit(lines: list[str], delimiter: str) -> tuple[bool, int, int]:
-    rows = [row for _, row in _records(lines[:40], delimiter)][-12:]
+def _merit(file: File, lines: list[bytes], delimiter: str) -> tuple[bool, int, int]:
+    records = _records(lines[:40], delimiter, file, len(lines) <= 40)
+    rows = [row for _, row in records if any(row)][-12:]
     if not rows:
         return False, 0, 0
     width = _usual_width(rows)
     cells = [cell for row in rows if len(row) == width for cell in row]
-    values = sum(_is_value(cell) * (1 + len(_list_items(cell))) for cell in cells)
-    if delimiter in (" ", ALIGNED) and 2 * sum(map(_is_value, cells)) <= len(cells):
+    values = sum(is_value(cell) * (1 + len(list_items(cell))) for cell in cells)
+    if delimiter in (" ", ALIGNED) and 2 * sum(map(is_value, cells)) <= len(cells):
         return False, 0, 0  # a sentence, not columns
     if width == 1:  # every delimiter that is absent reads one column; name the comma
         return False, 0, delimiter == ","
     return True, values, len(cells) // width
 
 
-def _is_aligned(lines: list[str], delimiter: str) -> bool:
-    last = "".join(lines[-12:])
-    padded = re.search("^ |  ", last, re.MULTILINE) and '"' not in last
-    plain = delimiter == " " or not _merit(lines, delimiter)[0]
-    return bool(padded and plain and _merit(lines, ALIGNED)[0])
+def _stated_rows(rows: list[Row], width: int) -> int | None:
+    """word2vec and fastText start with the counts of words and of columns."""
+    top = [cell for cell in rows[0] if cell]
+    if len(top) != 2 or width < 3 or len(rows) < 2 or not all(c.isdecimal() for c in top):
+        return None
+    return int(top[0]) if int(top[1]) + 1 == sum(map(bool, rows[1])) else None
 
 
-def _list_items(cell: str) -> list[str]:
-    if cell[:1] + cell[-1:] not in ("[]", "()"):
-        return []
-    items = re.sub(LIST_PUNCTUATION, " ", cell).split()
-    return items if items and _NUMBER.fullmatch(items[0]) else []
+def could_be_data(cells: Row, numeric_columns: int) -> bool:
+    """For a line of the wrong length, which is otherwise a title or a comment."""
+    values = sum(is_value(cell.removeprefix("#").strip()) for cell in cells)
+    return values > 0 and 2 * values >= numeric_columns and len(cells) > 1
 
 
-def _is_value(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell) or cell.lower() in BOOLEANS or _list_items(cell))
-
-
-def _kind(cells: list[str]) -> Kind:
-    filled = [cell for cell in cells if cell.lower() not in MISSING]
-    if not filled:
-        return "empty" if cells else "number"
-    # A stray word does not make a column text: it would vanish from the features.
-    if 2 * sum(map(_is_value, filled)) < len(filled):
-        return "text"
-    return "list" if any(map(_list_items, filled[:3])) else "number"
-
-
-def _find_data(name: str, rows: list[Row], width: int, key: str | None) -> tuple[int, Row | None]:
+def _find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple[int, Row | None]:
     """The index of the first row of data, and the header above it if there is one."""
-    full = [row for row in rows if len(row) == width]
+    full = [row for row in rows if len(row) == width and any(row)]
     later = full[len(full) // 2 :][:20]
-    numeric = [j for j in range(width) if _kind([row[j] for row in later]) in ("number", "list")]
+    numeric = [j for j in range(width) if kind_of([row[j] for row in later]) in ("number", "list")]
+
+    usually_filled = _usual_width([[cell for cell in row if cell] for row in later])
 
     def is_data(row: Row) -> bool:
-        is_comment = re.match("#( |$)", row[0]) and 0 in numeric  # #N/A is a cell
-        if len(row) != width or is_comment:
+        if len(row) != width or not any(row):
             return False
         if not numeric:
-            return width == 1 or sum(map(bool, row)) > 1
+            return sum(map(bool, row)) >= min(2, usually_filled)
         filled = [row[j] for j in numeric if row[j]]
-        values = sum(_is_value(cell) or cell.lower() in MISSING for cell in filled)
+        values = sum(is_value(cell) or is_missing(cell) for cell in filled)
+        if re.match("#( |$)", row[0]) and 0 in numeric:  # #N/A is a cell
+            return any(NUMBER.fullmatch(cell) and not cell.isdigit() for cell in filled)
         return 2 * values > len(filled) or (values > 1 and not filled[0].isalpha())
 
     def is_unfilled(row: Row) -> bool:
-        """An id or label whose numbers are all missing."""
+        """Its numbers are all missing."""
         return len(row) == width and not any(row[j] for j in numeric)
 
     first = next((index for index, row in enumerate(rows) if is_data(row)), len(rows) - 1)
+    found = first
     while first and numeric and is_unfilled(rows[first - 1]):
         first -= 1
-    if _is_header(name, rows[first], [row for row in rows[first + 1 :] if len(row) == width], key):
-        first += 1
-    elif not numeric and len(rows) == 1 and width > 1:
-        first = 1
-    header = _as_header(rows[first - 1], width) if first else None
-    for row in rows[: first - bool(header)]:
-        filled = [cell for cell in row if cell]
-        if len(filled) > (width > 2) and all(map(_is_value, filled)):
+    above = [row for row in rows[:first] if any(row)]
+    header = _as_header(above[-1], width) if above else None
+    # Without numbers to go by, a title can pass for the first row.
+    top = next(
+        (i for i in range(found, min(found + 3, len(rows))) if _names_a_column(rows, i, request)),
+        None,
+    )
+    if request.header is False:
+        whole = (
+            i for i, row in enumerate(rows) if len(row) == width and not row[0].startswith("# ")
+        )
+        first, header = min(next(whole, first), first), None
+        above = rows[:first]
+    elif not header or not numeric:
+        body = [row for row in rows[found + 1 :] if len(row) == width]
+        if top is not None and (top == found or not numeric):
+            found = top
+        is_alone = not (numeric or body) and width > 1
+        if (
+            request.header
+            or top == found
+            or is_alone
+            or _is_numbered_header(name, rows[found], body)
+        ):
+            above, header, first = (
+                [*rows[: found + 1]],
+                _as_header(rows[found], width) or rows[found],
+                found + 1,
+            )
+    for row in above[: len(above) - bool(header)]:
+        if could_be_data(row, len(numeric) or width):
             raise MahalError(
-                f"{name}: a row at the top has {len(row)} values, but most rows have {width}.",
+                f"{name}: a row at the top has {len(row)} cells, but most rows have {width}, or it "
+                "stands above the header.",
                 "Make the rows equally long, or remove that line.",
+            )
+        if (
+            numeric
+            and len(row) == width > 1
+            and all(row[1:])
+            and header
+            and not row[0].startswith("#")
+        ):
+            raise MahalError(
+                f"{name}: two rows of words stand above the numbers: '{row[-1][:40]}' and "
+                f"'{header[-1][:40]}'.",
+                "Leave one row of column names. In a row of data, write NaN for what is missing.",
             )
     return first, header
 
 
-def _is_header(name: str, row: Row, body: list[Row], key: str | None) -> bool:
-    """For a row that could be data: pandas numbers its columns, and words may head words."""
-    later = [set(cells) for cells in zip(*body, strict=True)] or [set() for _ in row]
-    for cell, below in zip(row, later, strict=True):
-        is_name = cell == key or cell.lower() in LABEL_NAMES or ID_NAME.fullmatch(cell)
-        if is_name and cell not in below and not _is_value(cell):
+def _names_a_column(rows: list[Row], index: int, request: Request) -> bool:
+    """Words may head words. A row with a fraction in it is data, whatever its words."""
+    row, later = rows[index], rows[index + 1 :]
+    if any(is_value(cell) and not cell.isdigit() for cell in row):
+        return False
+    given = {key.lower() for key in (request.labels_key, request.ids_key) if key}
+    for j, cell in enumerate(row):
+        is_name = cell.lower() in (*given, *LABEL_NAMES) or ID_NAME.fullmatch(cell)
+        if is_name and not is_value(cell) and all(other[j : j + 1] != [cell] for other in later):
             return True
+    return False
+
+
+def _is_numbered_header(name: str, row: Row, body: list[Row]) -> bool:
+    """For a first row of whole numbers, as pandas names its columns by default."""
+    later = [set(cells) for cells in zip(*body, strict=True)] or [set() for _ in row]
     digits = [j for j, cell in enumerate(row) if cell.isascii() and cell.isdigit()]
     numbers = [int(row[j]) for j in digits]
-    if not digits or len(set(numbers)) < len(numbers) or sum(map(_is_value, row)) > len(digits):
+    if not digits or len(set(numbers)) < len(numbers) or sum(map(is_value, row)) > len(digits):
         return False
     above_floats = sum(bool(later[j]) and not any(map(str.isdigit, later[j])) for j in digits)
+    mostly_floats = 2 * above_floats > len(digits)
     counts_up = numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-    if counts_up and (2 * above_floats > len(digits) or (not row[0] and "" not in later[0])):
+    if counts_up and (mostly_floats or (not row[0] and "" not in later[0])):
         return True
-    if len(digits) >= 3 and (counts_up or (2 * above_floats > len(digits) and len(body) >= 5)):
-        warn(f"{name}: took the first row, of whole numbers, as a header. Name the columns if not.")
+    if counts_up and len(digits) >= COUNTED_HEADER:
+        warn(f"{name}: took the first row, which counts up, as a header. If not, pass --no-header.")
         return True
+    if len(digits) >= 3 and (counts_up or (mostly_floats and len(body) >= 5)):
+        raise MahalError(
+            f"{name}: the first row, of whole numbers, could be a header or data.",
+            "Pass --header or --no-header.",
+        )
     return False
 
 
@@ -202,27 +287,18 @@ def _as_header(row: Row, width: int) -> Row | None:
         row = [row[0][2:].strip(), *row[1:]]
     elif row[0] == "#" and len(row) == width + 1:
         row = row[1:]
-    if sum(map(bool, row)) < min(width - 1, 2) or (width == 2 and not row[-1]):
+    if sum(map(bool, row)) < min(width - 1, 2) or (
+        width == 2 and not row[-1] and row[0].lower() not in LABEL_NAMES
+    ):
         return None
-    if any(_is_value(cell) and not cell.isdigit() for cell in row) and all(map(_is_value, row)):
+    if any(is_value(cell) and not cell.isdigit() for cell in row) and all(map(is_value, row)):
         return None
     if len(row) == width - 1 > 1:  # R leaves the row names unnamed
         return ["", *row]
     return row if len(row) == width else None
 
 
-def _column(position: int, name: str | None, cells: list[str]) -> Column:
-    kind = _kind(cells)
-    width = 1
-    if kind == "list":
-        cells = next(filter(None, map(_list_items, cells)))
-        width = len(cells)
-    numbers = [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell)]
-    numbers = numbers or [BOOLEANS.index(c) for c in map(str.lower, cells) if c in BOOLEANS]
-    return Column(position, name, kind, np.array(numbers), width, float(np.finfo(float).eps))
-
-
-def _has_decimal_commas(name: str, numbers: list[str], delimiter: str) -> bool:
+def _has_decimal_commas(name: str, numbers: list[str]) -> bool:
     commas = [cell for cell in numbers if "," in cell]
     if commas and all(map(_THOUSANDS.fullmatch, commas)):
         raise MahalError(

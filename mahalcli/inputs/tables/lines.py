@@ -1,39 +1,22 @@
-"""Text files with one label or id per line."""
+"""Text files as lines: one label or id on each, or whole lines in blocks for a parser."""
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import TextIO
 
 import numpy as np
 
-from mahalcli.arrays import Array
-from mahalcli.errors import MahalError
-from mahalcli.inputs.paths import File
+from mahalcli.arrays import Array, blocks
+from mahalcli.inputs.file import BOM, File
 from mahalcli.inputs.source import LABEL_NAMES, Source
 
-
-def not_utf8(name: str) -> MahalError:
-    return MahalError(
-        f"{name}: not UTF-8 text, nor a format that mahal reads.",
-        "Save text as UTF-8, or use .npy, .npz, safetensors or Parquet.",
-    )
-
-
-@contextmanager
-def open_text(file: File, newline: str | None = None) -> Iterator[TextIO]:
-    try:
-        with file.path.open(encoding="utf-8-sig", newline=newline) as text:
-            yield text
-    except UnicodeDecodeError as error:
-        raise not_utf8(file.name) from error
+TOP_LINES = 4  # among which a header may stand, below a title
 
 
 def first_cells(file: File) -> list[str]:
     """The first line that is not blank, as if it were a table's header."""
-    with open_text(file) as text:
+    with file.open_text() as text:
         line = next(filter(None, map(str.strip, text)), "")
     return [cell.strip(' "') for cell in re.split("[,;\t]", line)]
 
@@ -46,31 +29,43 @@ def starts_label_table(file: File, key: str | None) -> bool:
     return numbers or (len(cells) > 1 and any(c == key or c.lower() in LABEL_NAMES for c in cells))
 
 
-def label_lines(file: File, key: str | None) -> Source:
+def label_lines(file: File, key: str | None, header: bool | None) -> Source:
     """Blank lines are skipped; a label that is really missing then shows in the count."""
-    first, first_recurs, blank_at, gap = None, False, None, None
-    with open_text(file) as text:
+    top: list[str] = []
+    recurring, blank_at, gap, separators = set(), None, None, set(",;")
+    with file.open_text() as text:
         for number, line in enumerate(map(str.strip, text), 1):
             if not line:
-                blank_at = blank_at or number
+                blank_at = blank_at or (number if len(top) >= TOP_LINES else None)
                 continue
             gap = blank_at
-            first_recurs |= line == first
-            first = first or line
-    header = (
-        bool(first) and not first_recurs and (first == key or str(first).lower() in LABEL_NAMES)
-    )
+            if line in top:
+                recurring.add(line)
+            if len(top) < TOP_LINES:
+                top.append(line)
+            else:
+                separators &= {line[-1]}
+    trailing = "".join(separators & {line[-1] for line in top[-1:]})  # that ends every line
+    names = (*LABEL_NAMES, key and key.lower())
+    headers = [
+        index
+        for index, line in enumerate(top)
+        if line.rstrip(trailing).lower() in names and not recurring & set(top[: index + 1])
+    ]
+    skipped = 0 if header is False else headers[0] + 1 if headers else int(bool(header))
     hint = ""
     if gap:
         hint = f"Line {gap} is blank: is its label missing?"
-    elif not (header or first_recurs):
+    elif header is None and not (skipped or recurring & set(top[:1])):
         hint = "If the first line is a header, name it with --labels-key."
-    return Source(file.name, partial(_labels, file, header), from_text=True, length_hint=hint)
+    read = partial(_labels, file, skipped, trailing)
+    return Source(file.name, read, from_text=True, length_hint=hint)
 
 
-def _labels(file: File, header: bool, size: int, start: int) -> Iterator[Array]:
-    with open_text(file) as text:
-        yield from _batches(islice(filter(None, map(str.strip, text)), header, None), size)
+def _labels(file: File, skipped: int, trailing: str, size: int, start: int) -> Iterator[Array]:
+    with file.open_text() as text:
+        lines = islice(filter(None, map(str.strip, text)), skipped, None)
+        yield from _batches((line.rstrip(trailing) for line in lines) if trailing else lines, size)
 
 
 def id_lines(file: File) -> Source:
@@ -79,7 +74,7 @@ def id_lines(file: File) -> Source:
 
 
 def _ids(file: File, size: int, start: int) -> Iterator[Array]:
-    with open_text(file) as text:
+    with file.open_text() as text:
         yield from _batches((line.removesuffix("\n") for line in text), size)
 
 
@@ -87,3 +82,24 @@ def _batches(lines: Iterator[str], size: int) -> Iterator[Array]:
     # As objects, since one long line would widen every cell of a NumPy string array.
     while batch := list(islice(lines, size)):
         yield np.array(batch, dtype=object)
+
+
+def line_blocks(file: File, size: int = 2**23, start: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, about `size` bytes at a time, with their offset. Without a byte-order mark."""
+    with file.open_unpacked() as stream:
+        start = start or len(BOM) * (stream.read(len(BOM)) == BOM)
+        stream.seek(start)
+        while text := stream.read(size):
+            if b"\n" in text or b"\r" not in text:
+                text += stream.readline()
+            else:  # lines that end in CR alone
+                text += b"".join(iter(lambda: stream.read(1).strip(b"\r"), b"")) + b"\r"
+            yield start, text
+            start += len(text)
+
+
+def line_number(file: File, offset: int) -> int:
+    """Of the line at this offset. Only errors pay for counting."""
+    with file.open_unpacked() as stream:
+        sizes = (block.stop - block.start for block in blocks(offset, 2**22))
+        return 1 + sum(stream.read(size).count(b"\n") for size in sizes)

@@ -1,128 +1,145 @@
 """Parquet files, streamed through pyarrow."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mahalcli.arrays import Array, epsilon_of
+from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError
-from mahalcli.inputs.arrays.raw_bytes import COPY_AGAIN
-from mahalcli.inputs.paths import File
-from mahalcli.inputs.source import Source
-from mahalcli.inputs.tables.column_choice import Column
-from mahalcli.inputs.tables.table import Table, list_rows, to_floats
+from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout
+from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.source import Block, Container, Request, Role, Source
+from mahalcli.inputs.tables import arrow_values as arrow
+from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
+from mahalcli.inputs.tables.table import Table, Wanted
 
-SAMPLE_ROWS = 200
+# pyarrow holds a few megabytes of pages for each column that it has open.
+OPEN_COLUMNS = 32
+LARGE_GROUP = 2**27  # bytes, from which that adds up
 
 
 @contextmanager
 def _open(file: File) -> Iterator[Any]:
-    try:
-        with pa.OSFile(bytes(file.path)) as stream:
-            # Without a buffer size, a whole row group is read at once.
-            yield pq.ParquetFile(
-                stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
-            )
-    except (MahalError, MemoryError):
-        raise
-    except (pa.ArrowException, OSError, ValueError) as error:
-        size = file.path.stat().st_size
-        raise MahalError(
-            f"{file.name}: the Parquet file is damaged or truncated at {size:,} bytes ({error}).",
-            COPY_AGAIN,
-        ) from error
+    with file.reading() as path:
+        try:
+            with pa.OSFile(bytes(path)) as stream:
+                # Without a buffer size, a whole row group is read at once.
+                yield pq.ParquetFile(
+                    stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+                )
+        except (MahalError, MemoryError):
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise MahalError(
+                f"{file.name}: the Parquet file is damaged or truncated at {file.size:,} bytes "
+                f"({error}).",
+                COPY_AGAIN,
+            ) from error
 
 
-def open_parquet(file: File) -> Table:
+def open_file(file: File, request: Request, like: Container | None) -> Container:
     with _open(file) as parquet:
         schema = parquet.schema_arrow
-        empty = pa.RecordBatch.from_pylist([], schema=schema)
-        sample = next(parquet.iter_batches(SAMPLE_ROWS, use_threads=False), empty)
+        read, source = partial(_read, file), partial(Source, rows=parquet.metadata.num_rows)
+        if isinstance(like, Table) and isinstance(like.layout, pa.Schema) and like.layout == schema:
+            return replace(like, name=file.name, read=read, source=source)
         indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-        columns = [
-            _column(position, name, sample.column(position), name in indexes)
-            for position, name in enumerate(schema.names)
+        found = [
+            (position, path, values)
+            for position, (name, stored) in enumerate(_first_values(parquet))
+            for path, values in arrow.leaves((name,), stored)
         ]
-        source = partial(Source, rows=parquet.metadata.num_rows)
-    return Table(file.name, columns, partial(_numbers, file), partial(_values, file), source)
+    columns = [arrow.describe(position, path, values) for position, path, values in found]
+    columns = [replace(c, is_index=True) if c.name in indexes else c for c in columns]
+    return Table(file.name, columns, read, source, schema)
 
 
-def _is_list(kind: Any) -> bool:
-    types = pa.types
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+def _first_values(parquet: Any) -> Iterator[tuple[str, Any]]:
+    schema = parquet.schema_arrow
+    for span in blocks(len(schema.names), OPEN_COLUMNS):
+        names = schema.names[span]
+        batch = next(parquet.iter_batches(SAMPLE_ROWS, columns=names, use_threads=False), None)
+        for position, name in enumerate(names, span.start):
+            if batch is None:
+                yield name, pa.nulls(0, schema.field(position).type)
+            else:
+                yield name, batch.column(batch.schema.get_all_field_indices(name)[0])
 
 
-def _is_number(kind: Any) -> bool:
-    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
-    return any(test(kind) for test in tests)
+def _batches(parquet: Any, group: int, columns: list[Column], size: int) -> Iterator[Any]:
+    names = list(dict.fromkeys(column.path[0] for column in columns))
+    batches: Iterator[Any] = parquet.iter_batches(size, [group], names, use_threads=False)
+    return batches
 
 
-def _epsilon(kind: Any) -> float:
-    return epsilon_of(np.dtype(f"f{kind.bit_width // 8}")) if pa.types.is_floating(kind) else 0.0
+def _features(name: str, batch: Any, columns: list[Column], start: int) -> Array:
+    floats = pa.float32(), pa.float64()
+    if all(len(column.path) == 1 and column.stored_type in floats for column in columns):
+        # In one go: a call per column costs more than a small shard does.
+        tensor = batch.select([column.name for column in columns]).to_tensor(null_to_nan=True)
+        return np.asarray(tensor.to_numpy())
+    values = (arrow.descend(name, batch.column(c.path[0]), c) for c in columns)
+    return arrow.side_by_side(
+        [arrow.numbers(name, v, c, start) for v, c in zip(values, columns, strict=True)]
+    )
 
 
-def _plain(values: Any) -> Any:
-    if isinstance(values, pa.ExtensionArray):
-        values = values.storage
-    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-
-
-def _column(position: int, name: str, values: Any, is_index: bool) -> Column:
-    values = _plain(values)
-    kind = values.type
-    if _is_number(kind):
-        return Column(position, name, "number", to_floats(values), 1, _epsilon(kind), is_index)
-    if _is_list(kind) and _is_number(kind.value_type):
-        lengths = filter(None, pc.list_value_length(values).to_pylist())
-        sample = to_floats(pc.list_flatten(values))[:1000]
-        return Column(position, name, "list", sample, next(lengths, 0), _epsilon(kind.value_type))
-    if _is_list(kind) and _is_list(kind.value_type):
-        return Column(position, name, "nested")
-    return Column(position, name, "text", is_index=is_index)
-
-
-def _batches(file: File, columns: list[Column], size: int) -> Iterator[list[Any]]:
-    names = [column.name for column in columns]
+def _read(file: File, wanted: Wanted, size: int) -> Iterator[Block]:
+    name, start = file.name, 0
+    features = wanted.get(Role.FEATURES, [])
     with _open(file) as parquet:
         # A row group at a time: over a whole file, pyarrow keeps what it has read.
-        for group in range(parquet.num_row_groups):
-            for batch in parquet.iter_batches(size, [group], names, use_threads=False):
-                yield [_plain(batch.column(name)) for name in names]
+        groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
+        is_large = any(group.total_byte_size > LARGE_GROUP for group in groups)
+        by_way_of_disk = is_large and len(features) > 2 * OPEN_COLUMNS
+        for index, group in enumerate(groups):
+            if by_way_of_disk:
+                rows = _transposed_on_disk(name, parquet, index, features, size, start)
+                yield from (Block({Role.FEATURES: block}) for block in rows)
+                start += group.num_rows
+                continue
+            for batch in _batches(parquet, index, [c for cs in wanted.values() for c in cs], size):
+                block: Block = {}
+                for key, columns in wanted.items():
+                    if key is Role.FEATURES:
+                        block[key] = _features(name, batch, columns, start)
+                    else:
+                        values = arrow.descend(name, batch.column(columns[0].path[0]), columns[0])
+                        block[key] = arrow.side_values(name, key, values, columns[0], start)
+                yield block
+                start += len(batch)
 
 
-def _numbers(file: File, columns: list[Column], size: int, start: int) -> Iterator[Array]:
-    if wrong := [column for column in columns if column.kind not in ("number", "list")]:
-        raise MahalError(
-            f"{file.name}: {wrong[0]} holds no plain numbers.",
-            "Convert it, or choose other columns with --features-key.",
-        )
-    for arrays in _batches(file, columns, size):
-        if columns[0].kind == "list":
-            yield list_rows(file.name, arrays[0], columns[0], start)
-        else:
-            yield np.ascontiguousarray(np.stack([to_floats(array) for array in arrays]).T)
-        start += len(arrays[0])
-
-
-def _values(file: File, column: Column, size: int, start: int) -> Iterator[Array]:
-    for (array,) in _batches(file, [column], size):
-        if column.kind == "number":
-            exact = pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)
-            if exact and array.null_count:  # floats would round long ids
-                yield np.array(array.to_pylist(), dtype=object)
-            else:
-                yield array.to_numpy(zero_copy_only=False) if exact else to_floats(array)
-            continue
-        try:
-            yield pc.fill_null(pc.cast(array, pa.string()), "").to_numpy(zero_copy_only=False)
-        except pa.ArrowException as error:
-            raise MahalError(
-                f"{file.name}: {column} holds {array.type}, not one value per row.",
-                "Name a column of integers or text.",
-            ) from error
+def _transposed_on_disk(
+    name: str, parquet: Any, group: int, columns: list[Column], size: int, start: int
+) -> Iterator[Array]:
+    """A row group's columns, a few at a time, by way of a temporary file."""
+    rows, dim = parquet.metadata.row_group(group).num_rows, sum(c.width for c in columns)
+    is_single = all(column.epsilon > 1e-10 for column in columns)
+    layout = Layout((rows, dim), np.dtype(np.float32 if is_single else np.float64), fortran=True)
+    with tempfile.TemporaryFile() as copy:
+        for span in blocks(len(columns), OPEN_COLUMNS):
+            first, done = sum(column.width for column in columns[: span.start]), 0
+            for batch in _batches(parquet, group, columns[span], 2**16):
+                values = (arrow.descend(name, batch.column(c.path[0]), c) for c in columns[span])
+                pairs = zip(values, columns[span], strict=True)
+                parts = [arrow.numbers(name, v, c, start + done).T for v, c in pairs]
+                for place, column in enumerate((line for part in parts for line in part), first):
+                    try:
+                        copy.seek((place * rows + done) * layout.dtype.itemsize)
+                        copy.write(np.ascontiguousarray(column, layout.dtype).data)
+                    except OSError as error:
+                        raise MahalError(
+                            f"{name}: cannot make a temporary file: {error.strerror}.",
+                            "Set TMPDIR to a directory with room, or write smaller row groups.",
+                        ) from error
+                done += len(batch)
+        copy.seek(0)
+        yield from ByteReader(name, copy).rows(layout, dim, size)

@@ -1,154 +1,47 @@
-"""Check: pass or fail a batch."""
+"""Check: fold the tests over each argument, and pass or fail the batch."""
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import groupby
 
 import numpy as np
 
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError, counted
-from mahalcli.gaussian.normalize import row_lengths
-from mahalcli.inputs.dataset import Chunk, Data
-from mahalcli.inputs.ids import Ids
-from mahalcli.model.calibration import (
-    DEFAULT_ALPHA,
-    DEFAULT_TOLERANCE,
-    Calibration,
-    check_alpha,
-)
+from mahalcli.errors import MahalError, check_choice, check_share, warn
+from mahalcli.inputs.dataset import Data, Dataset, Shard
+from mahalcli.inputs.id_files import Ids
+from mahalcli.inputs.source import Request
+from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
 from mahalcli.model.detector import Detector
-from mahalcli.model.explain import reasons
-from mahalcli.model.scores import for_scoring, score_chunk, scoring_pass
-from mahalcli.operations.gate.encoder_faults import Signs
-from mahalcli.stats.beta_binomial import most_flagged
+from mahalcli.model.provenance import Sightings
+from mahalcli.operations.batch import (
+    SCORE_TOO_WELL,
+    Names,
+    open_batch,
+    open_ids,
+    scoring_pass,
+    side_request,
+    split_names,
+)
+from mahalcli.operations.gate.base import Finding, Rules, ShardTest
+from mahalcli.operations.gate.changed_columns import ColumnChange
+from mahalcli.operations.gate.gathering import TEST_NAMES, TESTS, Kinds, Look, Seen, look
+from mahalcli.operations.gate.new_groups import Group, renumbered, with_ids
+from mahalcli.operations.gate.result import (
+    WORST_ROWS,
+    Batch,
+    CheckResult,
+    Evidence,
+    FileCount,
+    Outcome,
+    Overview,
+)
+from mahalcli.operations.gate.row_counts import flagged_rule
 
-FALSE_FAILURES = 0.01
-PART_FALSE_FAILURES = 0.001  # shared by all the arguments, when there are several
-WORST_ROWS = 5
-
-
-@dataclass(frozen=True)
-class WorstRow:
-    file: str
-    row: int  # across all inputs
-    file_row: int
-    label: Any
-    score: float | None
-    p_value: float | None
-    reason: str
-    id: Any = None
-
-
-@dataclass(frozen=True)
-class FileCount:
-    file: str
-    rows: int
-    flagged: int
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    rows: int
-    flagged: int
-    max_flagged: int
-    invalid: int
-    alpha: float
-    rule: str  # how `max_flagged` came about
-    failures: dict[str, list[str]]  # the reasons under each test's name; empty where it passed
-    files: list[FileCount]
-    worst: list[WorstRow]
-
-    @property
-    def reasons(self) -> list[str]:
-        return [reason for found in self.failures.values() for reason in found]
-
-    @property
-    def passed(self) -> bool:
-        return not self.reasons
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `mahal check --format json` prints."""
-        report = {"passed": self.passed, "reasons": self.reasons, **asdict(self)}
-        for row in report["worst"]:
-            row["class"] = row.pop("label")
-        return report
-
-
-@dataclass
-class _Seen:
-    rows: int = 0
-    flagged: int = 0
-    invalid: int = 0
-    signs: Signs = field(default_factory=Signs)
-    worst: list[WorstRow] = field(default_factory=list)
-
-    def merge(self, other: "_Seen") -> None:
-        self.rows += other.rows
-        self.flagged += other.flagged
-        self.invalid += other.invalid
-        self.signs.merge(other.signs)
-        self.worst = sorted(self.worst + other.worst, key=_badness)[:WORST_ROWS]
-
-
-def _badness(row: WorstRow) -> tuple[float, int]:
-    return -math.inf if row.score is None else row.score, row.row
-
-
-def _total(parts: Iterable[_Seen]) -> _Seen:
-    total = _Seen()
-    for part in parts:
-        total.merge(part)
-    return total
-
-
-def _look(detector: Detector, alpha: float, chunk: Chunk) -> tuple[int, _Seen]:
-    scores = score_chunk(detector, chunk, alpha)
-    signs = Signs.of(scores, row_lengths(chunk.features), detector.require_calibration("check"))
-    flagged = scores.select(scores.ood)
-    order = np.argsort(np.where(flagged.invalid, -np.inf, flagged.score), kind="stable")
-    worst = flagged.select(order[:WORST_ROWS])
-    columns = worst.row, worst.label, worst.score, worst.p_value, reasons(worst)
-    rows = [
-        WorstRow(
-            chunk.name,
-            row,
-            row - chunk.start + chunk.offset,
-            label,
-            _or_none(score),
-            _or_none(p),
-            why,
-        )
-        for row, label, score, p, why in zip(*(column.tolist() for column in columns), strict=True)
-    ]
-    return chunk.shard, _Seen(len(scores), len(flagged), int(scores.invalid.sum()), signs, rows)
-
-
-def _or_none(value: float) -> float | None:
-    return None if math.isnan(value) else value
-
-
-@dataclass(frozen=True)
-class _Limit:
-    calibration: Calibration
-    rate: float
-    plain: bool
-
-    def of(self, rows: int, false_failures: float) -> int:
-        if self.plain:
-            return math.floor(self.rate * rows + 1e-9)
-        return most_flagged(rows, self.calibration.rows, self.rate, false_failures)
-
-    def exceeded(self, seen: _Seen, false_failures: float) -> str | None:
-        if seen.flagged <= (most := self.of(seen.rows, false_failures)):
-            return None
-        return (
-            f"Too many rows are flagged: {seen.flagged:,} of {seen.rows:,} "
-            f"({seen.flagged / seen.rows:.1%}), where {most:,} are allowed."
-        )
+TOGETHER = "All files"
+TOLD_REASONS = 3
 
 
 def check(
@@ -158,98 +51,174 @@ def check(
     alpha: float = DEFAULT_ALPHA,
     tolerance: float = DEFAULT_TOLERANCE,
     max_rate: float | None = None,
+    strict: bool = False,
+    skip: Names = (),
+    max_invalid: float = 0.0,
+    min_rows: int = 1,
     ids: Data | None = None,
     ids_key: str | None = None,
+    keep: Names = (),
     features_key: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> CheckResult:
     """Pass or fail a batch, as `mahal check` does."""
-    check_alpha(alpha)
-    calibration = detector.require_calibration("check")
-    calibration.check_resolves(alpha)
-    if max_rate is not None and not 0 <= max_rate <= 1:
-        raise MahalError(f"--max-rate {max_rate:g} is not from 0 to 1.", "For 10%, give 0.1.")
-    if max_rate is None and not 0 <= tolerance < 1 - alpha:
-        raise MahalError(
-            f"--tolerance {tolerance:g} is not from 0 to 1 - alpha.", "For 2%, give 0.02."
-        )
+    rules = Rules(detector.for_scoring(), alpha, tolerance, max_rate, max_invalid, min_rows)
+    _check_rules(rules)
+    kinds = _chosen_tests(detector, strict, split_names(skip))
     engine = engine or Threads()
-    data = engine.prepare(detector.open(features, features_key))
-    row_ids = None if ids is None else Ids(ids, ids_key, data.rows)
+    request = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
+    data = engine.prepare(open_batch(detector, features, request))
+    row_ids = open_ids(ids, ids_key, data)
 
-    by_shard = [_Seen() for _ in data.shards]
-    work = partial(_look, for_scoring(detector), alpha)
-    for shard, seen in engine.map(work, data, scoring_pass(detector, "Checking")):
-        by_shard[shard].merge(seen)
-    total = _total(by_shard)
-    files = [(shard.features.name, by_shard[shard.index]) for shard in data.shards]
-    arguments: dict[str, _Seen] = {}
-    for part in data.shards:
-        arguments.setdefault(part.argument, _Seen()).merge(by_shard[part.index])
-
-    limit = _Limit(
-        calibration, alpha + tolerance if max_rate is None else max_rate, max_rate is not None
-    )
-    rule = (
-        f"alpha {alpha:g} plus tolerance {tolerance:g}, at {FALSE_FAILURES:.0%} false failures"
-        if max_rate is None
-        else f"--max-rate {max_rate:g}"
-    )
-    return CheckResult(
-        total.rows,
-        total.flagged,
-        limit.of(total.rows, FALSE_FAILURES),
-        total.invalid,
-        alpha,
-        rule,
-        _failures(detector.settings.normalize, limit, total, list(arguments.items()), files),
-        [FileCount(name, seen.rows, seen.flagged) for name, seen in files],
-        _with_ids(total, row_ids),
-    )
+    arguments = [tuple(shards) for _, shards in groupby(data.shards, lambda shard: shard.argument)]
+    totals = [total for shards in arguments for total in [Dataset(shards).rows] * len(shards)]
+    work, plan = partial(look, rules, kinds, totals), scoring_pass(detector, "Checking")
+    verdict = _Verdict(rules, kinds, data, engine.map(work, data, plan))
+    for shards in arguments:
+        verdict.judge_argument(shards)
+    return verdict.result(row_ids)
 
 
-def _failures(
-    normalize: bool,
-    limit: _Limit,
-    total: _Seen,
-    arguments: list[tuple[str, _Seen]],
-    files: list[tuple[str, _Seen]],
-) -> dict[str, list[str]]:
-    """Judge the whole batch, and also its parts, so that a bad file cannot hide among good ones.
-
-    Shards are often sorted by class, so tests that assume a random sample stop at the arguments.
-    """
-
-    def named(parts: list[tuple[str, _Seen]], test: Callable[[_Seen], str | None]) -> list[str]:
-        found = [(name, test(seen)) for name, seen in parts]
-        return [
-            f"{name}: {reason}" if len(files) > 1 else reason for name, reason in found if reason
-        ]
-
-    def invalid(seen: _Seen) -> str | None:
-        reason = f"{counted(seen.invalid, 'invalid row')} with NaN or infinity."
-        return reason if seen.invalid else None
-
-    def broken(seen: _Seen) -> str | None:
-        return seen.signs.broken_encoder(limit.calibration, normalize)
-
-    whole = [("All files" if len(arguments) > 1 else arguments[0][0], total)]
-    too_many = named(whole, partial(limit.exceeded, false_failures=FALSE_FAILURES))
-    if len(arguments) > 1:
-        each = PART_FALSE_FAILURES / len(arguments)
-        too_many += named(arguments, partial(limit.exceeded, false_failures=each))
-    return {
-        "not empty": named(arguments, lambda seen: None if seen.rows else "The batch is empty."),
-        "valid rows": named(files, invalid),
-        "flagged rows": too_many,
-        "plausible encoder": named(files, broken)
-        or named(whole, broken)
-        or named(arguments, lambda seen: seen.signs.too_close(limit.calibration, normalize)),
-    }
+def _check_rules(rules: Rules) -> None:
+    check_share("--alpha", rules.alpha)
+    rules.calibration.check_resolves(rules.alpha)
+    check_share("--max-invalid", rules.max_invalid, closed=True)
+    if rules.min_rows < 0:
+        raise MahalError(f"--min-rows {rules.min_rows} is negative.", "Give 0 or more.")
+    if rules.max_rate is not None:
+        check_share("--max-rate", rules.max_rate, closed=True)
+        if rules.tolerance != DEFAULT_TOLERANCE:
+            warn("--tolerance has no effect: --max-rate replaces it.")
+    elif not 0 <= rules.tolerance < 1 - rules.alpha:
+        raise MahalError(
+            f"--tolerance {rules.tolerance:g} is not from 0 to 1 - alpha.", "For 2%, give 0.02."
+        )
 
 
-def _with_ids(total: _Seen, ids: Ids | None) -> list[WorstRow]:
-    if ids is None:
-        return total.worst
-    found = ids.at(np.array([row.row for row in total.worst], int), total.rows)
-    return [replace(row, id=name) for row, name in zip(total.worst, found, strict=True)]
+def _chosen_tests(detector: Detector, strict: bool, skip: tuple[str, ...]) -> Kinds:
+    for name in skip:
+        check_choice("--skip", name, TEST_NAMES)
+    if idle := [kind.name for kind in TESTS if kind.name in skip and kind.is_strict and not strict]:
+        warn(f"--skip has no effect on {', '.join(idle)}, which only --strict runs.")
+    kinds = [kind for kind in TESTS if kind.name not in skip and (strict or not kind.is_strict)]
+    if not kinds:
+        raise MahalError("--skip leaves no test to run.", "Leave at least one.")
+    if any(kind.is_strict for kind in kinds):
+        detector.require_baseline("--strict")
+    return kinds
+
+
+class _Verdict:
+    """Judges each file and argument as soon as it has been read, so that memory stays flat."""
+
+    def __init__(self, rules: Rules, kinds: Kinds, data: Dataset, looks: Iterable[Look]) -> None:
+        self._rules, self._kinds, self._data = rules, kinds, data
+        self._looks = iter(looks)
+        self._next = next(self._looks, None)
+        self._whole, self._overview, self._sightings = Seen(kinds), Overview(), Sightings()
+        self._files: list[FileCount] = []
+        self._batches: list[Batch] = []
+        self._findings: dict[str, list[tuple[str, Finding]]] = {kind.name: [] for kind in kinds}
+
+    def _seen_in(self, shard: Shard) -> Iterator[Seen]:
+        while (found := self._next) and found.shard == shard.index:
+            self._overview.merge(found.overview)
+            self._sightings = self._sightings.plus(found.sightings)
+            yield found.seen
+            self._next = next(self._looks, None)
+
+    def judge_argument(self, shards: tuple[Shard, ...]) -> None:
+        rules, name, argument = self._rules, shards[0].argument, Seen(self._kinds)
+        faults: dict[str, list[tuple[str, Finding]]] = {}
+        for shard in shards:
+            file = Seen([kind for kind in self._kinds if issubclass(kind, ShardTest)])
+            for seen in self._seen_in(shard):
+                file.merge(seen)
+                argument.merge(seen)
+            self._files.append(file.count(shard.features.name, rules))
+            for key, test in file.tests.items():
+                if isinstance(test, ShardTest) and (fault := test.fault(rules)):
+                    faults.setdefault(key, []).append((shard.features.name, Finding(False, fault)))
+        failed = []
+        for key, test in argument.tests.items():
+            found = faults.get(key) or [(name, test.judge(rules))]
+            self._findings[key] += found
+            failed += [] if found[0][1].passed else [key]
+        self._batches.append(Batch(**vars(argument.count(name, rules)), failed=failed))
+        if len(shards) == len(self._data.shards):
+            self._whole = argument
+        else:
+            self._whole.merge(argument)
+
+    def result(self, ids: Ids | None) -> CheckResult:
+        rules, whole, data = self._rules, self._whole, self._data
+        rules.detector.provenance.warn_of_training_rows(data.name, self._sightings, SCORE_TOO_WELL)
+        if len(self._batches) > 1:
+            for key, test in whole.tests.items():
+                self._findings[key].append((TOGETHER, test.judge_together(rules)))
+        failures = {kind.title: self._reasons(kind.name) for kind in self._kinds}
+        tests = [self._outcome(kind.name, failures[kind.title]) for kind in self._kinds]
+        worst, groups = self._overview.worst_rows(self._files), self._groups()
+        if ids:
+            groups, names = with_ids(groups, [row.row for row in worst], ids, whole.rows)
+            worst = [replace(row, id=name) for row, name in zip(worst, names, strict=True)]
+        skipped = [name for name in TEST_NAMES if name not in whole.tests]
+        left_out, changes = data.shards[0].features.left_out, self._changes()
+        evidence = Evidence(rules.detector, self._overview, worst, changes, left_out, skipped)
+        total = whole.count(TOGETHER, rules)
+        return CheckResult(
+            whole.rows,
+            total.flagged,
+            total.max_flagged,
+            whole.invalid,
+            rules.alpha,
+            flagged_rule(rules),
+            failures,
+            self._files,
+            worst[:WORST_ROWS],
+            self._batches,
+            tests,
+            groups,
+            evidence,
+        )
+
+    def _named(self, name: str, finding: Finding) -> str:
+        return f"{name}: {finding.reason}" if len(self._files) > 1 else finding.reason
+
+    def _reasons(self, test: str) -> list[str]:
+        """The batch as a whole is blamed only where none of its parts is."""
+        failed = [(name, found) for name, found in self._findings[test] if not found.passed]
+        if len(failed) > 1 and len(self._batches) > 1 and not self._findings[test][-1][1].passed:
+            failed.pop()
+        return [self._named(*pair) for pair in failed]
+
+    def _outcome(self, test: str, reasons: list[str]) -> Outcome:
+        if reasons:
+            more = len(reasons) - TOLD_REASONS
+            told = reasons[:TOLD_REASONS] + [f"{more:,} more failed too."] * (more > 0)
+            return Outcome(test, False, " ".join(told), True)
+        last = self._findings[test][-1][1]
+        gaps = [self._named(*pair) for pair in self._findings[test] if not pair[1].tested]
+        if gaps:
+            warn(f"{test}: {gaps[0]}")
+        reason = f"{last.reason} {gaps[0]}" if gaps and last.tested else last.reason
+        return Outcome(test, True, reason, last.tested)
+
+    def _groups(self) -> list[Group]:
+        """The whole batch's, and those that only one argument shows clearly."""
+        found = [finding.details or [] for _, finding in self._findings.get("groups", [])]
+        groups = found.pop() if found else []
+        for group in (group for some in found for group in some if group.significant):
+            alike = [g for g in groups if np.isin(g.members.row, group.members.row).any()]
+            if not any(other.significant for other in alike):
+                groups = [*(other for other in groups if other not in alike), group]
+        return renumbered(groups)
+
+    def _changes(self) -> list[ColumnChange]:
+        found = (c for _, f in self._findings.get("columns", []) for c in f.details or [])
+        changes: dict[str, ColumnChange] = {}
+        for change in sorted(found, key=lambda change: -change.departure):
+            changes.setdefault(change.name, change)
+        return list(changes.values())

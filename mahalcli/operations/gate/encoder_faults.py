@@ -1,23 +1,31 @@
 """Signs of a broken encoder. Its rows can lie so close to the classes that none is flagged."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from mahalcli.arrays import Array
+from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.model.calibration import Calibration
 from mahalcli.model.scores import Scores
-from mahalcli.stats.beta_binomial import most_flagged
+from mahalcli.operations.gate.base import Finding, Rules, ShardTest
+from mahalcli.stats.beta_binomial import most_by_chance
 from mahalcli.stats.sampling import Sample
 
 CLOSEST_SHARE = 0.01  # a row is close if it is nearer than this share of calibration rows
-SHORTEST_SHARE = 0.002  # and short if it is shorter than this share
+SHORTEST_SHARE = 0.002  # short if shorter than this share. Not the shortest, which may be a fault
+TINY = 0.5  # of that length, which no clean row's tail reaches
 UNIT_TOLERANCE = 0.01  # allows for bfloat16
-RARE_RATE = 0.02  # of zero or tiny rows that a batch may hold
-CONSTANT_SPREAD, JITTERED_SPREAD = 1e-6, 1e-2  # of the calibration distances' spread
-CONSTANT_ROWS = 5
-FALSE_FAILURES = 1e-4
+RARELY_UNIT = 0.25  # of calibration rows. With more, unit length is no sign of a change
+RARE_RATE = 0.02  # of zero or tiny rows that a batch may hold, as from the odd empty text
+MOST = 0.5  # of a batch. Clean rows are close or short 1% of the time, so this is far beyond drift
+CONSTANT_SPREAD = 1e-6  # of the calibration distances' spread: rounding, and nothing more
+JITTERED_SPREAD = 1e-2  # and what dropout or padding adds to one vector
+SPREAD_TAIL = 0.1  # left out at each end, so that a few other rows cannot hide a constant
+SPREAD_ROWS = 200  # that are sampled for it, which tells a factor of 100 with ease
+CONSTANT_ROWS = 5  # fewer may be alike by chance
+FALSE_FAILURES = 1e-4  # for each sign, so that together they add little to the gate's 1%
 
 
 def _is_unit(lengths: Array) -> Array:
@@ -30,43 +38,55 @@ def _lowest(ordered: Array, share: float) -> float:
 
 
 def _spread(ordered: Array) -> float:
-    """Of the middle 80%, so that a few other rows cannot hide a constant."""
-    tail = len(ordered) // 10
+    tail = int(SPREAD_TAIL * len(ordered))
     return float(ordered[-1 - tail]) - float(ordered[tail])
 
 
-@dataclass
-class Signs:
-    counts: Counter[str] = field(default_factory=Counter)
-    distances: Sample = field(default_factory=lambda: Sample(200))
+def _finding(fault: str | None) -> Finding:
+    return Finding(not fault, fault or "The rows are not zeros, one constant, or rescaled.")
 
-    @classmethod
-    def of(cls, scores: Scores, lengths: Array, calibration: Calibration) -> "Signs":
-        valid = ~scores.invalid
-        distances, lengths = scores.distance[valid], lengths[valid]
+
+class EncoderFaults(ShardTest):
+    name, title = "encoder", "plausible encoder"
+
+    def __init__(self, total: int | None = None) -> None:
+        self.counts: Counter[str] = Counter()
+        self.distances = Sample(SPREAD_ROWS)
+
+    def add(self, rules: Rules, rows: Array, scores: Scores) -> None:
+        valid, calibration = ~scores.invalid, rules.calibration
+        distances, lengths = scores.distance[valid], row_lengths(rows)[valid]
         shortest = _lowest(calibration.lengths[calibration.lengths > 0], SHORTEST_SHARE)
         marks = {
             "valid": lengths >= 0,
             "zero": lengths == 0,
             "unit": _is_unit(lengths),
-            "tiny": (lengths > 0) & (lengths < shortest / 2),
+            "tiny": (lengths > 0) & (lengths < TINY * shortest),
             "short": (lengths > 0) & (lengths < shortest * (1 - UNIT_TOLERANCE)),
             "close": distances < _lowest(calibration.distances, CLOSEST_SHARE),
         }
-        signs = cls(Counter({name: int(mark.sum()) for name, mark in marks.items()}))
-        signs.distances.add(scores.row[valid], distances)
-        return signs
+        self.counts.update({name: int(mark.sum()) for name, mark in marks.items()})
+        self.distances.add(scores.row[valid], distances)
 
-    def merge(self, other: "Signs") -> None:
+    def merge(self, other: Self) -> None:
         self.counts.update(other.counts)
         self.distances.merge(other.distances)
 
-    def broken_encoder(self, calibration: Calibration, normalize: bool) -> str | None:
+    def judge(self, rules: Rules) -> Finding:
+        normalize = rules.detector.settings.normalize
+        return _finding(self.fault(rules) or self._too_close(rules.calibration, normalize))
+
+    def judge_together(self, rules: Rules) -> Finding:
+        return _finding(self.fault(rules))
+
+    def fault(self, rules: Rules) -> str | None:
         """The most specific cause that no choice of in-distribution rows could explain."""
+        calibration, normalize = rules.calibration, rules.detector.settings.normalize
         rows, zero = self.counts["valid"], self.counts["zero"]
         usual_zeros = float(np.mean(calibration.lengths == 0))
-        if self._exceeds(zero, usual_zeros + RARE_RATE, calibration) or (
-            0 < zero == rows and not usual_zeros
+        # Where clean rows are never zero, chance has nothing to explain.
+        if zero > RARE_RATE * rows and (
+            not usual_zeros or self._exceeds(zero, usual_zeros + RARE_RATE, calibration)
         ):
             return f"{zero:,} of {rows:,} rows are all zeros. The encoder may be returning nothing."
         # Rows scaled towards zero are nearly constant too, and deserve their own reason.
@@ -87,7 +107,9 @@ class Signs:
 
     def _rescaled(self, calibration: Calibration) -> str | None:
         rows, unit, tiny = (self.counts[key] for key in ("valid", "unit", "tiny"))
-        if _is_unit(calibration.lengths).mean() < 0.25 and self._exceeds(unit, 0.5, calibration):
+        if _is_unit(calibration.lengths).mean() < RARELY_UNIT and self._exceeds(
+            unit, MOST, calibration
+        ):
             return (
                 f"{unit:,} of {rows:,} rows have unit length, but the model was fitted on rows "
                 "that were not normalised. Send raw rows, or fit with --normalize."
@@ -99,16 +121,16 @@ class Signs:
             )
         return None
 
-    def too_close(self, calibration: Calibration, normalize: bool) -> str | None:
+    def _too_close(self, calibration: Calibration, normalize: bool) -> str | None:
         """Causes that only a random sample of in-distribution rows would not explain."""
         rows, close, short = (self.counts[key] for key in ("valid", "close", "short"))
-        if self._exceeds(close, 0.5, calibration):
+        if self._exceeds(close, MOST, calibration):
             return (
                 f"{close:,} of {rows:,} rows are implausibly close: nearer to a class than "
                 f"{1 - CLOSEST_SHARE:.0%} of clean rows. They may be scaled, averaged, or the "
                 "training rows themselves."
             )
-        if not normalize and self._exceeds(short, 0.5, calibration):
+        if not normalize and self._exceeds(short, MOST, calibration):
             return (
                 f"{short:,} of {rows:,} rows are shorter than {1 - SHORTEST_SHARE:.1%} of clean "
                 "rows. They may have been scaled."
@@ -117,6 +139,6 @@ class Signs:
 
     def _exceeds(self, count: int, rate: float, calibration: Calibration) -> bool:
         rows = self.counts["valid"]
-        return count > rate * rows and count > most_flagged(
+        return count > rate * rows and count > most_by_chance(
             rows, calibration.rows, rate, FALSE_FAILURES
         )

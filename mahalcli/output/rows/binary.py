@@ -3,13 +3,16 @@
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from mahalcli.errors import require
+from mahalcli.arrays import Array
+from mahalcli.errors import MahalError, require
 from mahalcli.output.rows.columns import Column
 from mahalcli.storage.atomic import Output
+from mahalcli.text import as_text
 
 ROW_GROUP_VALUES = 2**21
 
@@ -51,7 +54,7 @@ def write_parquet(output: Output, header: list[Column], batches: Iterable[list[C
     with pq.ParquetWriter(output, first.schema) as writer:
         writer.write_table(first)
         for table in groups:
-            writer.write_table(table)
+            writer.write_table(_conforming(table, first.schema))
 
 
 def _row_groups(header: list[Column], batches: Iterable[list[Column]]) -> Iterator[list[Column]]:
@@ -79,7 +82,50 @@ def _table(columns: list[Column]) -> Any:
         if column.options is not None:
             indices = pa.array(column.values, mask=column.values < 0)
             return pa.array(column.options.tolist()).take(indices)
-        values = pa.array(column.values, from_pandas=True)  # NaN becomes null
-        return values.cast(pa.string()) if pa.types.is_null(values.type) else values
+        kind = column.stored_type
+        kind = pa.from_numpy_dtype(kind) if isinstance(kind, np.dtype) else kind
+        if column.values.dtype.hasobject:
+            # Where the first rows misled, the values' own type, and text where they have several.
+            for attempt in [kind] * _holds_exactly(kind, column.values) + [None]:
+                with suppress(pa.ArrowException, OverflowError, TypeError):
+                    values = pa.array(column.values.tolist(), attempt, from_pandas=True)
+                    return values.cast(pa.string()) if values.type == pa.null() else values
+            return pa.array([None if v is None else as_text(v) for v in column.values], pa.string())
+        return pa.array(column.values, from_pandas=True)  # NaN becomes null
 
     return pa.table({part.name: array(part) for column in columns for part in column.separate()})
+
+
+def _holds_exactly(kind: Any, values: Array) -> bool:
+    """pyarrow would cut 1.5 down to an integer without a word."""
+    import pyarrow as pa
+
+    if kind in (None, pa.null(), pa.list_(pa.null())):
+        return False
+    is_whole = pa.types.is_integer(kind.value_type if pa.types.is_list(kind) else kind)
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    return not (is_whole and any(isinstance(item, float) for item in items))
+
+
+def _conforming(table: Any, schema: Any) -> Any:
+    import pyarrow as pa
+
+    for field, found in zip(schema, table.schema, strict=True):
+        try:
+            is_lossless = field.type == found.type or table[field.name].null_count == len(table)
+            if not is_lossless and field.type != pa.string():
+                both = pa.unify_schemas(
+                    [pa.schema([field]), pa.schema([found])], promote_options="permissive"
+                )
+                if both.field(0).type != field.type:
+                    raise pa.ArrowInvalid
+            table = table.set_column(
+                schema.get_field_index(field.name), field, table[field.name].cast(field.type)
+            )
+        except pa.ArrowException as error:
+            raise MahalError(
+                f"The column '{field.name}' changes from {field.type} to {found.type}, which one "
+                "Parquet file cannot hold.",
+                "Write JSON Lines or CSV.",
+            ) from error
+    return table

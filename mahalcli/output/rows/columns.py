@@ -1,14 +1,18 @@
 """The columns of each kind of row, apart from any file format."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.model.scores import Scores
+from mahalcli.errors import warn
+from mahalcli.model.scores import RowArrays, Scores
+from mahalcli.text import as_text
 
 if TYPE_CHECKING:
     from mahalcli.operations.audit import Suspects
+    from mahalcli.operations.discover import Discovery
 
 _VERDICTS = np.array([False, True], dtype=object)
 
@@ -23,6 +27,8 @@ class Column(NamedTuple):
     values: Array
     options: Array | None = None
     is_verdict: bool = False  # its options are true and false, not labels
+    stored_type: Any = None  # of a kept column
+    to_text: Callable[[Any], str] = as_text
 
     @property
     def names(self) -> list[str]:
@@ -36,27 +42,34 @@ class Column(NamedTuple):
         return [Column(*pair) for pair in zip(self.names, self.values.T, strict=True)]
 
 
-def score_columns(scores: Scores) -> list[Column]:
+def score_columns(scores: Scores, stored_types: dict[str, Any] | None = None) -> list[Column]:
     columns = [Column("row", scores.row)]
     if scores.per_class is not None:
         columns.append(Column("score_", scores.per_class, scores.classes))
     else:
-        known = scores.calibrated | scores.ood
+        known = scores.calibrated | scores.flagged
         columns += [
             Column("class", scores.nearest, scores.classes),
             Column("score", scores.score),
             Column("p_value", scores.p_value),
-            Column("ood", np.where(known, scores.ood, -1), _VERDICTS, is_verdict=True),
+            Column("ood", np.where(known, scores.flagged, -1), _VERDICTS, is_verdict=True),
         ]
-    optional = (
-        ("reason", scores.reason, None),
-        ("runner_up", scores.runner_up, scores.classes),
-        ("top_columns", scores.top_columns, None),
-        ("id", scores.id, None),
-    )
-    return columns + [
-        Column(n, values, options) for n, values, options in optional if values is not None
-    ]
+    if (
+        scores.reason is not None
+        and scores.runner_up is not None
+        and scores.top_columns is not None
+    ):
+        columns += [
+            Column("reason", scores.reason),
+            Column("runner_up", scores.runner_up, scores.classes),
+            Column("top_columns", scores.top_columns, to_text=_column_names),
+        ]
+    return _with_side(columns, scores, stored_types or {})
+
+
+def _column_names(names: list[Any]) -> str:
+    texts = list(map(str, names))
+    return (", " if any(" " in text for text in texts) else " ").join(texts)
 
 
 def audit_columns(suspects: "Suspects") -> list[Column]:
@@ -66,10 +79,31 @@ def audit_columns(suspects: "Suspects") -> list[Column]:
         Column("suggested", suspects.nearest, suspects.classes),
         Column("margin", suspects.margin),
     ]
-    return columns if suspects.id is None else [*columns, Column("id", suspects.id)]
+    return _with_side(columns, suspects, suspects.stored_types)
 
 
-def as_text(value: object) -> str:
-    if isinstance(value, list):
-        return " ".join(map(str, value))
-    return "" if value is None else str(value)
+def member_columns(discovery: "Discovery") -> list[Column]:
+    """Group by group, the most typical rows first."""
+    groups = discovery.groups
+    if not groups:
+        return [Column("row", np.empty(0, int)), Column("group", np.empty(0, int))]
+    members = type(groups[0].members).join([group.members for group in groups])
+    numbers = np.repeat([group.group for group in groups], [len(g.members) for g in groups])
+    columns = [Column("row", members.row), Column("group", numbers)]
+    return _with_side(columns, members, discovery.stored_types)
+
+
+def _with_side(columns: list[Column], rows: RowArrays, types: dict[str, Any]) -> list[Column]:
+    if rows.id is not None:
+        columns.append(Column("id", rows.id))
+    taken = {name for column in columns for name in column.names} if rows.kept else set()
+    for name, values in rows.kept.items():
+        free = name
+        while free in taken or (free != name and free in rows.kept):
+            free = f"input_{free}"
+        if free != name:
+            warn(
+                f"The kept column '{name}' is written as '{free}', since mahal's own has its name."
+            )
+        columns.append(Column(free, values, stored_type=types.get(name)))
+    return columns

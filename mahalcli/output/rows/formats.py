@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from mahalcli.errors import MahalError
-from mahalcli.model.settings import check_choice
+from mahalcli.errors import MahalError, check_choice, warn
 from mahalcli.output.rows.binary import write_npy, write_parquet
 from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.text import write_csv, write_jsonl
@@ -12,6 +11,7 @@ from mahalcli.storage.atomic import open_output
 
 WRITERS = {"csv": write_csv, "jsonl": write_jsonl, "npy": write_npy, "parquet": write_parquet}
 _SUFFIXES = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", ".pq": "parquet"}
+_ANY_TEXT = ("", ".txt", ".out", ".log", ".dat", ".tmp")
 # CSV under one of these names would mislead whatever opens it next.
 _OTHER_FORMATS = (".json", ".npz", ".tsv", ".xlsx", ".xls", ".gz", ".zip", ".pt", ".safetensors")
 
@@ -23,6 +23,8 @@ def format_for(path: str) -> str:
             f"{path}: rows cannot be written as {suffix}.",
             "End the name in .csv, .jsonl, .npy or .parquet, or pass --format.",
         )
+    if suffix not in (*_SUFFIXES, *_ANY_TEXT):
+        warn(f"{path}: written as CSV, whatever its name says. Choose with --format.")
     return _SUFFIXES.get(suffix, "csv")
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from mahalcli.engines.base import Engine
-from mahalcli.errors import MahalError
+from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Dataset, PathLike
 from mahalcli.model.detector import Detector
 from mahalcli.operations.score import ScoreStream, Selection, Tally
@@ -26,10 +26,15 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
     """
     name = os.fspath(path)
     form = format or ("csv" if is_directory(name) else format_for(name))
-    if form == "npy" and (stream.ids or stream.selection.explain):
+    if form == "npy" and (stream.ids or stream.data.side or stream.selection.explain):
         raise MahalError(
-            "npy holds the scores alone, with no room for --ids or --explain.",
+            "npy holds the scores alone, with no room for --ids, --keep or --explain.",
             "Use csv, jsonl or parquet.",
+        )
+    if form == "npy" and (stream.selection.only_ood or stream.selection.top):
+        warn(
+            "npy holds no row numbers, so nothing says which rows --only-ood or --top chose. Use "
+            "csv, jsonl or parquet."
         )
     if is_directory(name):
         _write_shards(stream, Path(name), form)
@@ -40,7 +45,8 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
 
 
 def _write(stream: ScoreStream, name: str, form: str) -> None:
-    write_rows(name, form, score_columns(stream.empty()), map(score_columns, stream.selected()))
+    columns = partial(score_columns, stored_types=stream.data.stored_types)
+    write_rows(name, form, columns(stream.empty()), map(columns, stream.selected()))
 
 
 def _write_shards(stream: ScoreStream, directory: Path, form: str) -> None:
@@ -50,24 +56,38 @@ def _write_shards(stream: ScoreStream, directory: Path, form: str) -> None:
             "A file per shard needs input files, and cannot be combined with --ids or --top.",
             "Give -o one file.",
         )
-    if directory.resolve() in {Path(path).resolve().parent for path in data.paths}:
+    paths = [Path(path).absolute() for path in data.paths[: len(data.shards)]]
+    targets = [directory.absolute() / f"{stem}.{form}" for stem in _stems(paths)]
+    if {target.parent.resolve() for target in targets} & {path.resolve().parent for path in paths}:
         raise MahalError(
             f"{directory} holds the features, and the scores would be mixed in with them.",
             "Give -o another directory, or a file.",
         )
-    stems = ["stdin" if path == "-" else Path(path).stem for path in data.paths]
-    if repeated := [stem for stem, count in Counter(stems).items() if count > 1]:
+    if repeated := [target for target, count in Counter(targets).items() if count > 1]:
         raise MahalError(
-            f"Several shards are named {repeated[0]}, so their scores would share a file.",
+            f"Several shards are named {repeated[0].stem}, so their scores would share a file.",
             "Score them in separate runs, or give -o one file.",
         )
-    directory.mkdir(parents=True, exist_ok=True)
-    names = [str(directory.absolute() / f"{stem}.{form}") for stem in stems]
-    for name in names:
-        check_output(name, data.paths if Path(name).exists() else ())
+    for target in targets:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        check_output(str(target), data.paths if target.exists() else ())
+    names = list(map(str, targets))
     job = partial(_write_shard, stream.detector, stream.selection, names, form)
     for tally in stream.engine.each_shard(job, data.counted() if len(names) > 1 else data):
         stream.tally.merge(tally)
+
+
+def _stems(paths: list[Path]) -> list[Path]:
+    """Without extensions. For partitions, or where names repeat, with the folders that differ."""
+    stems = [
+        Path("stdin" if p.name == "-" else Path(p.name.removesuffix(".gz")).stem) for p in paths
+    ]
+    is_partitioned = len({path.parent for path in paths if "=" in path.parent.name}) > 1
+    if len(set(stems)) == len(stems) and not is_partitioned:
+        return stems
+    common = os.path.commonpath([os.path.normpath(path.parent) for path in paths])
+    pairs = zip(paths, stems, strict=True)
+    return [Path(os.path.relpath(path.parent, common)) / stem for path, stem in pairs]
 
 
 def _write_shard(

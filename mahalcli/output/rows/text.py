@@ -7,15 +7,16 @@ interleave the columns.
 import json
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import orjson
 
 from mahalcli.arrays import Array
-from mahalcli.output.rows.columns import Column, as_text
+from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.packed_lines import join_packed, pack_numbers, pack_texts
 from mahalcli.storage.atomic import Output
-from mahalcli.text import csv_cell, visible
+from mahalcli.text import as_text, csv_cell, json_ready, visible
 
 MOST_PACKED_COLUMNS = 8
 
@@ -24,7 +25,7 @@ class _Lines:
     """Every line is before[0], a cell, before[1], a cell, and so on, then `end`."""
 
     def __init__(
-        self, before: list[bytes], end: bytes, encode: Callable[[object], bytes], null: bytes
+        self, before: list[bytes], end: bytes, encode: Callable[..., bytes], null: bytes
     ) -> None:
         self._before, self._end, self._encode, self._null = before, end, encode, null
         self._options: dict[str, Array] = {}  # each label is encoded once for the whole file
@@ -46,7 +47,7 @@ class _Lines:
 
     def _cells(self, column: Column) -> list[bytes]:
         if column.values.dtype.hasobject:
-            return [self._encode(value) for value in column.values]
+            return [self._encode(value, column.to_text) for value in column.values]
         if column.values.ndim == 2:
             return self._numbers(column.values).split(b"],[")
         if column.options is None:
@@ -67,8 +68,8 @@ class _Lines:
         return self._options[column.name].take(column.values)
 
 
-def _csv_text(on_terminal: bool, value: object) -> bytes:
-    text = visible(as_text(value)) if on_terminal else as_text(value)
+def _csv_text(on_terminal: bool, value: object, to_text: Callable[[Any], str] = as_text) -> bytes:
+    text = visible(to_text(value)) if on_terminal else to_text(value)
     return csv_cell(text).encode(errors="backslashreplace")
 
 
@@ -85,9 +86,9 @@ def write_csv(output: Output, header: list[Column], batches: Iterable[list[Colum
     output.write(names)
 
 
-def _json_text(value: object) -> bytes:
+def _json_text(value: object, to_text: object = None) -> bytes:
     # ASCII escapes keep every character exact, and every control away from the terminal.
-    return json.dumps(None if value != value else value).encode()
+    return json.dumps(json_ready(value)).encode()
 
 
 def write_jsonl(output: Output, header: list[Column], batches: Iterable[list[Column]]) -> None:

@@ -1,7 +1,8 @@
-"""The user's own id or text for each row."""
+"""The user's own id or text for each row, from a file or list of its own."""
 
 import os
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +10,19 @@ from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError, counted
 from mahalcli.inputs.arrays.named_arrays import in_memory
 from mahalcli.inputs.dataset import Data
+from mahalcli.inputs.file import as_file
 from mahalcli.inputs.formats import open_ids
 from mahalcli.inputs.paths import expand
-from mahalcli.inputs.source import Cursor
+from mahalcli.inputs.source import Cursor, Source
 
 _BLOCK = 8192
+
+
+def _given(data: Any) -> Source:
+    array = np.asarray(data)
+    if not array.dtype.hasobject:
+        return in_memory("ids", array).ids(None)
+    return Source("ids", lambda size, start: iter([array.ravel()]))  # such as UUIDs or dates
 
 
 class Ids:
@@ -22,10 +31,10 @@ class Ids:
     def __init__(self, data: Data, key: str | None, rows: int | None) -> None:
         if isinstance(data, str | os.PathLike):
             self._name = os.fspath(data)
-            sources = [open_ids(name, key) for name in expand(self._name)]
+            sources = [open_ids(as_file(name), key) for name in expand(self._name)]
         else:
             self._name = "ids"
-            sources = [in_memory(self._name, data).labels(None)]  # type: ignore[arg-type]
+            sources = [_given(data)]
         # Blank lines at the end may be ids or not, so any count in this range will do.
         self._fewest = self._most = 0
         for block in chain.from_iterable(source.read(_BLOCK, 0) for source in sources):

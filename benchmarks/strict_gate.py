@@ -1,0 +1,179 @@
+"""`check --strict` and `discover`, beside a domain classifier and an MMD test."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from data_sets import DataSet
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import euclidean_distances
+from speed import table
+
+import mahalcli
+from mahalcli.arrays import Array
+
+MODELS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "combined": {"method": "combined", "normalize": True},
+}
+BATCHES = 100
+REFERENCE_ROWS = 1000
+PEER_LEVEL = 0.02  # of clean batches, at which the peers' thresholds are tuned
+
+
+def percent(values: Any) -> str:
+    return f"{100 * np.mean(values):.0f}"
+
+
+def batches(data: DataSet, rows: int, share: float = 0, count: int = BATCHES) -> Iterator[Array]:
+    """The new rows come last, and take the held-out classes in turn."""
+    random, new = np.random.default_rng([rows, round(1000 * share)]), round(share * rows)
+    for index in range(count):
+        clean = random.choice(data.test, min(rows - new, len(data.test)), replace=False)
+        pool = data.new_classes[index % len(data.new_classes)] if new else data.test
+        yield np.vstack([clean, random.choice(pool, new, replace=False)])
+
+
+def domain_classifier(reference: Array, batch: Array) -> float:
+    """Its AUROC on the half of the rows that it was not trained on."""
+    rows = np.vstack([reference, batch])
+    order = np.random.default_rng(0).permutation(len(rows))
+    train, test = np.array_split(order, 2)
+    model = LogisticRegression(max_iter=200).fit(rows[train], train >= len(reference))
+    return float(roc_auc_score(test >= len(reference), model.decision_function(rows[test])))
+
+
+def mmd(reference: Array, batch: Array) -> float:
+    """The unbiased squared maximum mean discrepancy, by a Gaussian kernel of the median width."""
+    pairs = (reference, reference), (batch, batch), (reference, batch)
+    within, among, between = (euclidean_distances(*pair, squared=True) for pair in pairs)
+    width = np.median(within[::10])
+    own = [(np.exp(-d / width).sum() - len(d)) / (len(d) * (len(d) - 1)) for d in (within, among)]
+    return float(sum(own) - 2 * np.exp(-between / width).mean())
+
+
+def peers(data: DataSet, rows: int) -> list[Callable[[Array], bool]]:
+    """With thresholds tuned on clean test batches, which mahal never sees."""
+    reference = np.random.default_rng(0).choice(data.train, REFERENCE_ROWS, replace=False)
+
+    def tuned(statistic: Callable[[Array, Array], float]) -> Callable[[Array], bool]:
+        clean = [statistic(reference, batch) for batch in batches(data, rows, count=50)]
+        limit = np.quantile(clean, 1 - PEER_LEVEL)
+        return lambda batch: bool(statistic(reference, batch) > limit)
+
+    return [tuned(domain_classifier), tuned(mmd)]
+
+
+def clean(sets: dict[str, DataSet]) -> None:
+    rows = []
+    for data in sets.values():
+        for name, options in MODELS.items():
+            model = mahalcli.fit(data.train, data.labels, **options)
+            failed = (
+                [not mahalcli.check(model, b, strict=True).passed for b in batches(data, size)]
+                for size in (500, 1000, 3000)
+            )
+            rows.append((data.name, name, *map(percent, failed)))
+    table(
+        f"% of {BATCHES} clean batches that fail", "Data | Model | 500 rows | 1,000 | 3,000", rows
+    )
+
+
+def new_classes(sets: dict[str, DataSet]) -> None:
+    rows, purities = [], []
+    cases = [(name, 1000, s) for s in (0.02, 0.03, 0.05) for name in ("clinc150 near", "banking77")]
+    models = {
+        name: [mahalcli.fit(sets[name].train, sets[name].labels, **o) for o in MODELS.values()]
+        for name in ("clinc150 near", "banking77")
+    }
+    cases.append(("clinc150 near", 3000, 0.01))
+    tests = {(name, size): peers(sets[name], size) for name, size in {case[:2] for case in cases}}
+    for name, size, share in cases:
+        failed = []
+        for batch in batches(sets[name], size, share):
+            results = [mahalcli.check(model, batch, strict=True) for model in models[name]]
+            plain = any(t.name == "flagged" and not t.passed for t in results[1].tests)
+            failed.append(
+                [*(not r.passed for r in results), plain, *(t(batch) for t in tests[name, size])]
+            )
+            found = (group for result in results for group in result.groups if group.significant)
+            purities += [
+                np.mean(np.array(g.rows) >= len(batch) - round(share * size)) for g in found
+            ]
+        rows.append((name, f"{size:,}", f"{share:.0%}", *map(percent, np.transpose(failed))))
+    headings = "Data | Rows | New | Default | Combined | Flagged share alone | Classifier | MMD"
+    table(f"% of {BATCHES} batches with one new class that fail", headings, rows)
+    print(
+        f"\nSignificant groups are {np.mean(purities):.1%} new rows on average, and "
+        f"{np.mean(np.array(purities) >= 0.9):.1%} of {len(purities):,} are at least 90%."
+    )
+
+
+def faults(sets: dict[str, DataSet]) -> None:
+    changes: dict[str, Callable[[Array], Any]] = {
+        "stuck": lambda column: np.median(column),
+        "halved": lambda column: (column + column.mean()) / 2,
+        "moved": lambda column: column + column.std() / 2,
+        "times 100": lambda column: 100 * column,
+    }
+    rows = []
+    for data in (sets[name] for name in ("clinc150", "banking77", "fashion")):
+        # Columns that are nearly always zero, or only noise, have nothing to break.
+        live = np.flatnonzero((np.abs(data.train) > 1e-5).mean(axis=0) > 0.25)
+        classes = np.unique(data.labels)[:10]
+        few, test = np.isin(data.labels, classes), np.isin(data.test_labels, classes)
+        for name, options in MODELS.items():
+            model, random = (
+                mahalcli.fit(data.train, data.labels, **options),
+                np.random.default_rng(0),
+            )
+            cells = []
+            for change in changes.values():
+                named = []
+                for batch in batches(data, 500):
+                    column = random.choice(live)
+                    batch[:, column] = change(batch[:, column])
+                    found = mahalcli.check(model, batch, strict=True).changed_columns
+                    named.append(found[:1] == [str(column)])
+                cells.append(percent(named))
+            doubled = (np.repeat(batch, 2, axis=0) for batch in batches(data, 250))
+            cells.append(
+                percent([not mahalcli.check(model, b, strict=True).passed for b in doubled])
+            )
+            model = mahalcli.fit(data.train[few], data.labels[few], **options)
+            pools = (data.test[test & (data.test_labels != c)] for c in np.resize(classes, BATCHES))
+            missing = (random.choice(pool, min(500, len(pool)), replace=False) for pool in pools)
+            cells.append(
+                percent(
+                    [
+                        bool(mahalcli.check(model, b, strict=True).failures["classes"])
+                        for b in missing
+                    ]
+                )
+            )
+            rows.append((data.name, name, *cells))
+    headings = f"Data | Model | {' | '.join(changes)} | rows doubled | class missing"
+    table(
+        f"% of {BATCHES} 500-row batches that fail, naming a changed column first", headings, rows
+    )
+
+
+def loop(sets: dict[str, DataSet]) -> None:
+    rows = []
+    for data in (sets[name] for name in ("clinc150 near", "banking77")):
+        for name, options in MODELS.items():
+            model = mahalcli.fit(data.train, data.labels, store_rows=5000, **options)
+            shares = []
+            for pool, batch in zip(data.new_classes, batches(data, 1000, 0.05, 10), strict=False):
+                if groups := mahalcli.discover(model, batch).groups:
+                    members = groups[0].members.features
+                    grown = mahalcli.update(model, members, ["new"] * len(members))
+                    unseen = pool[~np.isin(pool[:, 0], members[:, 0])]
+                    pairs = (grown, data.test), (model, unseen), (grown, unseen)
+                    shares.append([mahalcli.score(*pair).ood.mean() for pair in pairs])
+            rows.append(
+                (data.name, name, *(f"{100 * share:.1f}" for share in np.mean(shares, axis=0)))
+            )
+    headings = "Data | Model | Clean rows after | New class before | New class after"
+    table("% flagged around discover and update, mean of 10 new classes", headings, rows)

@@ -1,0 +1,126 @@
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import mahalcli
+from mahalcli.cli import options as shared
+from mahalcli.cli.display.messages import say
+from mahalcli.cli.display.summaries import model_flag
+from mahalcli.cli.display.terminal import show, show_json
+from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.errors import MahalError, counted, warn
+from mahalcli.output.rows.columns import member_columns
+from mahalcli.output.rows.formats import format_for, write_rows
+from mahalcli.storage.model_file import is_model_file
+from mahalcli.text import as_text
+
+if TYPE_CHECKING:
+    from mahalcli.operations.discover import Discovery
+
+
+def command(
+    features: shared.Batch,
+    *,
+    model: shared.Model = shared.DEFAULT_MODEL,
+    output: Annotated[
+        str | None,
+        shared.file(
+            "-o", "--output", help="The members: as rows, or as an .npz for `mahal update`."
+        ),
+    ] = None,
+    name: Annotated[
+        list[str] | None,
+        Option(
+            metavar="GROUP=LABEL", help="Write this group to the .npz, so labelled. Repeatable."
+        ),
+    ] = None,
+    form: shared.ReportFormat = "table",
+    side: shared.Side,
+    reading: shared.Reading,
+    threads: shared.Threads = None,
+    scheduler: shared.Scheduler = None,
+    quiet: shared.Quiet = False,
+) -> None:
+    """List the new classes in a batch.
+
+    Exits 0 whatever it finds.
+
+    \b
+    Example:
+      mahal discover batch.npy --ids texts.txt
+      mahal discover batch.npy -o new.npz --name 1=lost_card && mahal update new.npz
+    """
+    names, is_archive = (
+        _names(name or []),
+        output is not None and Path(output).suffix.lower() == ".npz",
+    )
+    if names and not is_archive:
+        raise MahalError("--name labels the rows of an .npz.", "Add -o new.npz.")
+    rows_format = format_for(output) if output and not is_archive else None
+    if rows_format == "npy" or (output and is_archive and is_model_file(output)):
+        raise MahalError(
+            f"{output} is a model, or cannot hold groups.", "Give -o a new .csv or .npz."
+        )
+    check_outputs([output], *features, model, side.get("ids"))
+    detector = mahalcli.load(model)
+    with open_engine(quiet, threads, scheduler) as engine:
+        discovery = mahalcli.discover(detector, features, engine=engine, **side, **reading)
+    if output and rows_format:
+        columns = member_columns(discovery)
+        write_rows(
+            output, rows_format, [c._replace(values=c.values[:0]) for c in columns], [columns]
+        )
+    elif output:
+        discovery.save(output, names)
+    if form == "json":
+        show_json(discovery.to_dict())
+    else:
+        _show(discovery)
+    if output and is_archive:
+        if not (labels := discovery.labels(names)):
+            warn(f"{output} holds no rows: no group is significant. Choose one with --name.")
+        elif not quiet:
+            step = f"mahal update {shlex.quote(output)}{model_flag(model)}"
+            say(f"Saved {', '.join(labels.values())} to {output}", f"Next: {step}")
+
+
+def _names(pairs: list[str]) -> dict[int, str]:
+    names = {}
+    for pair in pairs:
+        group, _, label = pair.partition("=")
+        if not (group.strip().isdecimal() and label) or int(group) in names:
+            raise MahalError(
+                f"Cannot use --name {pair}.", "Name each group once, as in 1=lost_card."
+            )
+        names[int(group)] = label
+    return names
+
+
+def _show(discovery: "Discovery") -> None:
+    from mahalcli.output.reports.content import example_text
+
+    new, rows = sum(group.significant for group in discovery.groups), counted(discovery.rows, "row")
+    if not discovery.searched:
+        show(f"Not searched: {rows} cannot show a new class.")
+    else:
+        show(
+            f"{counted(new, 'new class')} in {rows}."
+            if new
+            else f"Nothing new in {rows}: no group beyond chance."
+        )
+    for group in discovery.groups:
+        chance = "more than chance explains" if group.significant else "may be chance"
+        size, nearest = counted(group.size, "row"), as_text(group.nearest_class)
+        show("", f"Group {group.group}: {size}, nearest to class {nearest}; {chance}")
+        examples = group.examples
+        if len(examples[0]) > 1:
+            show(
+                *(
+                    f"  {example['row']:>{len(str(discovery.rows))}}  {example_text(example)}"
+                    for example in examples
+                )
+            )
+        else:
+            show(f"  most typical rows: {', '.join(map(str, group.rows[:10]))}")

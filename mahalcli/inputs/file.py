@@ -1,0 +1,154 @@
+"""A file that is being read: the one place where its bytes are opened."""
+
+import gzip
+import io
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from mahalcli.errors import MahalError
+
+COPY_AGAIN = "Copy or export the file again."
+BOM = b"\xef\xbb\xbf"
+GZIP_MAGIC = b"\x1f\x8b"
+
+
+def stamp(path: Path) -> tuple[int, int, int] | None:
+    """Changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+class File:
+    """Remembers how the file was at first, since all that is known of its layout is from then."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name  # as the user knows it
+        self.path = path.absolute()  # since a worker has another working directory
+        self.size = path.stat().st_size
+        self._stamp = stamp(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker may see a copy, so there only the size must agree. The client checks the rest.
+        return vars(self) | {"_stamp": (self.size,)}
+
+    def check_unchanged(self) -> None:
+        then, now = self._stamp or (), stamp(self.path) or ()
+        if now[: len(then)] != then:
+            raise MahalError(
+                f"{self.name}: the file changed while it was being read.",
+                "Run again when it is complete, or read a copy.",
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[Path]:
+        """For a library that opens the path itself."""
+        self.check_unchanged()
+        try:
+            yield self.path
+        except Exception:
+            self.check_unchanged()  # which would be the true cause
+            raise
+        self.check_unchanged()
+
+    @contextmanager
+    def open(self, buffering: int = -1) -> Iterator[IO[bytes]]:
+        with self.reading() as path, path.open("rb", buffering) as stream:
+            yield stream
+
+    @contextmanager
+    def open_unpacked(self) -> Iterator[IO[bytes]]:
+        """For text, which may be gzipped."""
+        with self.open() as stream:
+            is_packed = stream.read(2) == GZIP_MAGIC
+            stream.seek(0)
+            try:
+                yield gzip.GzipFile(fileobj=stream) if is_packed else stream  # type: ignore[misc]
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise MahalError(
+                    f"{self.name}: the gzip stream is damaged or truncated ({error}).", COPY_AGAIN
+                ) from error
+
+    @contextmanager
+    def open_text(self) -> Iterator[IO[str]]:
+        try:
+            with self.open_unpacked() as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:
+                yield text
+        except UnicodeDecodeError as error:
+            raise not_utf8(self.name) from error
+
+    @property
+    def suffix(self) -> str:
+        return data_suffix(self.path.name)
+
+
+def data_suffix(name: str) -> str:
+    """That of x.csv.gz is .csv."""
+    return os.path.splitext(name.lower().removesuffix(".gz"))[1]  # noqa: PTH122, for speed
+
+
+def not_utf8(name: str) -> MahalError:
+    return MahalError(
+        f"{name}: not UTF-8 text, nor a format that mahal reads.",
+        "Save text as UTF-8, or use .npy, .npz, safetensors, HDF5 or Parquet.",
+    )
+
+
+def is_pipe(name: str) -> bool:
+    return name == "-" or not Path(name).is_file()
+
+
+def display_name(name: str) -> str:
+    return "standard input" if name == "-" else name
+
+
+def open_pipe(name: str) -> IO[bytes]:
+    if name != "-":
+        return Path(name).open("rb")
+    if sys.stdin is None or sys.stdin.isatty():
+        raise MahalError("Nothing is piped into standard input.", "Pipe a file in, or name one.")
+    return sys.stdin.buffer
+
+
+def as_file(name: str) -> File:
+    if is_pipe(name):
+        return spool(display_name(name), b"", open_pipe(name))
+    return File(name, Path(name))
+
+
+def spool(name: str, start: bytes, stream: IO[bytes]) -> File:
+    """Copy a pipe to a temporary file, for formats and work that read more than once."""
+    path = None
+    try:
+        # Closed before it is read, since Windows does not open a temporary file twice.
+        with tempfile.NamedTemporaryFile(prefix="mahal-", delete=False) as copy:
+            path = Path(copy.name)
+            copy.write(start)
+            shutil.copyfileobj(stream, copy, 2**20)
+        file = File(name, path)
+        weakref.finalize(file, _remove, path)
+        path = None
+    except OSError as error:
+        raise MahalError(
+            f"{name}: cannot keep a temporary copy: {error.strerror}.",
+            "Set TMPDIR to a directory with room, or save the input as a file.",
+        ) from error
+    finally:
+        if path:
+            _remove(path)
+    return file
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

@@ -1,0 +1,67 @@
+"""What a cell of text spells: a number, a list of them, or something else."""
+
+import re
+from typing import Literal
+
+# "opaque" could hold features but cannot be read, and "other" plainly does not hold any.
+Kind = Literal["number", "list", "nested", "opaque", "text", "other", "empty"]
+
+MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>")
+BOOLEANS = ("false", "true")
+# Around the numbers of a list, as Python, NumPy, PyTorch and PostgreSQL print it.
+LIST_PUNCTUATION = (
+    r"np\.[a-z]+[0-9]+\(|array\(|tensor\(|(?:dtype|device|grad_fn)=[^\s,)]*|[\[\](){},]"
+)
+MINUS = "\N{MINUS SIGN}"
+VECTOR = 8  # numbers in a cell of unknown form, from which it may be one
+
+_DIGITS = r"([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?"
+NUMBER = re.compile(rf"[-+{MINUS}]?({_DIGITS}|nan|inf(inity)?)", re.I)
+# Such as (0.132), 12.5%, $1,200.50 or a piece of a list that was cut at its commas.
+_DRESSED = re.compile(
+    rf"(np\.\w+|tensor)?[-+{MINUS}\s'(\[$€£]*[0-9]*([.,'\s][0-9]{{3}})*[.,][0-9]+"
+    r"([ed][-+]?[0-9]+)?[-\s)\]%$€£]*",
+    re.I,
+)
+_LIST = re.compile(r"(array\(|tensor\()?[\[({].*[\])}]", re.DOTALL)
+_FRACTION = re.compile(r"[0-9]\.[0-9]")
+_PACKED = re.compile(r"""(?=.*[G-Zg-z])[A-Za-z0-9+/]{40,}=*|b['"].*\\x.{24,}""")  # base64, bytes
+
+
+def list_items(cell: str) -> list[str]:
+    if not _LIST.fullmatch(cell) or re.search(r"\],?\s*\[[^\[\]]*[0-9][,\s]+[-0-9]", cell):
+        return []  # the second is a list of lists
+    items = re.sub(LIST_PUNCTUATION, " ", cell).split()
+    is_aside = cell[0] == "(" and len(items) == 1 and "," not in cell  # or an accountant's minus
+    return items if items and NUMBER.fullmatch(items[0]) and not is_aside else []
+
+
+def is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or cell.lower() in BOOLEANS or list_items(cell))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
+
+
+def kind_of(cells: list[str]) -> Kind:
+    filled = [cell for cell in cells if not is_missing(cell)]
+    if not filled:
+        return "empty" if cells else "number"
+    some = filled[:: len(filled) // 20 + 1]
+    # A stray word does not make a column text: it would vanish from the features.
+    if 2 * sum(map(is_value, some)) >= len(some):
+        return "list" if 2 * sum(bool(list_items(cell)) for cell in some) > len(some) else "number"
+    if 2 * sum(is_value(cell) or bool(_DRESSED.fullmatch(cell)) for cell in some) >= len(some):
+        return "number"  # so that reading it names the cell
+    packed = len(set(map(len, some))) == 1 and all(map(_PACKED.fullmatch, some))
+    if packed or 2 * sum(map(_is_mostly_fractions, some)) > len(some):
+        return "opaque"
+    return "text"
+
+
+def _is_mostly_fractions(cell: str) -> bool:
+    is_cut_short = "..." in cell and cell[0] in "[at"  # as NumPy and PyTorch print long arrays
+    fractions = len(_FRACTION.findall(cell))
+    enough = fractions >= (2 if is_cut_short or cell[0] == "[" else VECTOR)
+    return enough and 3 * sum(map(str.isdigit, cell)) > len(cell)

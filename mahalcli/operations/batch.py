@@ -1,0 +1,63 @@
+"""Opening rows for a model to score, and scoring them a chunk at a time."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from mahalcli.arrays import block_rows
+from mahalcli.engines.base import Pass
+from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.id_files import Ids
+from mahalcli.inputs.opening import open_dataset
+from mahalcli.inputs.source import Request, Role
+from mahalcli.model.detector import Detector
+from mahalcli.model.scores import RowArrays, Scores, score_rows
+
+R = TypeVar("R", bound=RowArrays)
+Names = str | Iterable[str]  # several, or one text with commas
+
+SCORE_TOO_WELL = "They score better than new rows would, and outliers among them can look normal."
+
+
+def split_names(names: Names) -> tuple[str, ...]:
+    found = (name.strip() for name in names.split(",")) if isinstance(names, str) else names
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def side_request(request: Request, keep: Names, ids: Data | None, ids_key: str | None) -> Request:
+    """Asking for the kept columns, and for the ids unless they have a file of their own."""
+    return request._replace(keep=split_names(keep), ids_key=ids_key if ids is None else None)
+
+
+def open_ids(ids: Data | None, ids_key: str | None, data: Dataset) -> Ids | None:
+    return None if ids is None else Ids(ids, ids_key, data.rows)
+
+
+def open_batch(
+    detector: Detector,
+    features: Data,
+    request: Request,
+    labels: Data | None = None,
+    single_pass: bool = True,
+) -> Dataset:
+    """Checked against the model's width, and matched to its column names."""
+    request = request._replace(dim=detector.dim, columns=detector.columns)
+    return open_dataset(features, labels, request, single_pass)
+
+
+def scoring_pass(detector: Detector, description: str, per_class: bool = False) -> Pass:
+    classes = len(detector.classes)
+    # Per-class scores wait in a queue to be written, so their chunks are smaller.
+    rows = block_rows(detector.dim, classes * (4 if per_class else 1))
+    return Pass(description, rows, output_width=classes if per_class else 1)
+
+
+def with_side(rows: R, chunk: Chunk) -> R:
+    """Some of a chunk's rows, with their ids and kept columns."""
+    places, ids = rows.row - chunk.start, chunk.others.get(Role.IDS)
+    kept = {name: values[places] for name, values in chunk.kept.items()}
+    return replace(rows, id=None if ids is None else ids[places].astype(object), kept=kept)
+
+
+def score_chunk(detector: Detector, chunk: Chunk, alpha: float, per_class: bool = False) -> Scores:
+    return score_rows(detector, chunk.features, alpha, chunk.epsilon, chunk.start, per_class)

@@ -1,0 +1,160 @@
+"""Fails where rows form a new class that chance does not explain."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mahalcli.arrays import Array, squared_lengths
+from mahalcli.errors import counted
+from mahalcli.inputs.id_files import Ids
+from mahalcli.model.baseline import Candidate, GroupSpace, candidates
+from mahalcli.model.scores import RowArrays, Scores
+from mahalcli.operations.gate.base import Finding, GateTest, Rules, untested
+from mahalcli.stats.group_search import squared_distances
+from mahalcli.stats.sampling import Sample
+
+SAMPLE_ROWS = 10_000  # the search takes time with their square
+FEWEST_ROWS = 20
+MEMBER_MARGIN = 0.8  # stricter than the search's, since members are shown and trained on
+WORTH_A_LOOK = 0.7  # strength, from which a group is listed although chance explains it
+MOST_WEAK = 3
+MOST_GROUPS = 50
+EXAMPLES = 5
+LISTED_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Members(RowArrays):
+    group: Array  # index of the candidate
+    distance: Array  # to its mean
+    nearest: Array  # known class
+    features: Array  # as they were stored
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    group: int  # from 1
+    size: int  # estimated, where only a sample of the batch was looked at
+    strength: float  # above 1, chance does not explain it
+    nearest_class: Any
+    members: Members  # the most typical first
+
+    @property
+    def significant(self) -> bool:
+        return self.strength > 1
+
+    @property
+    def rows(self) -> list[int]:
+        rows: list[int] = self.members.row.tolist()
+        return rows
+
+    @property
+    def examples(self) -> list[dict[str, Any]]:
+        some = self.members.select(slice(EXAMPLES))
+        columns = {"row": some.row} | ({} if some.id is None else {"id": some.id})
+        columns |= {f"input_{k}" if k in columns else k: v for k, v in some.kept.items()}
+        values = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in values]
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = "group", "size", "significant", "strength", "nearest_class"
+        facts = {key: getattr(self, key) for key in keys}
+        return facts | {"rows": self.rows[:LISTED_ROWS], "examples": self.examples}
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The candidates found in a sample, ready to take their members from any rows."""
+
+    space: GroupSpace
+    found: list[Candidate]
+
+    def members(self, rows: Array, about: RowArrays, p_values: Array) -> Members:
+        """A row joins the strongest group that explains it clearly better than any known class."""
+        levels = np.array([candidate.level for candidate in self.found])
+        suspects = np.flatnonzero(p_values <= levels.max(initial=-1))
+        points, nearest = self.space.place(rows[suspects])
+        known = squared_lengths(points - self.space.means[nearest])
+        means = np.array([candidate.found.mean for candidate in self.found], np.float64)
+        distances = squared_distances(points, means.reshape(len(levels), points.shape[1]))
+        joins = (distances < MEMBER_MARGIN * known) & (p_values[suspects] <= levels[:, None])
+        inside = np.flatnonzero(joins.any(axis=0))
+        group = joins[:, inside].argmax(axis=0) if len(inside) else inside
+        some = about.select(suspects[inside])
+        facts = group, distances[group, inside], nearest[inside], rows[suspects[inside]]
+        return Members(some.classes, some.row, *facts, id=some.id, kept=some.kept)
+
+    def groups(self, members: Members, scale: float = 1.0) -> list[Group]:
+        members = members.select(np.lexsort((members.row, members.distance)))
+        groups: list[Group] = []
+        for index, candidate in enumerate(self.found):
+            if len(own := members.select(members.group == index)) > 1:
+                nearest = own.classes[np.bincount(own.nearest).argmax()].item()
+                size = round(scale * len(own))
+                groups.append(Group(len(groups) + 1, size, candidate.strength, nearest, own))
+        return groups
+
+
+class NewGroups(GateTest):
+    name = title = "groups"
+    is_strict = True
+
+    def __init__(self, total: int | None = None) -> None:
+        self.rows, self.sample = 0, Sample(SAMPLE_ROWS, total)
+        self.side: list[str | None] = []  # the names of the sample's further columns; None for ids
+
+    def add(self, rules: Rules, rows: Array, scores: Scores) -> None:
+        side: dict[str | None, Array] = {} if scores.id is None else {None: scores.id}
+        side.update(scores.kept.items())
+        self.rows, self.side = self.rows + len(rows), list(side)
+        self.sample.add(scores.row, rows, scores.p_value, *side.values())
+
+    def merge(self, other: Self) -> None:
+        self.rows, self.side = self.rows + other.rows, self.side or other.side
+        self.sample.merge(other.sample)
+
+    def search(self, rules: Rules) -> tuple[Search, list[Group]]:
+        """Also the groups, as far as the sample shows them."""
+        numbers, rows, p_values, *columns = self.sample.columns()
+        space = GroupSpace(rules.detector)
+        found = candidates(space, rules.baseline, rows, p_values)
+        weak = [c for c in found if WORTH_A_LOOK <= c.strength <= 1][:MOST_WEAK]
+        search = Search(space, [*(c for c in found if c.strength > 1), *weak][:MOST_GROUPS])
+        side = dict(zip(self.side, columns, strict=True))
+        kept = {name: values for name, values in side.items() if name is not None}
+        about = RowArrays(rules.detector.classes, numbers, id=side.get(None), kept=kept)
+        members = search.members(rows, about, p_values)
+        return search, search.groups(members, self.rows / max(len(rows), 1))
+
+    def judge(self, rules: Rules) -> Finding:
+        if self.rows < FEWEST_ROWS:
+            return untested(f"it takes {FEWEST_ROWS} rows to tell a new class from chance")
+        groups = self.search(rules)[1]
+        if not (new := [group for group in groups if group.significant]):
+            return Finding(True, "No rows form a new class.", details=groups)
+        first, about = new[0], "about " * (self.rows > SAMPLE_ROWS)
+        lead = "A new class has arrived"
+        if len(new) > 1:
+            lead = f"{len(new)} new classes have arrived, the clearest"
+        reason = (
+            f"{lead} with {about}{counted(first.size, 'row')} ({first.size / self.rows:.1%}) near "
+            f"class {first.nearest_class}, such as rows {', '.join(map(str, first.rows[:3]))}."
+        )
+        return Finding(False, reason, details=groups)
+
+
+def renumbered(groups: list[Group]) -> list[Group]:
+    ranked = sorted(groups, key=lambda group: -group.strength)
+    return [replace(group, group=number) for number, group in enumerate(ranked, 1)]
+
+
+def with_ids(
+    groups: list[Group], rows: list[int], ids: Ids, total: int
+) -> tuple[list[Group], Array]:
+    """Also the ids of some other rows, since a file of ids is read once."""
+    parts = [group.members.row for group in groups]
+    found = ids.at(np.concatenate([*parts, np.array(rows, int)]), total)
+    *own, others = np.split(found, np.cumsum([len(part) for part in parts], dtype=int))
+    pairs = zip(groups, own, strict=True)
+    return [replace(g, members=replace(g.members, id=names)) for g, names in pairs], others

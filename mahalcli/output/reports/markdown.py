@@ -1,0 +1,29 @@
+"""`check`'s report for a job summary."""
+
+from mahalcli.operations.gate.result import CheckResult
+from mahalcli.output.reports.content import NUMERIC_HEADINGS, OWN_HEADINGS, gaps, headline, tables
+from mahalcli.text import markdown, markdown_code
+
+
+def markdown_report(result: CheckResult) -> str:
+    """The verdict, its reasons and the tables, as GitHub's Markdown."""
+    lines = [f"## mahal check {'passed' if result.passed else 'failed'}", ""]
+    lines += [markdown(headline(result)), ""]
+    lines += [f"- {markdown(reason)}" for reason in result.reasons + gaps(result)]
+    for title, rows in tables(result).items():
+        lines += [
+            "",
+            f"### {title}",
+            "",
+            _row([k if k in OWN_HEADINGS else markdown(k) for k in rows[0]]),
+        ]
+        lines.append(_row(["--:" if key in NUMERIC_HEADINGS else "---" for key in rows[0]]))
+        for row in rows:
+            lines.append(
+                _row([v if k in OWN_HEADINGS else markdown_code(v) for k, v in row.items()])
+            )
+    return "\n".join(lines) + "\n"
+
+
+def _row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -1,0 +1,85 @@
+"""Finding rows that one more class would explain clearly better than the known ones do."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array, blocks, squared_lengths
+
+NEIGHBOURS = 8  # that seed a group, with their row
+SEEDS = 200
+ROUNDS = 4
+FEWEST_MEMBERS = 4
+MARGIN = 0.9  # a member's d² to its group is under this share of its d² to any known class
+FULL_SUPPORT = 0.5  # a row that the group explains this well counts fully, and a twin no more
+
+
+class Found(NamedTuple):
+    members: Array  # indices
+    mean: Array
+    support: float  # the members, each counted by how much better the group explains it
+
+
+def squared_distances(rows: Array, centres: Array) -> Array:
+    """(centres, rows)."""
+    distances: Array = (-2 * centres) @ rows.T
+    distances += squared_lengths(rows)
+    distances += squared_lengths(centres)[:, None]
+    return distances
+
+
+def find_groups(points: Array, residuals: Array) -> list[Found]:
+    """Groups that hardly overlap, the best supported first.
+
+    `residuals` (N, K) lead from each point's nearest known class to the point.
+    """
+    if len(points) < FEWEST_MEMBERS:
+        return []
+    known = np.maximum(squared_lengths(residuals), 1e-12)
+    members = _seeds(residuals / np.sqrt(known)[:, None])
+    for _ in range(ROUNDS):
+        sizes = members.sum(axis=1, keepdims=True, dtype=points.dtype)
+        means = members.astype(points.dtype) @ points / sizes
+        ratios = squared_distances(points, means) / known
+        ratios *= np.where(members, (sizes / (sizes - 1)) ** 2, 1)  # without the member itself
+        alive = (ratios < MARGIN).sum(axis=1) >= FEWEST_MEMBERS
+        means, ratios = means[alive], ratios[alive]
+        members = ratios < MARGIN
+    support = (np.minimum((1 - ratios) / (1 - FULL_SUPPORT), 1) * members).sum(axis=1)
+    found = [
+        Found(np.flatnonzero(members[index]), means[index], float(support[index]))
+        for index in np.argsort(-support, kind="stable")
+    ]
+    return [found[index] for index in without_overlaps([f.members for f in found], len(points))]
+
+
+def _seeds(directions: Array) -> Array:
+    """A mask (seeds, N): the rows whose neighbours left their classes most alike, with those."""
+    count = min(NEIGHBOURS + 1, len(directions))
+    tightness = np.empty(len(directions))
+    for block in blocks(len(directions), 512):
+        cosines = directions[block] @ directions.T
+        cosines.partition(-count, axis=1)
+        tightness[block] = cosines[:, -count:].sum(axis=1)
+    # The tightest rows crowd into a few groups, so each seed must start outside the earlier ones.
+    candidates = np.argsort(-tightness, kind="stable")[: 3 * SEEDS]
+    nearest = np.argpartition(directions[candidates] @ directions.T, -count, axis=1)[:, -count:]
+    seeds: list[Array] = []
+    taken = np.zeros(len(directions), bool)
+    for row, neighbours in zip(candidates, nearest, strict=True):
+        if not taken[row] and len(seeds) < SEEDS:
+            seeds.append(neighbours)
+            taken[neighbours] = True
+    mask = np.zeros((len(seeds), len(directions)), bool)
+    np.put_along_axis(mask, np.array(seeds), True, axis=1)
+    return mask
+
+
+def without_overlaps(groups: list[Array], rows: int) -> list[int]:
+    """The positions of the groups whose members are mostly in no earlier group that stays."""
+    kept, taken = [], np.zeros(rows, bool)
+    for index, members in enumerate(groups):
+        if taken[members].mean() < 0.5:
+            kept.append(index)
+            taken[members] = True
+    return kept

@@ -1,0 +1,79 @@
+"""Telling equal rows by their hashes, and how many of them chance explains."""
+
+from dataclasses import dataclass
+from functools import cache
+from math import expm1, log1p, sqrt
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.stats.sampling import scramble
+
+MOST_HASHES = 2**14  # that a `Distinct` keeps, which counts to within about 1%
+
+
+@cache
+def _multipliers(dim: int) -> Array:
+    return scramble(np.arange(dim)) | np.uint64(1)
+
+
+@np.errstate(all="ignore")
+def row_hashes(rows: Array) -> Array:
+    """Of the values as float32, so that a copy as float64 or as text has the same hash.
+
+    Model files hold these, so the function must never change.
+    """
+    words = np.add(rows, 0, dtype=np.float32, order="C").view(np.uint32)  # adding 0 clears -0.0
+    return scramble(np.einsum("ij,j->i", words, _multipliers(rows.shape[1])))
+
+
+def occurrences(hashes: Array) -> Array:
+    """At index k, how many distinct rows occur exactly k times."""
+    return np.bincount(np.unique(hashes, return_counts=True)[1], minlength=3)
+
+
+def expected_distinct(occurring: Array, rows: int) -> float:
+    """Among this many rows like a sample with these `occurrences`. Errs low beyond its size."""
+    times = np.arange(len(occurring))
+    sampled = int(times @ occurring)
+    if rows <= sampled:  # thinning the sample: a row survives if any of its copies does
+        return float(occurring @ (1 - (1 - rows / sampled) ** times))
+    once, twice = int(occurring[1]), int(occurring[2])
+    if not once:
+        return float(occurring.sum())
+    # Chao's (1984) lower bound on the rows not yet seen, with the pairs at their upper limit.
+    unseen = once**2 / (2 * (twice + 3 * sqrt(twice) + 3))
+    found = -expm1((rows - sampled) * log1p(-once / (sampled * unseen + once)))
+    return float(occurring.sum()) + unseen * found
+
+
+@dataclass(frozen=True, eq=False)
+class Distinct:
+    """The lowest hashes seen: a uniform sample of the distinct rows, in flat memory."""
+
+    hashes: Array  # ascending
+    counts: Array
+    first: Array  # row numbers
+    last: Array
+
+    @classmethod
+    def of(cls, hashes: Array, numbers: Array) -> "Distinct":
+        return cls(hashes, np.ones(len(hashes), int), numbers, numbers)._folded()
+
+    def __add__(self, other: "Distinct") -> "Distinct":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Distinct(*map(np.concatenate, pairs))._folded()
+
+    def _folded(self) -> "Distinct":
+        order = np.argsort(self.hashes, kind="stable")
+        hashes, starts = np.unique(self.hashes[order], return_index=True)
+        folds = (np.add, self.counts), (np.minimum, self.first), (np.maximum, self.last)
+        folded = [hashes, *(fold.reduceat(values[order], starts) for fold, values in folds)]
+        return Distinct(*(values[:MOST_HASHES] for values in folded))
+
+    @property
+    def estimate(self) -> float:
+        """Exact below MOST_HASHES. Beyond, the k-th lowest of n hashes lies k/n of the way up."""
+        if len(self.hashes) < MOST_HASHES:
+            return len(self.hashes)
+        return (MOST_HASHES - 1) * 2.0**64 / float(self.hashes[-1])

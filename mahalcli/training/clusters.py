@@ -1,0 +1,80 @@
+"""Clusters that serve as classes where there are no labels."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from mahalcli.arrays import Array, blocks, squared_lengths
+from mahalcli.errors import MahalError, counted, warn
+from mahalcli.gaussian.whitening import live_columns
+from mahalcli.model.settings import Settings
+from mahalcli.stats.group_search import squared_distances
+
+SAMPLE_ROWS = 20_000
+ROWS_EACH = 10  # the fewest that a cluster should have on average, for its mean to be of use
+# Clusters found in all the columns also fit their noise, and then look tighter than they are.
+COMPONENTS = 32
+ITERATIONS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    settings: Settings
+    origin: Array  # (D,)
+    projection: Array  # (D, K)
+    centres: Array  # (clusters, K)
+
+    @np.errstate(all="ignore")  # invalid rows get some cluster, and are refused or dropped later
+    def __call__(self, stored: Array) -> Array:
+        """Each row's cluster."""
+        nearest = np.empty(len(stored), np.intp)
+        for block in blocks(len(stored), 256):
+            points = (self.settings.prepare(stored[block]) - self.origin) @ self.projection
+            nearest[block] = squared_distances(self.centres, points).argmin(axis=1)
+        return nearest
+
+
+def sample_size(clusters: int | str, dim: int) -> int:
+    size = min(SAMPLE_ROWS, 2**25 // dim)
+    return size if isinstance(clusters, str) else max(size, ROWS_EACH * clusters)
+
+
+def automatic_count(rows: int, per_root: float = 3) -> int:
+    return max(min(int(per_root * rows**0.5), rows // ROWS_EACH), 1)
+
+
+@np.errstate(all="ignore")
+def find_clusters(stored: Array, settings: Settings, automatic: int | None = None) -> Clusters:
+    """By k-means on the leading components of a sample of finite rows."""
+    from sklearn.cluster import KMeans, kmeans_plusplus
+    from sklearn.utils.extmath import randomized_svd
+
+    given = settings.clusters if isinstance(settings.clusters, int) else None
+    if given and 2 * given > len(stored):
+        raise MahalError(
+            f"--clusters {given} is too many for {counted(len(stored), 'row')}.",
+            "Give at most half as many as there are rows, or pass --clusters auto.",
+        )
+    rows = settings.prepare(stored).astype(np.float64, copy=not settings.normalize)
+    origin = rows.mean(axis=0)
+    rows -= origin
+    deviations = np.sqrt(squared_lengths(rows.T) / len(rows))
+    # A table's columns have units of their own. Normalised rows are embeddings, which have one.
+    units = np.ones_like(deviations) if settings.normalize else deviations
+    weights = np.where(live_columns(deviations) & np.isfinite(units), 1 / units, 0.0)
+    rows *= weights
+    rows, axes = np.nan_to_num(rows, copy=False), np.eye(len(origin), COMPONENTS)
+    if len(origin) > COMPONENTS:
+        axes = randomized_svd(rows, COMPONENTS, n_iter=4, random_state=0)[2].T
+    points = rows @ axes
+    distinct = len(np.unique(points.round(9), axis=0))
+    count = min(given or automatic or automatic_count(len(rows)), distinct)
+    if given and count < given:
+        warn(f"There are only {counted(count, 'distinct row')}, and so as many clusters.")
+    # One thread sums in one order, so that the same rows give the same clusters.
+    with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore"):
+        start = kmeans_plusplus(points, count, n_local_trials=2, random_state=0)[0]
+        means = KMeans(count, init=start, n_init=1, max_iter=ITERATIONS).fit(points)
+    return Clusters(settings, origin, weights[:, None] * axes, means.cluster_centers_)

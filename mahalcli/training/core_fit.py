@@ -1,0 +1,140 @@
+"""A fit on the ordinary core of a dirty sample, which judges no row that it contains."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mahalcli.arrays import Array, block_rows, blocks, members_of
+from mahalcli.errors import MahalError, counted
+from mahalcli.gaussian import shrinkage
+from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.whitening import live_columns, typical_deviation
+from mahalcli.model.calibration import Calibration, Records
+from mahalcli.model.detector import Measured
+from mahalcli.model.methods import METHODS
+from mahalcli.model.settings import Settings
+from mahalcli.stats.sampling import Rows
+from mahalcli.training.clusters import ROWS_EACH, automatic_count, find_clusters
+from mahalcli.training.covariance import Estimate, estimate
+from mahalcli.training.self_calibration import check_leave_one_out, measure_left_out, with_constants
+from mahalcli.training.totals import Summary, check_finite
+
+TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
+TRIMMED_FOR_CLUSTERS = 0.15  # less, or whole clusters at the edge would go
+ROUNDS = 2
+FEWEST_ROWS = 10
+OUTLIER_SPREAD = 5  # times the core's deviation, at most, that outliers may make a column's unit
+
+
+@dataclass(frozen=True, eq=False)
+class CoreFit:
+    fitted: Estimate
+    moments: Moments
+    numbers: Array  # of the rows in the fit, ascending
+    labels: Array
+
+    def measure(self, numbers: Array, rows: Array, epsilon: float, per_class: bool) -> Measured:
+        """Rows of the core are left out of it, one at a time."""
+        measured = self.fitted.detector.measure(rows, epsilon, per_class)
+        places = np.minimum(self.numbers.searchsorted(numbers), len(self.numbers) - 1)
+        inside = self.numbers[places] == numbers
+        own = Rows(numbers[inside], rows[inside], self.labels[places[inside]])
+        without = measure_left_out(self.fitted, self.moments, own, per_class)
+        for values, replacement in zip(measured, without, strict=True):
+            if values is not None:
+                values[inside] = replacement
+        return measured
+
+    def measure_all(self, sample: Rows, epsilon: float) -> Measured:
+        size = block_rows(sample.features.shape[1], len(self.moments.counts))
+        spans = blocks(len(sample.numbers), size)
+        parts = [self.measure(*sample.select(span)[:2], epsilon, False)[:4] for span in spans]
+        return Measured(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def fit_core(
+    name: str, sample: Rows, classes: Array, settings: Settings, epsilon: float
+) -> CoreFit:
+    if len(sample.numbers) < FEWEST_ROWS:
+        raise MahalError(
+            f"{name}: {counted(len(sample.numbers), 'row')} is too few to tell what is ordinary.",
+            f"Give at least {FEWEST_ROWS}, and preferably hundreds.",
+        )
+    trimmed = TRIMMED_FOR_CLUSTERS if settings.clusters else TRIMMED
+    core, units = _start(settings.prepare(sample.features), sample.labels, trimmed)
+    for _ in range(ROUNDS):
+        rows = sample.select(core)
+        if settings.clusters:
+            rows = _clustered(rows, settings)
+            classes = np.arange(rows.labels.max() + 1)
+        fit = _fit(name, rows, classes, settings, epsilon, units)
+        measured = fit.measure_all(sample, epsilon)
+        core = _ordinary(measured.distance, sample.labels, trimmed)
+    inside = np.isin(sample.numbers, fit.numbers)
+    detector = with_constants(
+        fit.fitted.detector, measured.distance[inside], measured.background[inside]
+    )
+    scores = detector.to_scores(measured.distance, measured.background)
+    # Each row will be ranked among the others, so its own score must not count: drop the lowest,
+    # which every row but that one lies above, and nudge the rest clear of rounding.
+    order = np.argsort(scores)[1:]
+    nudged = scores[order] - 1e-9 * np.abs(scores[order]) * (scores[order] > -1e300)
+    records = Records(
+        nudged, measured.distance[order], np.zeros(len(order)), measured.nearest[order]
+    )
+    detector = replace(detector, calibration=Calibration(records, "leave-one-out", False))
+    return replace(fit, fitted=fit.fitted._replace(detector=detector))
+
+
+def _start(rows: Array, labels: Array, trimmed: float) -> tuple[Array, Array]:
+    """A first core, and each column's unit. It uses no covariance, which outliers could bend."""
+    offsets, core = rows.astype(np.float64), np.arange(len(rows))
+    for members in members_of(labels):
+        offsets[members] -= np.median(offsets[members], axis=0)
+    offsets.clip(-1e150, 1e150, out=offsets)
+    overall = offsets.std(axis=0)
+    for _ in range(2):
+        ordinary = offsets[core].std(axis=0)
+        units = np.where(ordinary > 0, np.minimum(overall, OUTLIER_SPREAD * ordinary), overall)
+        # A column that holds only rounding noise gets the typical column's.
+        units = np.where(live_columns(units), units, typical_deviation(units) or 1.0)
+        core = _ordinary(np.abs(offsets) @ (1 / units), labels, trimmed)
+    return core, units
+
+
+def _ordinary(oddness: Array, labels: Array, trimmed: float) -> Array:
+    """The positions of each class's least odd rows, ascending."""
+    ranked = (some[np.argsort(oddness[some], kind="stable")] for some in members_of(labels))
+    return np.sort(np.concatenate([own[: len(own) - int(trimmed * len(own))] for own in ranked]))
+
+
+def _clustered(rows: Rows, settings: Settings) -> Rows:
+    """Without the tiny clusters, in which a few outliers would vouch for each other."""
+    count = automatic_count(len(rows.labels), per_root=2)
+    labels = find_clusters(rows.features, settings, count)(rows.features)
+    sizes = np.bincount(labels)[labels]
+    return rows._replace(labels=labels).select(sizes >= min(ROWS_EACH, np.median(sizes)))
+
+
+def _fit(
+    name: str, rows: Rows, classes: Array, settings: Settings, epsilon: float, units: Array
+) -> CoreFit:
+    present, labels = np.unique(rows.labels, return_inverse=True)
+    if METHODS[settings.method].uses_background and len(present) < 2:
+        raise MahalError(
+            f"--method {settings.method} needs several classes, but {name} has one.",
+            "Use --method mahalanobis, or find classes with --clusters auto.",
+        )
+    features, moments = settings.prepare(rows.features), Moments.empty(len(present), len(units))
+    moments.add(features, labels)
+    check_finite(name, moments)
+    fourth: tuple[float, ...] = 0.0, 0.0
+    if settings.covariance == "ledoit-wolf":
+        centred = ((features - m) / units for m in (moments.means[labels], features.mean(axis=0)))
+        fourth = tuple(shrinkage.fourth_moment(c, float(c.var(axis=0).sum())) for c in centred)
+    summary = Summary(name, classes[present], moments, rows._replace(labels=labels))
+    fitted = estimate(summary, settings, epsilon, fourth, units)
+    check_leave_one_out(fitted.detector, moments, "Pass --covariance oas.")
+    # A column that is constant in the core alone is no sign of anything.
+    fitted = fitted._replace(detector=replace(fitted.detector, fixed=None))
+    return CoreFit(fitted, moments, rows.numbers, labels)

@@ -1,0 +1,39 @@
+"""Refusing a fit that cannot have the memory it needs, before it has taken any time."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from mahalcli.errors import MahalError
+
+MATRICES = 6  # of D x D, that even the leanest fit holds at its peak
+CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def _allowances() -> Iterator[tuple[int, int, str]]:
+    """Each limit, how much of it is in use, and what sets it."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    page = os.sysconf("SC_PAGE_SIZE")
+    yield os.sysconf("SC_PHYS_PAGES") * page, 0, "this machine has"
+    if not (usage := Path("/proc/self/statm")).is_file():
+        return
+    mapped, resident, *_, data, _ = (page * int(pages) for pages in usage.read_text().split())
+    for kind, used, flag in (resource.RLIMIT_AS, mapped, "-v"), (resource.RLIMIT_DATA, data, "-d"):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit, used, f"ulimit {flag} allows"
+    if CGROUP_LIMIT.is_file() and (text := CGROUP_LIMIT.read_text().strip()).isdigit():
+        yield int(text), resident, "this container allows"
+
+
+def check_memory(name: str, dim: int, matrices: float = MATRICES) -> None:
+    for limit, used, source in _allowances():
+        if (needed := used + matrices * 8 * dim**2) > limit:
+            raise MahalError(
+                f"Out of memory: {name} has {dim:,} columns, and this fit needs about "
+                f"{needed / 2**30:.1f} GiB, but {source} {limit / 2**30:.1f} GiB.",
+                "Allow more, or reduce the width by pooling or PCA. Fewer rows would not help.",
+            )

@@ -1,0 +1,111 @@
+"""Opening training rows, and the passes over them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from mahalcli.arrays import Array, block_rows
+from mahalcli.engines.base import Engine, Held, Pass
+from mahalcli.engines.threads import Threads
+from mahalcli.errors import MahalError
+from mahalcli.inputs.dataset import Data, Dataset
+from mahalcli.inputs.labels import Label, Labelling, find_classes, one_class, survey
+from mahalcli.inputs.opening import open_dataset
+from mahalcli.inputs.source import OR_NO_LABELS, Request
+from mahalcli.model.settings import Settings
+from mahalcli.training.clusters import Clusters, find_clusters, sample_size
+from mahalcli.training.memory import check_memory
+from mahalcli.training.totals import Drawn, Totals, Usable, no_rows
+
+
+@dataclass(frozen=True)
+class Training:
+    data: Dataset
+    usable: Usable
+
+    @property
+    def classes(self) -> Array:
+        return self.usable.labelling.classes
+
+    @property
+    def files(self) -> list[str]:
+        """Without their directories, which say more of a machine than of the data."""
+        return [PurePath(name).name for name in self.data.paths[: len(self.data.shards)]]
+
+    def draw(self, engine: Engine, size: int) -> Held[Drawn]:
+        plan = Pass("Sampling", block_rows(self.data.dim))
+        return engine.fold(partial(Drawn, self.usable, size), self.data, plan)
+
+    def labelled_by(self, classes: Array, by_features: Callable[[Array], Array]) -> "Training":
+        labelling = Labelling(classes, {}, self.data.rows, by_features=by_features)
+        return Training(self.data, replace(self.usable, labelling=labelling))
+
+    def with_clusters(self, engine: Engine, settings: Settings) -> "Training":
+        """With clusters as the classes, if the settings ask for them."""
+        if settings.clusters is None:
+            return self
+        drawn = self.draw(engine, sample_size(settings.clusters, self.data.dim))
+        with engine.progress("Clustering", 0):
+            clusters = drawn.apply(partial(_cluster, self.data.name, settings))
+        return self.labelled_by(np.arange(len(clusters.centres)), clusters)
+
+    def plan(self, description: str, copies: int = 1) -> Pass:
+        """For a pass in which each thread keeps this many sets of moments."""
+        dim = self.data.dim
+        return Pass(description, block_rows(dim), copies * 8 * dim * (2 * dim + len(self.classes)))
+
+    def add_up(self, engine: Engine, settings: Settings, sample: int | None) -> Held[Totals]:
+        start = partial(Totals, self.usable, self.data.dim, settings, sample)
+        return engine.fold(start, self.data, self.plan("Fitting"))
+
+    def check_classes_repeat(self) -> None:
+        rows = self.usable.labelling.rows
+        if len(self.classes) == rows and rows > 1:
+            raise MahalError(
+                f"All {rows:,} labels of {self.data.name} are distinct. With one row per class "
+                "the covariance has rank 0.",
+                f"Give class labels rather than ids.{OR_NO_LABELS}",
+            )
+
+
+def open_training(
+    features: Data,
+    labels: Data | None,
+    request: Request,
+    engine: Engine,
+    ignore_labels: Iterable[Label] = (),
+    drop_invalid: bool = False,
+    single_pass: bool = True,
+) -> Training:
+    """Reads the labels once, so that mistakes in them show before the features are touched."""
+    ignore = [ignore_labels] if isinstance(ignore_labels, int | str) else list(ignore_labels)
+    if not (request.needs_labels or request.likes_labels) and (labels is not None or ignore):
+        raise MahalError(
+            "--no-labels or --clusters was given together with labels.", "Leave one of them out."
+        )
+    data = open_dataset(features, labels, request, single_pass)
+    if isinstance(engine, Threads):
+        check_memory(data.name, data.dim)
+    data = engine.prepare(data)
+    if data.rows == 0:
+        raise no_rows(data.name)
+    labelling = one_class(data)
+    has_labels = all(shard.labels or shard.features.rows == 0 for shard in data.shards)
+    if request.needs_labels or (request.likes_labels and has_labels):
+        labelling = find_classes(data, engine.each_shard(_survey, data), ignore, drop_invalid)
+        if not labelling.rows:
+            raise no_rows(data.name)
+    return Training(data, Usable(labelling, drop_invalid))
+
+
+def _survey(part: Dataset, engine: Engine) -> Counter[Any]:
+    return survey(part.shards[0])
+
+
+def _cluster(name: str, settings: Settings, drawn: Drawn) -> Clusters:
+    return find_clusters(drawn.rows(name).features, settings)
