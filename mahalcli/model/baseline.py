@@ -47,6 +47,14 @@ class GroupSpace:
         self._gains = np.sqrt(weights) - self._floor
         self.means = self._weigh(between)
 
+    @property
+    def spacing(self) -> float:
+        """The typical d² from a known class to the next."""
+        if len(self.means) < 2:
+            return np.inf
+        some = self.means[:: len(self.means) // 200 + 1]
+        return float(np.median(np.partition(squared_distances(self.means, some), 1, axis=1)[:, 1]))
+
     def _weigh(self, white: Array) -> Array:
         weighted: Array = self._floor * white + (white @ self._axes * self._gains) @ self._axes.T
         return weighted

@@ -10,6 +10,7 @@ NEIGHBOURS = 8  # that seed a group, with their row
 SEEDS = 200
 ROUNDS = 4
 FEWEST_MEMBERS = 4
+FEWEST_APART = 5  # in each part of a group that is split
 MARGIN = 0.9  # a member's d² to its group is under this share of its d² to any known class
 FULL_SUPPORT = 0.5  # a row that the group explains this well counts fully, and a twin no more
 
@@ -83,3 +84,30 @@ def without_overlaps(groups: list[Array], rows: int) -> list[int]:
             kept.append(index)
             taken[members] = True
     return kept
+
+
+def split_apart(points: Array, spacing: float) -> list[Array]:
+    """The positions of a group's parts whose means lie at least `spacing` (a d²) apart.
+
+    Several new classes can be nearer to each other than to any known one, and be found as one.
+    """
+    everything = [np.arange(len(points))]
+    if len(points) < 2 * FEWEST_APART:
+        return everything
+    centred = points - points.mean(axis=0)
+    axis = centred[squared_lengths(centred).argmax()]
+    for _ in range(10):  # power iteration, to the direction of the largest spread
+        axis = centred.T @ (centred @ axis)
+        axis /= np.linalg.norm(axis) or 1
+    side = centred @ axis > 0
+    for _ in range(ROUNDS):  # two-means
+        if min(side.sum(), (~side).sum()) < FEWEST_APART:
+            return everything
+        means = np.array([centred[~side].mean(axis=0), centred[side].mean(axis=0)])
+        halves, side = (~side, side), squared_distances(centred, means).argmin(axis=0) == 1
+    # Noise alone sets two means apart, and more so where the halves were chosen for it.
+    noise = sum(centred[half].var(axis=0, ddof=1).sum() / half.sum() for half in halves)
+    if squared_lengths(means[:1] - means[1:])[0] - 2 * noise < spacing:
+        return everything
+    places = (np.flatnonzero(half) for half in halves)
+    return [some[part] for some in places for part in split_apart(points[some], spacing)]

@@ -12,7 +12,7 @@ from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.settings import Settings
 from mahalcli.stats.group_search import squared_distances
 
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 25_000
 ROWS_EACH = 10  # the fewest that a cluster should have on average, for its mean to be of use
 # Clusters found in all the columns also fit their noise, and then look tighter than they are.
 COMPONENTS = 32
@@ -46,8 +46,11 @@ def automatic_count(rows: int, per_root: float = 3) -> int:
 
 
 @np.errstate(all="ignore")
-def find_clusters(stored: Array, settings: Settings, automatic: int | None = None) -> Clusters:
-    """By k-means on the leading components of a sample of finite rows."""
+def find_clusters(stored: Array, settings: Settings, automatic: int) -> Clusters:
+    """By k-means on the leading components of a sample of finite rows.
+
+    There are as many as the settings say, or else `automatic`.
+    """
     from sklearn.cluster import KMeans, kmeans_plusplus
     from sklearn.utils.extmath import randomized_svd
 
@@ -70,7 +73,7 @@ def find_clusters(stored: Array, settings: Settings, automatic: int | None = Non
         axes = randomized_svd(rows, COMPONENTS, n_iter=4, random_state=0)[2].T
     points = rows @ axes
     distinct = len(np.unique(points.round(9), axis=0))
-    count = min(given or automatic or automatic_count(len(rows)), distinct)
+    count = min(given or automatic, distinct)
     if given and count < given:
         warn(f"There are only {counted(count, 'distinct row')}, and so as many clusters.")
     # One thread sums in one order, so that the same rows give the same clusters.

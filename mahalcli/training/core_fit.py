@@ -20,8 +20,9 @@ from mahalcli.training.self_calibration import check_leave_one_out, measure_left
 from mahalcli.training.totals import Summary, check_finite
 
 TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
-TRIMMED_FOR_CLUSTERS = 0.15  # less, or whole clusters at the edge would go
 ROUNDS = 2
+# Clusters at the edge would go whole, so with clusters less is trimmed, and more often.
+WITH_CLUSTERS = 0.08, 5
 FEWEST_ROWS = 10
 OUTLIER_SPREAD = 5  # times the core's deviation, at most, that outliers may make a column's unit
 
@@ -60,9 +61,9 @@ def fit_core(
             f"{name}: {counted(len(sample.numbers), 'row')} is too few to tell what is ordinary.",
             f"Give at least {FEWEST_ROWS}, and preferably hundreds.",
         )
-    trimmed = TRIMMED_FOR_CLUSTERS if settings.clusters else TRIMMED
+    trimmed, rounds = WITH_CLUSTERS if settings.clusters else (TRIMMED, ROUNDS)
     core, units = _start(settings.prepare(sample.features), sample.labels, trimmed)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         rows = sample.select(core)
         if settings.clusters:
             rows = _clustered(rows, settings)
@@ -110,7 +111,7 @@ def _ordinary(oddness: Array, labels: Array, trimmed: float) -> Array:
 
 def _clustered(rows: Rows, settings: Settings) -> Rows:
     """Without the tiny clusters, in which a few outliers would vouch for each other."""
-    count = automatic_count(len(rows.labels), per_root=2)
+    count = automatic_count(len(rows.labels), per_root=4)
     labels = find_clusters(rows.features, settings, count)(rows.features)
     sizes = np.bincount(labels)[labels]
     return rows._replace(labels=labels).select(sizes >= min(ROWS_EACH, np.median(sizes)))

@@ -17,8 +17,9 @@ from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.labels import Label, Labelling, find_classes, one_class, survey
 from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import OR_NO_LABELS, Request
+from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.settings import Settings
-from mahalcli.training.clusters import Clusters, find_clusters, sample_size
+from mahalcli.training.clusters import Clusters, automatic_count, find_clusters, sample_size
 from mahalcli.training.memory import check_memory
 from mahalcli.training.totals import Drawn, Totals, Usable, no_rows
 
@@ -108,4 +109,9 @@ def _survey(part: Dataset, engine: Engine) -> Counter[Any]:
 
 
 def _cluster(name: str, settings: Settings, drawn: Drawn) -> Clusters:
-    return find_clusters(drawn.rows(name).features, settings)
+    rows = drawn.rows(name)
+    count = automatic_count(len(rows.numbers))
+    if len(rows.numbers) >= 2 * CALIBRATION_ROWS:
+        # The clusters suit the rows that they were found in, so those should not calibrate.
+        rows = rows.select(~np.isin(rows.numbers, rows.sample(CALIBRATION_ROWS).numbers))
+    return find_clusters(rows.features, settings, count)

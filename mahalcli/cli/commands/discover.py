@@ -99,7 +99,7 @@ def _names(pairs: list[str]) -> dict[int, str]:
 
 
 def _show(discovery: "Discovery") -> None:
-    from mahalcli.output.reports.content import example_text
+    from mahalcli.output.reports.content import example_parts
 
     new, rows = sum(group.significant for group in discovery.groups), counted(discovery.rows, "row")
     if not discovery.searched:
@@ -111,14 +111,14 @@ def _show(discovery: "Discovery") -> None:
             else f"Nothing new in {rows}: no group beyond chance."
         )
     for group in discovery.groups:
-        chance = "more than chance explains" if group.significant else "may be chance"
+        chance = "not chance" if group.significant else "may be chance"
         size, nearest = counted(group.size, "row"), as_text(group.nearest_class)
         show("", f"Group {group.group}: {size}, nearest to class {nearest}; {chance}")
         examples = group.examples
         if len(examples[0]) > 1:
             show(
                 *(
-                    f"  {example['row']:>{len(str(discovery.rows))}}  {example_text(example)}"
+                    f"  {example['row']:>{len(str(discovery.rows))}}  {'  '.join(example_parts(example)).rstrip()}"
                     for example in examples
                 )
             )

@@ -130,7 +130,8 @@ class _Verdict:
             self._next = next(self._looks, None)
 
     def judge_argument(self, shards: tuple[Shard, ...]) -> None:
-        rules, name, argument = self._rules, shards[0].argument, Seen(self._kinds)
+        rules = replace(self._rules, first_row=self._whole.rows)
+        name, argument = shards[0].argument, Seen(self._kinds)
         faults: dict[str, list[tuple[str, Finding]]] = {}
         for shard in shards:
             file = Seen([kind for kind in self._kinds if issubclass(kind, ShardTest)])
@@ -157,7 +158,8 @@ class _Verdict:
         rules.detector.provenance.warn_of_training_rows(data.name, self._sightings, SCORE_TOO_WELL)
         if len(self._batches) > 1:
             for key, test in whole.tests.items():
-                self._findings[key].append((TOGETHER, test.judge_together(rules)))
+                parts = [finding for _, finding in self._findings[key]]
+                self._findings[key].append((TOGETHER, test.judge_together(rules, parts)))
         failures = {kind.title: self._reasons(kind.name) for kind in self._kinds}
         tests = [self._outcome(kind.name, failures[kind.title]) for kind in self._kinds]
         worst, groups = self._overview.worst_rows(self._files), self._groups()

@@ -48,5 +48,6 @@ class Duplicates(GateTest):
             return Finding(True, f"{reason}.")
         found = self.distinct
         commonest = np.lexsort((found.first, -found.counts))[:EXAMPLES]
-        pairs = [(found.last[k], found.first[k]) for k in commonest if found.counts[k] > 1]
+        pairs = np.array([found.last, found.first]).T[commonest[found.counts[commonest] > 1]]
+        pairs -= rules.first_row
         return Finding(False, f"{reason}: {', '.join(f'row {a} is row {b}' for a, b in pairs)}.")

@@ -76,7 +76,7 @@ class EncoderFaults(ShardTest):
         normalize = rules.detector.settings.normalize
         return _finding(self.fault(rules) or self._too_close(rules.calibration, normalize))
 
-    def judge_together(self, rules: Rules) -> Finding:
+    def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
         return _finding(self.fault(rules))
 
     def fault(self, rules: Rules) -> str | None:

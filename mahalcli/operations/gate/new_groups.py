@@ -11,7 +11,8 @@ from mahalcli.inputs.id_files import Ids
 from mahalcli.model.baseline import Candidate, GroupSpace, candidates
 from mahalcli.model.scores import RowArrays, Scores
 from mahalcli.operations.gate.base import Finding, GateTest, Rules, untested
-from mahalcli.stats.group_search import squared_distances
+from mahalcli.stats.group_search import split_apart, squared_distances
+from mahalcli.stats.repeats import row_hashes
 from mahalcli.stats.sampling import Sample
 
 SAMPLE_ROWS = 10_000  # the search takes time with their square
@@ -27,7 +28,6 @@ LISTED_ROWS = 1000
 @dataclass(frozen=True, eq=False)
 class Members(RowArrays):
     group: Array  # index of the candidate
-    distance: Array  # to its mean
     nearest: Array  # known class
     features: Array  # as they were stored
 
@@ -51,7 +51,9 @@ class Group:
 
     @property
     def examples(self) -> list[dict[str, Any]]:
-        some = self.members.select(slice(EXAMPLES))
+        """The most typical rows that are not copies of each other."""
+        hashes = row_hashes(self.members.features[:LISTED_ROWS])
+        some = self.members.select(np.sort(np.unique(hashes, return_index=True)[1])[:EXAMPLES])
         columns = {"row": some.row} | ({} if some.id is None else {"id": some.id})
         columns |= {f"input_{k}" if k in columns else k: v for k, v in some.kept.items()}
         values = zip(*(column.tolist() for column in columns.values()), strict=True)
@@ -82,14 +84,20 @@ class Search:
         inside = np.flatnonzero(joins.any(axis=0))
         group = joins[:, inside].argmax(axis=0) if len(inside) else inside
         some = about.select(suspects[inside])
-        facts = group, distances[group, inside], nearest[inside], rows[suspects[inside]]
+        facts = group, nearest[inside], rows[suspects[inside]]
         return Members(some.classes, some.row, *facts, id=some.id, kept=some.kept)
 
     def groups(self, members: Members, scale: float = 1.0) -> list[Group]:
-        members = members.select(np.lexsort((members.row, members.distance)))
         groups: list[Group] = []
         for index, candidate in enumerate(self.found):
-            if len(own := members.select(members.group == index)) > 1:
+            if len(whole := members.select(members.group == index)) < 2:
+                continue
+            points = self.space.place(whole.features)[0]
+            for part in sorted(split_apart(points, self.space.spacing), key=len, reverse=True):
+                typical = np.argsort(
+                    squared_lengths(points[part] - points[part].mean(axis=0)), kind="stable"
+                )
+                own = whole.select(part[typical])
                 nearest = own.classes[np.bincount(own.nearest).argmax()].item()
                 size = round(scale * len(own))
                 groups.append(Group(len(groups) + 1, size, candidate.strength, nearest, own))
@@ -133,15 +141,19 @@ class NewGroups(GateTest):
         groups = self.search(rules)[1]
         if not (new := [group for group in groups if group.significant]):
             return Finding(True, "No rows form a new class.", details=groups)
+        typical = ", ".join(str(row - rules.first_row) for row in new[0].rows[:3])
         first, about = new[0], "about " * (self.rows > SAMPLE_ROWS)
         lead = "A new class has arrived"
         if len(new) > 1:
             lead = f"{len(new)} new classes have arrived, the clearest"
         reason = (
             f"{lead} with {about}{counted(first.size, 'row')} ({first.size / self.rows:.1%}) near "
-            f"class {first.nearest_class}, such as rows {', '.join(map(str, first.rows[:3]))}."
+            f"class {first.nearest_class}, such as rows {typical}."
         )
         return Finding(False, reason, details=groups)
+
+    def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
+        return self.judge(rules)  # a few rows a day add up
 
 
 def renumbered(groups: list[Group]) -> list[Group]:

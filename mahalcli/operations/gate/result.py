@@ -15,7 +15,7 @@ from mahalcli.operations.gate.new_groups import Group
 from mahalcli.stats.sampling import Sample
 
 WORST_ROWS = 5
-REPORTED_ROWS = 20  # in the HTML report
+REPORTED_ROWS = 10  # in the HTML report
 SAMPLED_SCORES = 20_000
 MAPPED_ROWS = 1000
 

@@ -75,9 +75,13 @@ def shards(result: CheckResult) -> dict[str, Table]:
     return {"Most flagged files, judged with the others": list(map(_count, most))}
 
 
-def example_text(example: dict[str, Any]) -> str:
-    side = filter(None, (as_text(value) for key, value in example.items() if key != "row"))
-    return " · ".join(side) or f"row {example['row']}"
+def example_parts(example: dict[str, Any]) -> tuple[str, str]:
+    """What reads most like the row's text, and the rest of what is known of it."""
+    side = [text for key, value in example.items() if key != "row" and (text := as_text(value))]
+    if not side:
+        return f"row {example['row']}", ""
+    side.remove(main := max(side, key=lambda text: (text.count(" "), len(text))))
+    return main, " · ".join(side)
 
 
 def _groups(groups: list[Group]) -> Table:
@@ -86,7 +90,7 @@ def _groups(groups: list[Group]) -> Table:
             "group": str(group.group),
             "size": f"{group.size:,}",
             "nearest class": as_text(group.nearest_class),
-            "examples": "; ".join(map(example_text, group.examples[:3])),
+            "examples": "; ".join(example_parts(example)[0] for example in group.examples[:2]),
         }
         for group in groups
         if group.significant

@@ -59,6 +59,10 @@ def html_report(result: CheckResult) -> str:
         result=result,
         name=content.batch_name(result),
         questions=QUESTIONS,
+        reasons=dict(
+            zip((test.name for test in result.tests), result.failures.values(), strict=True)
+        ),
+        own=(*content.OWN_HEADINGS, "file", "class"),
         numeric=content.NUMERIC_HEADINGS,
         longest_reason=LONGEST_REASON,
         trend=_trend(result),
@@ -69,7 +73,7 @@ def html_report(result: CheckResult) -> str:
             {
                 "group": g,
                 "colour": colour(g),
-                "examples": [content.example_text(e) for e in g.examples],
+                "examples": [content.example_parts(e) for e in g.examples],
             }
             for g in groups[:MOST_GROUPS]
         ],
