@@ -56,7 +56,15 @@ def fit(
     )
     single_pass = covariance != "ledoit-wolf" and clusters is None
     training = open_training(
-        features, labels, request, engine, ignore_labels, drop_invalid, single_pass
+        features,
+        labels,
+        request,
+        engine,
+        ignore_labels,
+        drop_invalid,
+        single_pass,
+        adds_up_only=single_pass,
+        settings=settings,
     )
     training.check_classes_repeat()
     training = training.with_clusters(engine, settings)

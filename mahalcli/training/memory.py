@@ -6,8 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mahalcli.errors import MahalError
+from mahalcli.model.methods import METHODS
+from mahalcli.model.settings import Settings
 
 MATRICES = 6  # of D x D, that even the leanest fit holds at its peak
+FOR_EIGENVECTORS = 3
+FOR_BACKGROUND = 2
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -29,11 +33,23 @@ def _allowances() -> Iterator[tuple[int, int, str]]:
         yield int(text), resident, "this container allows"
 
 
-def check_memory(name: str, dim: int, matrices: float = MATRICES) -> None:
+def check_memory(
+    name: str, dim: int, rows: int | None = None, settings: Settings | None = None
+) -> None:
+    matrices = MATRICES
+    if settings:
+        is_singular = settings.covariance == "empirical" and rows is not None and rows <= dim
+        matrices += FOR_EIGENVECTORS * (is_singular or settings.rcond is not None)
+        matrices += FOR_BACKGROUND * METHODS[settings.method].uses_background
     for limit, used, source in _allowances():
         if (needed := used + matrices * 8 * dim**2) > limit:
             raise MahalError(
                 f"Out of memory: {name} has {dim:,} columns, and this fit needs about "
                 f"{needed / 2**30:.1f} GiB, but {source} {limit / 2**30:.1f} GiB.",
-                "Allow more, or reduce the width by pooling or PCA. Fewer rows would not help.",
+                "Allow more, or reduce the width by pooling or PCA. Fewer rows would not help"
+                + (
+                    ", but --covariance oas needs a third less."
+                    if matrices > MATRICES + FOR_BACKGROUND
+                    else "."
+                ),
             )

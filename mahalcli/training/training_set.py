@@ -14,7 +14,15 @@ from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError
 from mahalcli.inputs.dataset import Data, Dataset
-from mahalcli.inputs.labels import Label, Labelling, find_classes, one_class, survey
+from mahalcli.inputs.labels import (
+    Label,
+    Labelling,
+    UnseenLabel,
+    find_classes,
+    first_classes,
+    one_class,
+    survey,
+)
 from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import OR_NO_LABELS, Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
@@ -58,11 +66,17 @@ class Training:
     def plan(self, description: str, copies: int = 1) -> Pass:
         """For a pass in which each thread keeps this many sets of moments."""
         dim = self.data.dim
-        return Pass(description, block_rows(dim), copies * 8 * dim * (2 * dim + len(self.classes)))
+        # Between these widths, the symmetric product gains a few percent from twice the rows.
+        rows = block_rows(dim) * (2 if 512 < dim <= 1024 else 1)
+        return Pass(description, rows, copies * 8 * dim * (2 * dim + len(self.classes)))
 
     def add_up(self, engine: Engine, settings: Settings, sample: int | None) -> Held[Totals]:
         start = partial(Totals, self.usable, self.data.dim, settings, sample)
-        return engine.fold(start, self.data, self.plan("Fitting"))
+        try:
+            return engine.fold(start, self.data, self.plan("Fitting"))
+        except UnseenLabel:
+            labelling = find_classes(self.data, engine.each_shard(_survey, self.data), (), False)
+            return Training(self.data, Usable(labelling, False)).add_up(engine, settings, sample)
 
     def check_classes_repeat(self) -> None:
         rows = self.usable.labelling.rows
@@ -82,8 +96,13 @@ def open_training(
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
     single_pass: bool = True,
+    adds_up_only: bool = False,
+    settings: Settings | None = None,
 ) -> Training:
-    """Reads the labels once, so that mistakes in them show before the features are touched."""
+    """Reads the labels once, so that mistakes in them show before the features are touched.
+
+    For a caller that `adds_up_only`, the first rows may do: `add_up` notices if they did not.
+    """
     ignore = [ignore_labels] if isinstance(ignore_labels, int | str) else list(ignore_labels)
     if not (request.needs_labels or request.likes_labels) and (labels is not None or ignore):
         raise MahalError(
@@ -91,13 +110,16 @@ def open_training(
         )
     data = open_dataset(features, labels, request, single_pass)
     if isinstance(engine, Threads):
-        check_memory(data.name, data.dim)
+        check_memory(data.name, data.dim, data.rows, settings)
     data = engine.prepare(data)
     if data.rows == 0:
         raise no_rows(data.name)
     labelling = one_class(data)
     has_labels = all(shard.labels or shard.features.rows == 0 for shard in data.shards)
-    if request.needs_labels or (request.likes_labels and has_labels):
+    may_guess = adds_up_only and isinstance(engine, Threads) and not (ignore or drop_invalid)
+    if request.needs_labels and may_guess and (first := first_classes(data)):
+        labelling = first
+    elif request.needs_labels or (request.likes_labels and has_labels):
         labelling = find_classes(data, engine.each_shard(_survey, data), ignore, drop_invalid)
         if not labelling.rows:
             raise no_rows(data.name)

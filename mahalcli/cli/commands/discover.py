@@ -114,13 +114,9 @@ def _show(discovery: "Discovery") -> None:
         chance = "not chance" if group.significant else "may be chance"
         size, nearest = counted(group.size, "row"), as_text(group.nearest_class)
         show("", f"Group {group.group}: {size}, nearest to class {nearest}; {chance}")
-        examples = group.examples
+        examples, width = group.examples, len(str(discovery.rows))
         if len(examples[0]) > 1:
-            show(
-                *(
-                    f"  {example['row']:>{len(str(discovery.rows))}}  {'  '.join(example_parts(example)).rstrip()}"
-                    for example in examples
-                )
-            )
+            for example in examples:
+                show(f"  {example['row']:>{width}}  {'  '.join(example_parts(example))}".rstrip())
         else:
             show(f"  most typical rows: {', '.join(map(str, group.rows[:10]))}")

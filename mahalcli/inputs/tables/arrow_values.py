@@ -1,8 +1,11 @@
 """From Arrow arrays, as Parquet, JSON Lines and CSV all give them, to columns and their values."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -13,12 +16,13 @@ import pyarrow.compute as pc
 from mahalcli.arrays import Array, as_objects, epsilon_of
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.shapes import from_one_hot, python_values
-from mahalcli.inputs.source import Key, Role
+from mahalcli.inputs.source import Block, Key, Role
 from mahalcli.inputs.tables.cells import BOOLEANS, LIST_PUNCTUATION, MINUS, MISSING, Kind
 from mahalcli.inputs.tables.column import Column, text_column
 from mahalcli.inputs.tables.table import not_numbers, ragged
 
 types = pa.types
+MOST_PARSERS = 16
 PACKED_BYTES = 32  # values that are all longer than a hash, and equally long, may be raw floats
 
 
@@ -51,8 +55,31 @@ def _plain(values: Any) -> Any:
     return values.dictionary_decode() if types.is_dictionary(values.type) else values
 
 
+def _as_numpy(values: Any) -> Array:
+    """`to_numpy` imports pandas where it is installed, which takes longer than a small job."""
+    is_plain = types.is_integer(values.type) or types.is_floating(values.type)
+    if not is_plain or values.null_count or not len(values):
+        return np.asarray(values.to_numpy(zero_copy_only=False))
+    kind = (
+        "f"
+        if types.is_floating(values.type)
+        else "i"
+        if types.is_signed_integer(values.type)
+        else "u"
+    )
+    size = values.type.bit_width // 8
+    return np.frombuffer(values.buffers()[1], f"{kind}{size}", len(values), values.offset * size)
+
+
+def texts(values: Any) -> Array:
+    """Of an array without nulls. Each distinct text is made once."""
+    encoded = values.dictionary_encode()
+    return as_objects(encoded.dictionary.to_pylist()).take(_as_numpy(encoded.indices))
+
+
 def _lengths(lists: Any) -> Array:
-    return np.asarray(pc.fill_null(pc.list_value_length(lists), 0))
+    lengths = pc.list_value_length(lists)
+    return _as_numpy(pc.fill_null(lengths, 0) if lengths.null_count else lengths)
 
 
 def _only_items(lists: Any) -> Any | None:
@@ -153,7 +180,7 @@ def to_floats(values: Any) -> Array:
     if values.type not in (pa.float32(), pa.float64()):
         single = values.type == pa.float16()
         values = pc.cast(values, pa.float32() if single else pa.float64(), safe=False)
-    return np.asarray(values.to_numpy(zero_copy_only=False))
+    return _as_numpy(values)
 
 
 def parse_floats(cells: Any) -> Array | None:
@@ -260,15 +287,15 @@ def side_values(name: str, key: Key, values: Any, column: Column, start: int) ->
         return rows[:, 0] if column.width == 1 else from_one_hot(name, rows, start)
     if types.is_integer(values.type) or types.is_boolean(values.type):
         # With a null, NumPy's floats would round long ids.
-        return _kept(values) if values.null_count else values.to_numpy(zero_copy_only=False)
+        return _kept(values) if values.null_count else _as_numpy(values)
     if is_number(values.type) and (key is Role.LABELS or types.is_floating(values.type)):
         return to_floats(values)
     if _is_bytes(values.type):
         return as_objects([_text_of_bytes(value) for value in values.to_pylist()])
     if types.is_nested(values.type):
         return _kept(values)
-    texts: Array = pc.fill_null(pc.cast(values, pa.string()), "").to_numpy(zero_copy_only=False)
-    return texts
+    values = values.cast(pa.string())
+    return texts(pc.fill_null(values, "") if values.null_count else values)
 
 
 def side_by_side(parts: list[Array]) -> Array:
@@ -277,3 +304,21 @@ def side_by_side(parts: list[Array]) -> Array:
     if all(part.shape[1] == 1 for part in parts):  # several times faster than hstack
         return np.ascontiguousarray(np.stack([part[:, 0] for part in parts]).T)
     return np.hstack(parts)
+
+
+def parsed_ahead(
+    parse: Callable[[bytes], Block | None], blocks: Iterable[tuple[int, bytes]], is_long: bool
+) -> Iterator[tuple[int, bytes, Block | None]]:
+    """Each text with its offset and parse, in order. A block to a thread leaves no core waiting."""
+    if not is_long:
+        yield from ((offset, text, parse(text)) for offset, text in blocks)
+        return
+    pending: deque[tuple[int, bytes, Future[Block | None]]] = deque()
+    threads = min(pa.cpu_count(), MOST_PARSERS)
+    with ThreadPoolExecutor(threads) as pool:
+        for item in chain(blocks, [None] * (threads + 1)):
+            if item:
+                pending.append((*item, pool.submit(parse, item[1])))
+            if pending and (item is None or len(pending) > threads):
+                offset, text, future = pending.popleft()
+                yield offset, text, future.result()

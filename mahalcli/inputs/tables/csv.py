@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from mahalcli.inputs.tables import arrow_values as arrow
 from mahalcli.inputs.tables.column import Column
 from mahalcli.inputs.tables.csv_layout import ALIGNED, CsvLayout, could_be_data, sniff
 from mahalcli.inputs.tables.csv_quotes import mend_quotes
-from mahalcli.inputs.tables.lines import line_blocks, line_number
+from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number
 from mahalcli.inputs.tables.table import Table, Wanted
 
 LONGEST_VALUE = 2**25  # bytes, after which a quote that is still open was a stray one
@@ -58,14 +58,14 @@ class _Reader:
 
     def read(self, wanted: Wanted, size: int) -> Iterator[Block]:
         start = blanks = 0
-        for offset, text in self._texts():
-            batch = self._quickly(text, wanted)
-            if batch is None:
-                batch, blank = self._as_text(text, offset)
-                blanks += blank
-            if len(batch):
-                yield {key: self._convert(batch, key, cs, start) for key, cs in wanted.items()}
-            start += len(batch)
+        quickly, is_long = partial(self._quickly, wanted), self.file.size > BLOCK_BYTES
+        for offset, text, block in arrow.parsed_ahead(quickly, self._texts(), is_long):
+            if block is None:
+                table, blank = self._as_text(text, offset)
+                block, blanks = self._block(table, wanted, start), blanks + blank
+            if block:
+                start += len(next(iter(block.values())))
+                yield block
         if Role.FEATURES in wanted:
             self._warn(start, blanks)
 
@@ -99,42 +99,33 @@ class _Reader:
         if rest.strip():
             yield offset, mend_quotes(rest, layout.delimiter, True)[0]
 
-    def _parse(self, text: bytes, parse: Any, convert: Any, threads: bool) -> Any:
-        width = 1 if self.layout.delimiter == ALIGNED else len(self.layout.columns)
-        threads &= len(text) > 2**21
-        block_size = max(2**20, 16 * self.layout.line_bytes) if threads else len(text) + 1
-        options = csv.ReadOptions(
-            use_threads=threads, block_size=block_size, column_names=_names(width)
-        )
+    def _parse(self, text: bytes, parse: Any, convert: Any) -> Any:
+        names = _names(1 if self.layout.delimiter == ALIGNED else len(self.layout.columns))
+        options = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
         return csv.read_csv(pa.BufferReader(text), options, parse, convert)
 
-    def _quickly(self, text: bytes, wanted: Wanted) -> Any | None:
+    def _block(self, table: Any, wanted: Wanted, start: int) -> Block:
+        if not len(table):
+            return {}
+        return {key: self._convert(table, key, columns, start) for key, columns in wanted.items()}
+
+    def _quickly(self, wanted: Wanted, text: bytes) -> Block | None:
         """For the usual block, of nothing but full rows of plain numbers."""
         layout = self.layout
-        header = layout.preamble.strip().rpartition(b"\n")[2] if layout.header else b""
-        is_usual = layout.delimiter != ALIGNED and len(layout.columns) > 1
-        if not is_usual or (header and header in text):
+        if layout.delimiter == ALIGNED or len(layout.columns) == 1:
             return None
-        as_text = {c for key, cs in wanted.items() for c in cs if key is not Role.FEATURES}
-        features = wanted.get(Role.FEATURES, [])
-        kinds = {
-            str(c.position): pa.float64()
-            if c.kind == "number" and c not in as_text
-            else pa.string()
-            for c in [*features, *as_text]
-        }
-        convert = csv.ConvertOptions(
-            column_types=kinds,
-            include_columns=list(kinds),
-            null_values=[],
-            decimal_point="," if layout.decimal_comma else ".",
+        # A blank row or a repeated header does not parse as numbers, unless it is made of them.
+        header = layout.preamble.strip().rpartition(b"\n")[2]
+        if layout.header and layout.header[-1].isdigit() and header in text:
+            return None
+        convert, has_numbers = _conversion(
+            tuple((k, *cs) for k, cs in wanted.items()), layout.decimal_comma
         )
         parse = csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=b'"' in text)
-        with suppress(pa.ArrowInvalid):
-            table = self._parse(text, parse, convert, threads=True)
-            # A blank row or a repeated header would not have parsed as numbers.
-            if pa.float64() in kinds.values() or not self._may_hide_rows(table.column(0)):
-                return table
+        with suppress(pa.ArrowInvalid, MahalError):
+            table = self._parse(text, parse, convert)
+            if has_numbers or not self._may_hide_rows(table.column(0)):
+                return self._block(table, wanted, 0)
         return None
 
     def _may_hide_rows(self, cells: Any) -> bool:
@@ -152,7 +143,7 @@ class _Reader:
         )
         convert = csv.ConvertOptions(column_types=dict.fromkeys(_names(width), pa.string()))
         try:
-            table = self._parse(text, parse, convert, threads=False)
+            table = self._parse(text, parse, convert)
         except pa.ArrowInvalid as error:
             raise self._unreadable(str(error), text, offset) from error
         if is_aligned:
@@ -196,16 +187,15 @@ class _Reader:
         )
 
     def _convert(self, table: Any, key: Key, columns: list[Column], start: int) -> Array:
-        cells = [table.column(str(column.position)) for column in columns]
+        cells = table.select([str(column.position) for column in columns])
         if key is not Role.FEATURES:
-            text = pc.utf8_trim_whitespace(cells[0])
+            text = pc.utf8_trim_whitespace(cells.column(0))
             if self.layout.decimal_comma and columns[0].kind == "number" and key is Role.LABELS:
                 text = pc.replace_substring(text, ",", ".")
-            values: Array = text.to_numpy(zero_copy_only=False)
-            return values
-        if all(column.type == pa.float64() for column in cells):
-            batches = table.select([str(column.position) for column in columns]).to_batches()
-            return np.concatenate([batch.to_tensor().to_numpy() for batch in batches])
+            return arrow.texts(text.combine_chunks())
+        with suppress(pa.ArrowTypeError):  # unless they have been read as numbers
+            return np.asarray(cells.combine_chunks().to_batches()[0].to_tensor().to_numpy())
+        cells = cells.columns
         if any(column.kind == "list" for column in columns) or len({c.type for c in cells}) > 1:
             pairs = zip(cells, columns, strict=True)
             name = self.file.name
@@ -238,6 +228,23 @@ class _Reader:
             # Beside decimal commas a point may separate thousands, so it must not parse.
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         return arrow.parse_floats(cells)
+
+
+@lru_cache(maxsize=8)  # for a run of small shards
+def _conversion(wanted: tuple[tuple[Any, ...], ...], decimal_comma: bool) -> tuple[Any, bool]:
+    """For each key with its columns. Also whether any is read as numbers."""
+    kinds: dict[str, Any] = {}
+    for key, *columns in wanted:
+        for column in columns:
+            is_number = key is Role.FEATURES and column.kind == "number"
+            kinds[str(column.position)] = pa.float64() if is_number else pa.string()
+    options = csv.ConvertOptions(
+        column_types=kinds,
+        include_columns=list(kinds),
+        null_values=[],
+        decimal_point="," if decimal_comma else ".",
+    )
+    return options, pa.float64() in kinds.values()
 
 
 @cache

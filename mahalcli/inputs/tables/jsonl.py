@@ -20,12 +20,11 @@ from mahalcli.inputs.file import File, not_utf8
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
 from mahalcli.inputs.tables import arrow_values as arrow
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
-from mahalcli.inputs.tables.lines import line_blocks, line_number
+from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number
 from mahalcli.inputs.tables.table import Reader, Table, Wanted
 
 BARE = "embedding"  # the key of a line that is just a list, or null
-_BLANK = re.compile(rb"\n[ \t\r]*(?=\n)")
-_NOT_AN_OBJECT = re.compile(rb"\n[ \t]*[\[n]")
+_BLANK = re.compile(rb"[ \t\r]*(\n|\Z)")
 _SCALARS = pa.string(), pa.int64(), pa.bool_()
 
 
@@ -152,15 +151,6 @@ def _schema(
     return fields
 
 
-def _parse(text: bytes, fields: Any) -> Any:
-    options = pyarrow.json.ParseOptions(pa.schema(fields), unexpected_field_behavior="ignore")
-    block_size = max(2**20, 16 * text.find(b"\n"))
-    table = pyarrow.json.read_json(
-        pa.BufferReader(text), pyarrow.json.ReadOptions(block_size=block_size), options
-    )
-    return table
-
-
 def _convert(name: str, table: Any, wanted: Wanted, start: int) -> Iterator[Block]:
     for batch in table.to_batches():
         block: Block = {}
@@ -195,23 +185,42 @@ def _read(file: File, in_lists: set[tuple[str, ...]], wanted: Wanted, size: int)
         if is_plain
         else None
     )
+
+    def quickly(text: bytes) -> Block | None:
+        if not all_fields or text[:64].lstrip()[:1] != b"{":
+            return None
+        lines = _plain_lines(text)
+        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+        parsing = pyarrow.json.ParseOptions(
+            pa.schema(all_fields), unexpected_field_behavior="ignore"
+        )
+        with suppress(pa.ArrowInvalid, MahalError):
+            if (
+                lines
+                and len(table := pyarrow.json.read_json(pa.BufferReader(text), reading, parsing))
+                == lines
+            ):
+                return next(_convert(file.name, table.combine_chunks(), wanted, 0))
+        return None
+
     start = 0
-    for offset, text in line_blocks(file):
-        found = None
-        is_objects = text.lstrip()[:1] == b"{" and not _NOT_AN_OBJECT.search(text)
-        if all_fields and is_objects:
-            with suppress(pa.ArrowInvalid, MahalError):
-                table = _parse(text, all_fields)
-                if len(table) == _filled_lines(text):
-                    found = list(_convert(file.name, table, wanted, start))
-                    found = [{k: np.concatenate([b[k] for b in found]) for k in wanted}]
-        for block in found or _line_by_line(file, text, offset, fields, features, side, start):
-            yield block
+    for offset, text, found in arrow.parsed_ahead(
+        quickly, line_blocks(file), file.size > BLOCK_BYTES
+    ):
+        for block in (
+            [found] if found else _line_by_line(file, text, offset, fields, features, side, start)
+        ):
             start += len(next(iter(block.values())))
+            yield block
 
 
-def _filled_lines(text: bytes) -> int:
-    return text.strip().count(b"\n") + 1 - len(_BLANK.findall(text.strip()))
+def _plain_lines(text: bytes) -> int:
+    """How many are not blank, or 0 unless each starts an object. pyarrow does not mind lines."""
+    characters = np.frombuffer(text, np.uint8)
+    starts = np.flatnonzero(characters[:-1] == ord("\n")) + 1
+    others = starts[characters[starts] != ord("{")].tolist()
+    are_blank = all(_BLANK.match(text, start) for start in others)
+    return (text[:1] == b"{") + len(starts) - len(others) if are_blank else 0
 
 
 def _line_by_line(

@@ -11,6 +11,7 @@ from mahalcli.arrays import Array, blocks
 from mahalcli.inputs.file import BOM, File
 from mahalcli.inputs.source import LABEL_NAMES, Source
 
+BLOCK_BYTES = 2**22
 TOP_LINES = 4  # among which a header may stand, below a title
 
 
@@ -84,7 +85,7 @@ def _batches(lines: Iterator[str], size: int) -> Iterator[Array]:
         yield np.array(batch, dtype=object)
 
 
-def line_blocks(file: File, size: int = 2**23, start: int = 0) -> Iterator[tuple[int, bytes]]:
+def line_blocks(file: File, size: int = BLOCK_BYTES, start: int = 0) -> Iterator[tuple[int, bytes]]:
     """Whole lines, about `size` bytes at a time, with their offset. Without a byte-order mark."""
     with file.open_unpacked() as stream:
         start = start or len(BOM) * (stream.read(len(BOM)) == BOM)
