@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -13,12 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 from tests import reference
 
 ROOT = Path(__file__).parents[1]
 MAHAL = [sys.executable, "-m", "mahalcli"]
 PATIENCE = 180  # seconds, after which a run counts as hung
+
+posix = pytest.mark.skipif(os.name != "posix", reason="tests what only POSIX has")
 
 y = np.arange(300) % 3
 X = np.random.default_rng(0).normal(size=(300, 8)) + 3 * y[:, None]
@@ -31,6 +33,14 @@ def blobs(rows, dim=8, classes=3, seed=1):
     random = np.random.default_rng(seed)
     labels = random.integers(classes, size=rows)
     return random.normal(size=(rows, dim)) + 3 * labels[:, None], labels
+
+
+def apart(rows, seed=1, dim=32, classes=6):
+    """Classes in directions of their own, as an encoder's are. The next two labels are new ones."""
+    centres = 1.3 * np.random.default_rng(0).normal(size=(classes + 2, dim))
+    random = np.random.default_rng(seed)
+    labels = random.integers(classes, size=rows) if np.isscalar(rows) else np.asarray(rows)
+    return centres[labels] + random.normal(size=(len(labels), dim)), labels
 
 
 def assert_close(actual, expected, rtol=1e-8):
@@ -77,7 +87,7 @@ def run(*arguments, code=0, stdin=b"", env=None, **options):
     done = subprocess.run(
         command, input=stdin, capture_output=True, env=environment, timeout=PATIENCE, **options
     )
-    result = Result(done.returncode, done.stdout, done.stderr.decode())
+    result = Result(done.returncode, done.stdout, done.stderr.decode().replace("\r\n", "\n"))
     assert result.code == code, result.err
     assert not re.search("Traceback|Unexpected|warning: .* encountered in", result.err), result.err
     return result
@@ -93,6 +103,8 @@ def refusal(*arguments, **options):
 
 
 def shell(script):
+    if os.name != "posix":
+        pytest.skip("needs bash")
     prelude = f'set -o pipefail; mahal() {{ "{sys.executable}" -m mahalcli "$@"; }}\n'
     done = subprocess.run(["bash", "-c", prelude + script], capture_output=True, timeout=PATIENCE)
     return Result(done.returncode, done.stdout, done.stderr.decode())
@@ -100,7 +112,9 @@ def shell(script):
 
 def on_terminal(*arguments, columns=100, command=MAHAL, **env):
     """All that mahal prints when both its streams are a terminal."""
-    reader, writer = pty.openpty()
+    reader, writer = pytest.importorskip(
+        "pty", reason="needs a POSIX terminal", exc_type=ImportError
+    ).openpty()
     environment = os.environ | {"COLUMNS": str(columns), "TERM": "xterm"} | env
     with subprocess.Popen(
         [*command, *map(str, arguments)], stdout=writer, stderr=writer, env=environment

@@ -66,7 +66,14 @@ class Dataset:
 
     @property
     def stored_types(self) -> dict[str, Any]:
-        return {key: s.stored_type for key, s in self.side.items() if isinstance(key, str)}
+        """Of the kept columns whose type all the shards agree on."""
+        filled = [shard.others for shard in self.shards if shard.features.rows != 0]
+        return {
+            key: source.stored_type
+            for key, source in self.side.items()
+            if isinstance(key, str)
+            and all(o[key].stored_type == source.stored_type for o in filled)
+        }
 
     def empty_chunk(self) -> Chunk:
         side = {key: np.empty(0, object) for key in self.side}

@@ -13,6 +13,7 @@ import numpy as np
 from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
 from mahalcli.inputs.arrays.named_arrays import in_memory
+from mahalcli.inputs.arrays.shapes import check_width
 from mahalcli.inputs.dataset import Data, Dataset, Shard, count_rows, unequal
 from mahalcli.inputs.file import File, as_file
 from mahalcli.inputs.formats import open_features, open_labels
@@ -49,7 +50,7 @@ def open_dataset(
         shards, files = _open_shards(expanded, request, single_pass)
     else:
         shards, files = (
-            [Shard(**vars(_in_memory(features).contents(request)), argument="features")],
+            [Shard(**vars(_in_memory(features, request).contents(request)), argument="features")],
             [],
         )
         _check_width(shards[0].features, request.dim, None)
@@ -68,7 +69,9 @@ def open_dataset(
     return Dataset(tuple(shards), paths if arguments else (), tuple(files))
 
 
-def _in_memory(features: Any) -> Container:
+def _in_memory(features: Any, request: Request) -> Container:
+    if request.columns and hasattr(features, "to_frame") and request.columns[0] in features:
+        features = features.to_frame().T  # one row, as a pandas Series with its names
     if hasattr(features, "columns"):
         from mahalcli.inputs.tables.frames import open_frame
 
@@ -87,6 +90,7 @@ def _open_shards(
         with hold_warnings() as notes:
             container, file = open_features(name, request, single_pass, like)
             contents = _contents(container, name, request)
+            contents = _as_vector(contents, request) if name.endswith(".txt") else contents
         for note in notes:  # once, not for each of a thousand shards
             if note.partition(": ")[2] not in noted:
                 noted.add(note.partition(": ")[2])
@@ -100,6 +104,21 @@ def _open_shards(
         shards.append(Shard(**vars(contents), index=len(shards), argument=shown))
         files += [file] if file else []
     return [_like(shard, request) if shard.features.rows == 0 else shard for shard in shards], files
+
+
+def _as_vector(contents: Contents, request: Request) -> Contents:
+    """numpy.savetxt writes a vector as a column. In one of several files, it is one row."""
+    source = contents.features
+    is_column = source.from_text and source.dim == 1 and not (source.columns or contents.others)
+    if not (request.is_shard and is_column and request.dim != 1 and source.rows != 0):
+        return contents
+    warn(f"{source.name}: took each file of one column as one vector.")
+    check_width(source.name, dim := count_rows(source))
+    return Contents(replace(source, read=partial(_transposed, source, dim), rows=1, dim=dim))
+
+
+def _transposed(source: Source, dim: int, size: int, start: int) -> Iterator[Array]:
+    yield source.cursor(dim).take(dim).T
 
 
 def _like(empty: Shard, request: Request) -> Shard:

@@ -10,7 +10,13 @@ from mahalcli.model.calibration import CALIBRATION_ROWS, Baseline
 from mahalcli.model.detector import Detector
 from mahalcli.stats.beta_binomial import most_by_chance
 from mahalcli.stats.column_profile import profile_of
-from mahalcli.stats.group_search import Found, find_groups, squared_distances, without_overlaps
+from mahalcli.stats.group_search import (
+    Found,
+    find_groups,
+    squared_distances,
+    standing_apart,
+    without_overlaps,
+)
 from mahalcli.stats.repeats import occurrences, row_hashes
 from mahalcli.stats.sampling import drawn
 
@@ -21,6 +27,8 @@ OTHER_DIRECTIONS = 12  # those in which no known class differs weigh as much as 
 NATURAL_SHARE = 0.002  # groups up to this share are normal, even if calibration had none
 LEAST_SUPPORT = 7.0  # below this, a group may be a few paraphrases of one row
 FALSE_FAILURES = 0.005
+CROWD_ROWS = 500  # that show how far ordinary rows spread towards a group
+LEEWAY = 0.5  # deviations, so that a lump that just counts in a batch has counted in calibration
 
 
 class GroupSpace:
@@ -79,23 +87,33 @@ class Candidate(NamedTuple):
     strength: float  # its support, as a multiple of what chance explains
 
 
-def _search(space: GroupSpace, rows: Array, p_values: Array) -> tuple[list[list[Found]], int]:
+def _search(
+    space: GroupSpace, rows: Array, p_values: Array, leeway: float = 0.0
+) -> tuple[list[list[Found]], int]:
     """The groups at each level, and the number of distinct rows. Copies of a row are no class."""
     distinct = np.sort(np.unique(row_hashes(rows), return_index=True)[1])
-    suspects = distinct[p_values[distinct] <= max(SUSPECT_LEVELS)]
-    points, nearest = space.place(rows[suspects])
+    crowd = distinct[:: len(distinct) // CROWD_ROWS + 1]
+    placed = np.union1d(distinct[p_values[distinct] <= max(SUSPECT_LEVELS)], crowd)
+    points, nearest = space.place(rows[placed])
     residuals = points - space.means[nearest]
     # Single precision is twice as fast, but cancels where classes lie very far apart.
     if len(points) and squared_lengths(space.means).max() < 1e3 * np.median(
         squared_lengths(residuals)
     ):
         points, residuals = points.astype(np.float32), residuals.astype(np.float32)
-    levels = []
+    in_crowd, levels = np.flatnonzero(np.isin(placed, crowd)), []
     for level in SUSPECT_LEVELS:
-        chosen = p_values[suspects] <= level
-        groups = find_groups(points[chosen], residuals[chosen])
-        levels.append([g._replace(members=suspects[chosen][g.members]) for g in groups])
+        chosen, groups = np.flatnonzero(p_values[placed] <= level), []
+        for members, mean, support in find_groups(points[chosen], residuals[chosen]):
+            apart = standing_apart(residuals, chosen[members], in_crowd, leeway)
+            groups.append(Found(placed[chosen[members]], mean, support * apart))
+        levels.append(sorted(groups, key=lambda group: -group.support))
     return levels, len(distinct)
+
+
+def support_by_chance(rows: int, baseline: Baseline, share: float) -> float:
+    most = most_by_chance(rows, baseline.rows, max(share, NATURAL_SHARE), FALSE_FAILURES)
+    return max(most, LEAST_SUPPORT)
 
 
 def candidates(
@@ -105,8 +123,8 @@ def candidates(
     levels, distinct = _search(space, rows, p_values)
     found = []
     for level, groups, share in zip(SUSPECT_LEVELS, levels, baseline.group_shares, strict=True):
-        limit = most_by_chance(distinct, baseline.rows, max(share, NATURAL_SHARE), FALSE_FAILURES)
-        found += [Candidate(g, level, g.support / max(limit, LEAST_SUPPORT)) for g in groups]
+        limit = support_by_chance(distinct, baseline, share)
+        found += [Candidate(group, level, group.support / limit) for group in groups]
     found.sort(key=lambda candidate: -candidate.strength)
     return [found[i] for i in without_overlaps([c.found.members for c in found], len(rows))]
 
@@ -124,7 +142,7 @@ def with_baseline(detector: Detector, rows: Array, scores: Array | None = None) 
     if len(rows) > CALIBRATION_ROWS:  # the search takes time with the square of the rows
         kept = drawn(np.arange(len(rows)), CALIBRATION_ROWS)
         rows, scores = rows[kept], scores[kept]
-    levels, distinct = _search(GroupSpace(detector), rows, calibration.p_values(scores))
+    levels, distinct = _search(GroupSpace(detector), rows, calibration.p_values(scores), LEEWAY)
     baseline = Baseline(
         len(rows),
         tuple(map(profile_of, views(detector, rows))),

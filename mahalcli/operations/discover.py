@@ -105,6 +105,8 @@ def discover(
     groups: list[Group] = []
     if searched := seen.rows >= FEWEST_ROWS:
         search, groups = seen.search(rules)
+        sightings = detector.provenance.sightings(seen.sample.columns()[1])
+        detector.provenance.warn_of_training_rows(data.name, sightings, "Nothing in them is new.")
         if groups and seen.rows > len(seen.sample.columns()[0]):
             work = partial(_members, rules, search)
             members = engine.map(work, data, plan._replace(description="Finding members"))

@@ -109,5 +109,5 @@ def _score(
     core: CoreFit, detector: Detector, chunk: Chunk, alpha: float, per_class: bool
 ) -> Scores:
     features, valid = finite_features(chunk.features)
-    measured = core.measure(chunk.numbers, features, chunk.epsilon, per_class)
+    measured = core.measure(features, chunk.epsilon, per_class)
     return judge(detector, measured, valid, alpha, chunk.start)

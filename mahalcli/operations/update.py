@@ -13,6 +13,7 @@ from mahalcli.inputs.labels import Label
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
+from mahalcli.model.provenance import Provenance, Sightings
 from mahalcli.model.scores import finite_features
 from mahalcli.storage.new_classes import holds_new_classes
 from mahalcli.training.pooling import Part
@@ -40,10 +41,9 @@ def update(
     """
     old, settings = Part.of(detector, "The model"), detector.settings
     engine = engine or Threads()
-    needs_labels = not settings.no_labels
-    if settings.clusters:
-        needs_labels = labels is not None or labels_key is not None or holds_new_classes(features)
-    elif labels is not None and not needs_labels:
+    asks = settings.clusters and (labels is not None or labels_key is not None)
+    needs_labels = bool(not settings.no_labels or asks or holds_new_classes(features))
+    if labels is not None and not needs_labels:
         raise MahalError("The model was fitted with --no-labels.", "Update it without labels.")
     request = Request(features_key, labels_key, delimiter, header, needs_labels=needs_labels)
     request = request._replace(
@@ -57,14 +57,22 @@ def update(
     # Numbered on from the old rows, the sample is the one that a single fit would have drawn.
     training = replace(training, data=replace(data, start=old.moments.rows))
     totals = training.add_up(engine, settings, max(old.store_limit, CALIBRATION_ROWS))
+    seen = totals.apply(partial(_sightings, old.provenance))
     new = totals.apply(partial(_as_part, data.name, training.files, data.epsilon, old.store_limit))
     if old.provenance.overlaps(new.provenance):
         warn(f"{data.name}: these rows are in the model already, and now count twice.")
+    else:
+        old.provenance.warn_of_training_rows(data.name, seen, "They now count twice.")
     return old.joined(new).finish(replace(detector, columns=detector.columns or data.columns))
 
 
 def _nearest(detector: Detector, rows: Array) -> Array:
     return detector.gaussian.nearest(detector.settings.prepare(finite_features(rows)[0]))[0]
+
+
+def _sightings(provenance: Provenance, totals: Totals) -> Sightings:
+    is_empty = not totals.moments.rows
+    return Sightings() if is_empty else provenance.sightings(totals.sample.columns()[1])
 
 
 def _as_part(name: str, files: list[str], epsilon: float, limit: int, totals: Totals) -> Part:

@@ -24,7 +24,7 @@ class Profile(NamedTuple):
 
     @property
     def constant(self) -> Array:
-        """Which columns had one value throughout."""
+        """Which columns had one value throughout, or varied a million times less than the rest."""
         constant: Array = self.shares[:, 1] - self.shares[:, 0] == 1
         return constant
 
@@ -51,7 +51,8 @@ def profile_of(rows: Array) -> Profile:
     spread = quantiles[:, -1:] - quantiles[:, :1]
     # Also allow for a float32 copy, and for columns that hold nothing but rounding noise.
     noise = NOISE * np.median(spread[spread > 0]) if spread.any() else 1e-30
-    margin = TIE * spread + 2e-7 * np.abs(quantiles) + noise
+    rounding = np.minimum(2e-7 * np.abs(quantiles), np.where(spread > 0, spread / 100, np.inf))
+    margin = TIE * spread + rounding + noise
     edges = np.stack([quantiles - margin, quantiles + margin], axis=2).reshape(len(columns), -1)
     return Profile(edges, _shares_below(columns, edges))
 

@@ -11,6 +11,8 @@ SEEDS = 200
 ROUNDS = 4
 FEWEST_MEMBERS = 4
 FEWEST_APART = 5  # in each part of a group that is split
+APART = 2.5, 4.0  # deviations. A slice of a Gaussian's tail lies within the first
+LEAST_GAP = 12  # d² between parts of a group. The halves of one Gaussian are under 3 apart
 MARGIN = 0.9  # a member's d² to its group is under this share of its d² to any known class
 FULL_SUPPORT = 0.5  # a row that the group explains this well counts fully, and a twin no more
 
@@ -76,6 +78,20 @@ def _seeds(directions: Array) -> Array:
     return mask
 
 
+def standing_apart(residuals: Array, members: Array, crowd: Array, leeway: float) -> float:
+    """From 0 for a slice of the other rows' tail to 1 for a group well clear of them.
+
+    Their spread is measured on the same rows, since a fit of few rows underrates it.
+    """
+    offset, others = residuals[members].mean(axis=0), np.setdiff1d(crowd, members)
+    length = float(np.linalg.norm(offset))
+    if not (len(others) and length):
+        return float(length > 0)
+    along = np.abs(residuals[others] @ (offset / length))
+    deviations = length / max(np.quantile(along, 0.8) / 1.28, 1e-12)  # as for a Gaussian
+    return float(np.interp(deviations + leeway, APART, (0, 1)))
+
+
 def without_overlaps(groups: list[Array], rows: int) -> list[int]:
     """The positions of the groups whose members are mostly in no earlier group that stays."""
     kept, taken = [], np.zeros(rows, bool)
@@ -87,7 +103,7 @@ def without_overlaps(groups: list[Array], rows: int) -> list[int]:
 
 
 def split_apart(points: Array, spacing: float) -> list[Array]:
-    """The positions of a group's parts whose means lie at least `spacing` (a d²) apart.
+    """The positions of a group's parts that lie further apart than two of their rows, or `spacing`.
 
     Several new classes can be nearer to each other than to any known one, and be found as one.
     """
@@ -107,7 +123,9 @@ def split_apart(points: Array, spacing: float) -> list[Array]:
         halves, side = (~side, side), squared_distances(centred, means).argmin(axis=0) == 1
     # Noise alone sets two means apart, and more so where the halves were chosen for it.
     noise = sum(centred[half].var(axis=0, ddof=1).sum() / half.sum() for half in halves)
-    if squared_lengths(means[:1] - means[1:])[0] - 2 * noise < spacing:
+    within = squared_lengths(centred - means[halves[1].astype(int)]).mean()
+    gap = squared_lengths(means[:1] - means[1:])[0] - 2 * noise
+    if gap < max(min(spacing, 2 * within), LEAST_GAP):
         return everything
     places = (np.flatnonzero(half) for half in halves)
     return [some[part] for some in places for part in split_apart(points[some], spacing)]

@@ -24,7 +24,16 @@ def row_hashes(rows: Array) -> Array:
     Model files hold these, so the function must never change.
     """
     words = np.add(rows, 0, dtype=np.float32, order="C").view(np.uint32)  # adding 0 clears -0.0
-    return scramble(np.einsum("ij,j->i", words, _multipliers(rows.shape[1])))
+    return _hash_words(words)
+
+
+def exact_hashes(rows: Array) -> Array:
+    """Of the values as float64."""
+    return _hash_words(np.add(rows, 0, dtype=np.float64, order="C").view(np.uint32))
+
+
+def _hash_words(words: Array) -> Array:
+    return scramble(np.einsum("ij,j->i", words, _multipliers(words.shape[1])))
 
 
 def occurrences(hashes: Array) -> Array:

@@ -73,7 +73,7 @@ def find_clusters(stored: Array, settings: Settings, automatic: int) -> Clusters
         axes = randomized_svd(rows, COMPONENTS, n_iter=4, random_state=0)[2].T
     points = rows @ axes
     distinct = len(np.unique(points.round(9), axis=0))
-    count = min(given or automatic, distinct)
+    count = min(given or automatic, distinct if given else distinct // 4 or 1)
     if given and count < given:
         warn(f"There are only {counted(count, 'distinct row')}, and so as many clusters.")
     # One thread sums in one order, so that the same rows give the same clusters.

@@ -13,6 +13,7 @@ from mahalcli.model.calibration import Calibration, Records
 from mahalcli.model.detector import Measured
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import Settings
+from mahalcli.stats.repeats import exact_hashes
 from mahalcli.stats.sampling import Rows
 from mahalcli.training.clusters import ROWS_EACH, automatic_count, find_clusters
 from mahalcli.training.covariance import Estimate, estimate
@@ -24,22 +25,23 @@ ROUNDS = 2
 # Clusters at the edge would go whole, so with clusters less is trimmed, and more often.
 WITH_CLUSTERS = 0.08, 5
 FEWEST_ROWS = 10
-OUTLIER_SPREAD = 5  # times the core's deviation, at most, that outliers may make a column's unit
+GROSS = 6  # times a column's 90% quantile of deviation: about ten standard deviations
 
 
 @dataclass(frozen=True, eq=False)
 class CoreFit:
     fitted: Estimate
     moments: Moments
-    numbers: Array  # of the rows in the fit, ascending
+    hashes: Array  # of the rows in the fit, ascending
     labels: Array
 
-    def measure(self, numbers: Array, rows: Array, epsilon: float, per_class: bool) -> Measured:
-        """Rows of the core are left out of it, one at a time."""
+    def measure(self, rows: Array, epsilon: float, per_class: bool) -> Measured:
+        """Rows of the core are left out of it, one at a time, and so are their copies."""
         measured = self.fitted.detector.measure(rows, epsilon, per_class)
-        places = np.minimum(self.numbers.searchsorted(numbers), len(self.numbers) - 1)
-        inside = self.numbers[places] == numbers
-        own = Rows(numbers[inside], rows[inside], self.labels[places[inside]])
+        hashes = exact_hashes(rows)
+        places = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
+        inside = self.hashes[places] == hashes
+        own = Rows(hashes[inside], rows[inside], self.labels[places[inside]])
         without = measure_left_out(self.fitted, self.moments, own, per_class)
         for values, replacement in zip(measured, without, strict=True):
             if values is not None:
@@ -49,16 +51,19 @@ class CoreFit:
     def measure_all(self, sample: Rows, epsilon: float) -> Measured:
         size = block_rows(sample.features.shape[1], len(self.moments.counts))
         spans = blocks(len(sample.numbers), size)
-        parts = [self.measure(*sample.select(span)[:2], epsilon, False)[:4] for span in spans]
+        parts = [self.measure(sample.features[span], epsilon, False)[:4] for span in spans]
         return Measured(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def fit_core(
     name: str, sample: Rows, classes: Array, settings: Settings, epsilon: float
 ) -> CoreFit:
+    # Copies of a row count once, or they would vouch for each other and share one middling rank.
+    hashes, firsts = np.unique(exact_hashes(sample.features), return_index=True)
+    sample = sample.select(firsts)._replace(numbers=hashes)
     if len(sample.numbers) < FEWEST_ROWS:
         raise MahalError(
-            f"{name}: {counted(len(sample.numbers), 'row')} is too few to tell what is ordinary.",
+            f"{name}: {counted(len(hashes), 'distinct row')} cannot show what is ordinary.",
             f"Give at least {FEWEST_ROWS}, and preferably hundreds.",
         )
     trimmed, rounds = WITH_CLUSTERS if settings.clusters else (TRIMMED, ROUNDS)
@@ -71,7 +76,7 @@ def fit_core(
         fit = _fit(name, rows, classes, settings, epsilon, units)
         measured = fit.measure_all(sample, epsilon)
         core = _ordinary(measured.distance, sample.labels, trimmed)
-    inside = np.isin(sample.numbers, fit.numbers)
+    inside = np.isin(sample.numbers, fit.hashes)
     detector = with_constants(
         fit.fitted.detector, measured.distance[inside], measured.background[inside]
     )
@@ -89,18 +94,16 @@ def fit_core(
 
 def _start(rows: Array, labels: Array, trimmed: float) -> tuple[Array, Array]:
     """A first core, and each column's unit. It uses no covariance, which outliers could bend."""
-    offsets, core = rows.astype(np.float64), np.arange(len(rows))
+    offsets = rows.astype(np.float64)
     for members in members_of(labels):
         offsets[members] -= np.median(offsets[members], axis=0)
-    offsets.clip(-1e150, 1e150, out=offsets)
-    overall = offsets.std(axis=0)
-    for _ in range(2):
-        ordinary = offsets[core].std(axis=0)
-        units = np.where(ordinary > 0, np.minimum(overall, OUTLIER_SPREAD * ordinary), overall)
-        # A column that holds only rounding noise gets the typical column's.
-        units = np.where(live_columns(units), units, typical_deviation(units) or 1.0)
-        core = _ordinary(np.abs(offsets) @ (1 / units), labels, trimmed)
-    return core, units
+    sizes = np.abs(offsets, out=offsets).clip(max=1e150, out=offsets)
+    # One gross value must not make its column's unit so large that lesser ones vanish.
+    cap = GROSS * np.quantile(sizes, 0.9, axis=0)
+    units = np.sqrt(np.mean(np.minimum(sizes, np.where(cap > 0, cap, np.inf)) ** 2, axis=0))
+    # A column that holds only rounding noise gets the typical column's.
+    units = np.where(live_columns(units), units, typical_deviation(units) or 1.0)
+    return _ordinary(sizes @ (1 / units), labels, trimmed), units
 
 
 def _ordinary(oddness: Array, labels: Array, trimmed: float) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError
+from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.labels import (
     Label,
@@ -108,6 +108,8 @@ def open_training(
         raise MahalError(
             "--no-labels or --clusters was given together with labels.", "Leave one of them out."
         )
+    if request.labels_key is not None and not (request.needs_labels or request.likes_labels):
+        warn("Without labels, --labels-key only keeps that column out of the features.")
     data = open_dataset(features, labels, request, single_pass)
     if isinstance(engine, Threads):
         check_memory(data.name, data.dim, data.rows, settings)

@@ -1,10 +1,13 @@
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from tests.support import X, blobs, run
+import mahalcli
+from tests.support import X, blobs, on_terminal, run, unstyled, y
 
 CLEAN = blobs(500)[0]
 
@@ -65,3 +68,55 @@ def test_reports_for_ci(batch, code):
     assert int(suite.get("tests")) == len(suite.findall("testcase")) == 4
     assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) == code
     assert Path("summary.md").read_text().startswith(f"## mahal check {('passed', 'failed')[code]}")
+
+
+def test_junit_holds_the_reason_under_the_batchs_name_and_reports_an_error():
+    reason = run("check", "mixed.npy", "--junit=r.xml", "--format=json", code=1).json["reasons"][0]
+    case = ElementTree.parse("r.xml").find(".//testcase[failure]")
+    assert case.get("name") == "mixed.npy: flagged rows" and reason in case.find("failure").text
+    for arguments in ["gone.npy"], ["clean.npy", "-m", "gone.npz"]:
+        run("check", *arguments, "--junit=r.xml", code=2)
+        assert "gone.np" in ElementTree.parse("r.xml").find(".//testcase/error").text
+
+
+def test_only_githubs_step_summary_is_appended_to():
+    for name in "summary", "other":
+        Path(name).write_text("earlier step")
+        run("check", "clean.npy", "--markdown", name, env={"GITHUB_STEP_SUMMARY": "summary"})
+        assert ("earlier step\n## mahal" in Path(name).read_text()) == (name == "summary")
+
+
+def test_the_json_of_a_strict_check():
+    np.save("mixed.npy", np.load("mixed.npy") * np.r_[np.ones(7), 0])
+    report = run("check", "mixed.npy", "--strict", "--skip=encoder", "--format=json", code=1).json
+    names = ["rows", "invalid", "flagged", "groups", "columns", "classes", "duplicates"]
+    assert [test["name"] for test in report["tests"]] == names
+    assert report["changed_columns"][0] == "7"
+    assert report["groups"] and not report["tests"][4]["passed"]
+
+
+def test_eighty_columns_hold_everything_in_whole_words():
+    texts = [
+        f"could you please tell me why request number {row} was declined today"
+        for row in range(500)
+    ]
+    names = [f"sepal width {j}" for j in range(8)]
+    labels = np.array(["balance_not_updated_after_transfer", "b", "c"])[y]
+    mahalcli.save(mahalcli.fit(pd.DataFrame(X, columns=names), labels), "model.npz")
+    np.savez("texts.npz", features=np.load("mixed.npy"), text=texts)
+    batches = ["texts.npz", *["clean.npy", "mixed.npy"] * 4]
+    explained, checked, several = (
+        unstyled(on_terminal(*command, columns=80))
+        for command in (
+            ["score", "texts.npz", "--explain", "--ids-key=text", "--top=5"],
+            ["check", "texts.npz", "--strict", "--keep=text"],
+            ["check", *batches],
+        )
+    )
+    for shown in explained, checked, several:
+        assert max(len(line.rpartition("\r")[2]) for line in shown.split("\n")) <= 80
+    for shown in explained, checked:
+        assert " ".join(shown.split()).count("was declined today") >= 5
+    assert "sepal width 0, sepal" in explained
+    assert len(re.findall(r" -\d+\.\d{4} ", checked)) == 5
+    assert re.findall(r"^(\S+) +500 ", several, re.MULTILINE) == batches

@@ -1,7 +1,10 @@
 """The commands that write or describe a model."""
 
 import re
+import subprocess
+import zipfile
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ import pytest
 import mahalcli
 from mahalcli.model.settings import COVARIANCES
 from tests import reference
-from tests.support import EXPECTED, X, assert_close, blobs, refusal, run, y
+from tests.support import EXPECTED, MAHAL, X, assert_close, blobs, npy_bytes, refusal, run, y
 
 pytestmark = pytest.mark.usefixtures("base")
 
@@ -93,3 +96,51 @@ def test_models_that_cannot_grow_are_refused():
     assert "--covariance oas" in refusal("update", "X.npy", "y.npy", "-m", "lw.npz")
     assert "unit.npz has the settings" in refusal("merge", "model.npz", "unit.npz", "-o", "m.npz")
     assert not Path("m.npz").exists()
+
+
+def test_a_model_says_what_made_it_and_holds_no_date():
+    Path("data").mkdir()
+    for name, rows in {"a": slice(100), "b": slice(100, 300)}.items():
+        np.savez(f"data/{name}.npz", X[rows], y[rows])
+    run("fit", "data", "--store-rows=50")
+    about = run("inspect", "--format=json").json
+    assert about["inputs"] == [{"file": "a.npz", "rows": 100}, {"file": "b.npz", "rows": 200}]
+    assert (about["mahal_version"], about["stored_rows"]) == (mahalcli.__version__, 50)
+    assert {member.date_time[0] for member in zipfile.ZipFile("model.npz").infolist()} == {1980}
+
+
+@pytest.mark.parametrize("command", ["update - y.npy", "calibrate -"])
+def test_a_change_made_meanwhile_is_not_lost(command):
+    rows = npy_bytes(blobs(300)[0], *[X[:0]] * 3000)  # more than a pipe holds
+    with subprocess.Popen([*MAHAL, *command.split()], stdin=PIPE, stderr=PIPE) as slow:
+        slow.stdin.write(rows)  # returns once it is reading, and so has loaded the model
+        run("update", "X.npy", "y.npy")
+        message = slow.communicate()[1]
+    assert slow.returncode == 2 and b"changed it meanwhile" in message
+    assert mahalcli.load("model.npz").moments.rows == 600
+    assert not list(Path().glob(".*"))
+
+
+def test_merging_into_the_directory_twice_doubles_nothing():
+    Path("parts").mkdir()
+    for seed in 1, 2, 3:
+        mahalcli.save(
+            mahalcli.fit(*blobs(100, seed=seed)), f"parts/{seed}.npz" if seed < 3 else "3.npz"
+        )
+    run("merge", "parts", "-o", "parts/all.npz")
+    for again in ["parts"], Path("parts").iterdir():
+        assert "among the models" in refusal("merge", *again, "-o", "parts/all.npz")
+    run("merge", "parts/all.npz", "3.npz", "-o", "parts/all.npz")
+    assert mahalcli.load("parts/all.npz").moments.rows == 300
+
+
+def test_the_suggested_command_reads_the_model_just_saved():
+    assert "FEATURES -m model.npz" in run("fit", "X.npy", "y.npy", env={"MAHAL_MODEL": "other"}).err
+
+
+def test_no_option_is_ignored_in_silence():
+    np.savez("two.npz", a=X, b=X + 1)
+    assert "only the last" in run("score", "two.npz", "--features-key", "a", "--features-key=b").err
+    assert "written as CSV" in run("score", "X.npy", "-o", "report.html").err
+    assert "no row numbers" in run("score", "X.npy", "--only-ood", "-o", "out.npy").err
+    assert "--no-labels" not in refusal("audit", "X.npy")

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from distributed import Client
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import mahalcli
-from tests.support import PATIENCE, assert_close, blobs, npy_bytes, refusal, run
+from tests.support import PATIENCE, assert_close, blobs, npy_bytes, posix, refusal, run
 
 ROWS, LABELS = blobs(150_000)
 LABELS = np.array(["a", "b", "c"])[LABELS]
@@ -22,7 +23,8 @@ LABELS = np.array(["a", "b", "c"])[LABELS]
 # Loaded by each worker. While a file `kill` exists, the first worker to get to its second chunk
 # takes the file and dies, with one result in its memory and another under way.
 PRELOAD = """
-import os, signal
+import os
+from mahalcli.engines import worker as tasks
 from mahalcli.inputs import dataset
 
 def dask_setup(worker):
@@ -35,12 +37,20 @@ def dask_setup(worker):
             if len(chunks) == 2:
                 try:
                     os.rename("kill", "killed")
-                    os.kill(os.getpid(), signal.SIGKILL)
+                    os._exit(9)
                 except FileNotFoundError:
                     pass
             yield chunk
 
     dataset._shard_chunks = deadly
+    sizes = tasks.file_sizes
+
+    def file_sizes(paths):  # the same, during the checks before the work
+        if os.path.exists("kill early") and worker.name == "0":
+            os._exit(9)
+        return sizes(paths)
+
+    tasks.file_sizes = file_sizes
 """
 
 
@@ -59,8 +69,10 @@ def start_cluster(directory, workers=2):
 
         scheduler = start("scheduler", "--port=0")
         started = [
-            start("worker", "--nthreads=1", "--no-nanny", "--preload=preload.py")
-            for _ in range(workers)
+            start(
+                "worker", "--nthreads=1", "--no-nanny", "--preload=preload.py", f"--name={number}"
+            )
+            for number in range(workers)
         ]
         while not (info.exists() and info.read_text().endswith("}")):
             assert scheduler.poll() is None
@@ -94,7 +106,9 @@ def assert_same_model(path, other):
     with np.load(path) as found, np.load(other) as expected:
         assert found.files == expected.files
         for name in expected.files:
-            if expected[name].dtype == float and expected[name].size:
+            if name == "baseline_group_shares":  # searched in single precision
+                assert_close(found[name], expected[name], 1e-3)
+            elif expected[name].dtype == float and expected[name].size:
                 assert_close(found[name], expected[name])
             else:
                 assert np.array_equal(found[name], expected[name])
@@ -102,7 +116,11 @@ def assert_same_model(path, other):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["X.npy y.npy", "shards --method=combined --normalize --covariance=ledoit-wolf"],
+    [
+        "X.npy y.npy",
+        "shards --method=combined --normalize --covariance=ledoit-wolf",
+        "X.npy --clusters=3 --store-rows=100",
+    ],
 )
 def test_fit_equals_the_local_fit(cluster, arguments):
     run("fit", *arguments.split(), "-o", "local.npz")
@@ -117,6 +135,8 @@ def test_fit_equals_the_local_fit(cluster, arguments):
         "score shards text.csv --per-class",
         "score X.npy --top=7 --explain --ids=y.npy",
         "check X.npy text.csv --format=json",
+        "score shards --keep=arr_1 --fdr=0.9",
+        "discover X.npy --format=json",
     ],
 )
 def test_output_equals_the_local_output(cluster, command):
@@ -165,7 +185,7 @@ def test_a_worker_killed_in_mid_run(tmp_path, command):
     with start_cluster(tmp_path) as (flag, workers):
         Path("kill").touch()
         run(*command.split(), "-o", "remote", flag)
-        assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
+        assert {worker.poll() for worker in workers} == {None, 9}
     if command.startswith("fit"):
         assert_same_model("remote", "local")
     else:
@@ -189,3 +209,39 @@ def test_an_unreachable_scheduler():
 def test_a_scheduler_without_workers(tmp_path):
     with start_cluster(tmp_path, workers=0) as (flag, _):
         assert "has no workers. Start some with: dask worker" in refusal("score", "X.npy", flag)
+
+
+def test_the_strict_gate_gives_the_local_verdict(cluster):
+    np.save("X.npy", np.vstack([ROWS[::2] + 1e-3, ROWS[:5000] + 9 * np.eye(8)[0]]))
+    command = "check", "X.npy", "--strict", "--format=json"
+    assert run(*command, cluster, code=1).json == run(*command, code=1).json
+
+
+def test_shared_workers_get_their_blas_threads_back(cluster):
+    with Client(cluster.partition("=")[2], set_as_default=False) as client:
+        client.run(lambda: bool(threadpool_limits(2, "blas")))
+        run("score", "X.npy", "-o", "out.csv", cluster)
+        counts = client.run(
+            lambda: {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+        )
+    assert all(2 in found for found in counts.values())
+
+
+def test_a_worker_that_dies_during_set_up(tmp_path):
+    with start_cluster(tmp_path) as (flag, workers):
+        Path("kill early").touch()
+        assert run("score", "X.npy", flag).data == run("score", "X.npy").data
+        assert [worker.poll() for worker in workers] == [9, None]
+
+
+@posix
+def test_a_frozen_worker_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr("mahalcli.engines.cluster.FROZEN_SECONDS", 3)
+    monkeypatch.setattr("mahalcli.engines.cluster.ANSWER_SECONDS", 1)
+    with start_cluster(tmp_path, workers=1) as (flag, workers):
+        workers[0].send_signal(signal.SIGSTOP)
+        with (
+            pytest.raises(mahalcli.MahalError, match="has not answered"),
+            mahalcli.Cluster(flag.partition("=")[2]) as engine,
+        ):
+            mahalcli.fit("X.npy", "y.npy", engine=engine)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from mahalcli import Threads
+from mahalcli import Threads, stream_scores
 from mahalcli.engines.base import Pass
 from mahalcli.engines.threads import usable_cpus
 from mahalcli.inputs.opening import open_dataset
@@ -73,3 +73,14 @@ def test_memory_does_not_grow_with_rows(source):
         peaks.append([peak_memory(command, piped) for command in commands])
     # The larger file alone would add 170 MiB.
     assert (np.diff(peaks, axis=0) < 30 * 1024).all(), peaks
+
+
+def test_overlapping_streams_leave_blas_as_it_was(detector):
+    def counts():
+        return [lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"):
+        before, rows = counts(), np.tile(X + 1, (400, 1))
+        first, second = (iter(stream_scores(detector, rows, engine=Threads(2))) for _ in range(2))
+        next(first), next(second), list(first), list(second)
+        assert counts() == before

@@ -4,7 +4,6 @@ import gzip
 import io
 import pickle
 import re
-import resource
 import subprocess
 import sys
 import zipfile
@@ -134,6 +133,8 @@ def test_files_that_are_no_sound_model(base):
 
 def capped(*arguments, run=refusal, **options):
     def cap():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 
     return run(
@@ -177,10 +178,11 @@ class TestUnderAMemoryCap:
         np.save("far.npy", X + 50)
         assert "FAILED" in capped("check", "far.npy", run=run, code=1).out
 
-    @pytest.mark.parametrize("dim", [6000, 16_000])
-    def test_running_out_is_a_message(self, dim):
+    @pytest.mark.parametrize(("dim", "needed"), [(6000, r"2\.[4-9]"), (16_000, r"17\.\d")])
+    def test_a_fit_that_cannot_fit_is_refused_with_what_it_needs(self, dim, needed):
         np.save("wide.npy", np.random.default_rng(0).standard_normal((50, dim), "f4"))
-        assert "Out of memory" in capped("fit", "wide.npy", "--no-labels")
+        message = capped("fit", "wide.npy", "--no-labels")
+        assert re.search(rf"Out of memory: .* {dim:,} columns.* {needed} GiB.* allows 1.0", message)
 
 
 def test_twenty_two_thousand_classes():

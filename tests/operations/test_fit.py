@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from sklearn.covariance import graphical_lasso
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning, Threads
+from mahalcli.gaussian.lasso import sparse_precision
 from mahalcli.model.settings import CLOSED_FORM, COVARIANCES
 from mahalcli.training.sklearn_covariance import warn_of_cost
 from tests import reference
@@ -116,3 +118,35 @@ def test_scikit_learns_estimators_say_their_cost_on_large_input(covariance):
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(MahalError, match=message):
         mahalcli.fit(X, y, **options)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-5])
+@pytest.mark.parametrize("share", [0.01, 0.1])
+def test_min_cov_det_ignores_gross_outliers(share, scale):
+    rows, labels = blobs(1500)
+    dirty = rows + 1000 * (np.arange(1500) < share * 1500)[:, None] * np.eye(8)[0]
+    detector = mahalcli.fit(scale * dirty, labels, covariance="min-cov-det")
+    assert np.abs(detector.means / scale - 3 * np.arange(3)[:, None]).max() < 0.25
+    fresh = blobs(2000, seed=2)[0]
+    assert 0.01 < mahalcli.score(detector, scale * fresh).ood.mean() < 0.1
+    assert mahalcli.score(detector, scale * (fresh + 8 * np.eye(8)[0])).ood.mean() > 0.99
+
+
+def test_the_lasso_fallback_is_scikit_learns_solution():
+    covariance = np.cov(ROWS.T)
+    expected = graphical_lasso(covariance, 0.05, tol=1e-10, enet_tol=1e-12, max_iter=1000)[1]
+    np.testing.assert_allclose(sparse_precision(covariance, 0.05), expected, atol=1e-4)
+
+
+def test_shrinkage_with_fewer_rows_than_columns_needs_no_eigenvectors(monkeypatch):
+    rows, labels = blobs(60, 200)
+    expected = reference.fit(rows, labels, "oas")[1]
+    monkeypatch.setattr("mahalcli.gaussian.whitening._whiten_by_eigenvalues", None)
+    assert_close(mahalcli.fit(rows, labels, covariance="oas").precision, expected)
+
+
+def test_settings_of_any_truthy_type_load_again():
+    mahalcli.save(
+        mahalcli.fit(X, normalize=1, no_labels=np.True_, rcond=np.float32(0)), "model.npz"
+    )
+    assert mahalcli.load("model.npz").describe()["normalize"] is True

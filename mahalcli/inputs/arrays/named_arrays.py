@@ -189,6 +189,7 @@ class NamedArrays:
         return any(length > 1 for length in self._shape(key)[1:])
 
     def _named(self, key: str, flag: str) -> str:
+        key = key if key in self.arrays else key.removeprefix("/")  # as HDF5 tools print it
         if key not in self.arrays:
             raise MahalError(
                 f"{self.name}: has no array '{key}'. It holds {self._contents()}.",

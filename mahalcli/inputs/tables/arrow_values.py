@@ -1,11 +1,8 @@
 """From Arrow arrays, as Parquet, JSON Lines and CSV all give them, to columns and their values."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 from uuid import UUID
 
@@ -19,10 +16,9 @@ from mahalcli.inputs.arrays.shapes import from_one_hot, python_values
 from mahalcli.inputs.source import Block, Key, Role
 from mahalcli.inputs.tables.cells import BOOLEANS, LIST_PUNCTUATION, MINUS, MISSING, Kind
 from mahalcli.inputs.tables.column import Column, text_column
-from mahalcli.inputs.tables.table import not_numbers, ragged
+from mahalcli.inputs.tables.table import Wanted, not_numbers, ragged
 
 types = pa.types
-MOST_PARSERS = 16
 PACKED_BYTES = 32  # values that are all longer than a hash, and equally long, may be raw floats
 
 
@@ -164,7 +160,7 @@ def _kind(stored: Any) -> Kind:
             return "nested"
         if types.is_struct(item) and _record(values) is None:
             return "opaque" if any(is_list(field.type) for field in item) else "other"
-        return "list" if is_number(item) else "other"
+        return "list" if is_number(item) else "empty" if item == pa.null() else "other"
     if _is_bytes(values.type):
         lengths = set(pc.binary_length(values).drop_null().to_pylist())
         return "opaque" if len(lengths) == 1 and min(lengths) > PACKED_BYTES else "text"
@@ -228,6 +224,8 @@ def numbers(name: str, values: Any, column: Column, start: int) -> Array:
     values = _plain(values)
     if column.kind not in ("number", "list"):
         raise not_numbers(name, column)
+    if values.type in (pa.null(), pa.list_(pa.null())):
+        return np.full((len(values), column.width), np.nan)
     if is_spark_vector(values.type):
         return _spark_rows(name, values, column, start)
     if column.kind == "list" and _is_text(values.type):
@@ -265,7 +263,10 @@ def _kept(values: Any) -> Array:
             return python_values(values.to_numpy(zero_copy_only=False))
     if kind in (pa.float16(), pa.float32()):
         return python_values(to_floats(values))
-    return as_objects(values.to_pylist())
+    try:
+        return as_objects(values.to_pylist())
+    except OverflowError:  # a time beyond Python's years
+        return as_objects(values.cast(pa.string()).to_pylist())
 
 
 def _text_of_bytes(value: bytes | None) -> str:
@@ -306,19 +307,28 @@ def side_by_side(parts: list[Array]) -> Array:
     return np.hstack(parts)
 
 
-def parsed_ahead(
-    parse: Callable[[bytes], Block | None], blocks: Iterable[tuple[int, bytes]], is_long: bool
-) -> Iterator[tuple[int, bytes, Block | None]]:
-    """Each text with its offset and parse, in order. A block to a thread leaves no core waiting."""
-    if not is_long:
-        yield from ((offset, text, parse(text)) for offset, text in blocks)
-        return
-    pending: deque[tuple[int, bytes, Future[Block | None]]] = deque()
-    threads = min(pa.cpu_count(), MOST_PARSERS)
-    with ThreadPoolExecutor(threads) as pool:
-        for item in chain(blocks, [None] * (threads + 1)):
-            if item:
-                pending.append((*item, pool.submit(parse, item[1])))
-            if pending and (item is None or len(pending) > threads):
-                offset, text, future = pending.popleft()
-                yield offset, text, future.result()
+def block_of(name: str, batch: Any, wanted: Wanted, start: int) -> Block:
+    block: Block = {}
+    floats = pa.float32(), pa.float64()
+    for key, columns in wanted.items():
+        arrays = (descend(name, batch.column(column.path[0]), column) for column in columns)
+        if key is not Role.FEATURES:
+            block[key] = side_values(name, key, next(arrays), columns[0], start)
+        elif all(len(column.path) == 1 and column.stored_type in floats for column in columns):
+            # In one go: a call per column costs more than a small shard does.
+            tensor = batch.select([column.name for column in columns]).to_tensor(null_to_nan=True)
+            block[key] = np.asarray(tensor.to_numpy())
+        else:
+            pairs = zip(arrays, columns, strict=True)
+            block[key] = side_by_side([numbers(name, *pair, start) for pair in pairs])
+    return block
+
+
+def describe_all(named: Iterable[tuple[str, Any]], schema: Any) -> list[Column]:
+    """From each column's name and first values."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [
+        replace(describe(position, path, values), is_index=name in indexes)
+        for position, (name, stored) in enumerate(named)
+        for path, values in leaves((name,), stored)
+    ]

@@ -6,7 +6,7 @@ from typing import Literal
 # "opaque" could hold features but cannot be read, and "other" plainly does not hold any.
 Kind = Literal["number", "list", "nested", "opaque", "text", "other", "empty"]
 
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>")
+MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>", "[]")
 BOOLEANS = ("false", "true")
 # Around the numbers of a list, as Python, NumPy, PyTorch and PostgreSQL print it.
 LIST_PUNCTUATION = (

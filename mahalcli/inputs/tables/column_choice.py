@@ -1,6 +1,7 @@
 """Choosing the features and the labels among a table's columns, from its first rows."""
 
 import re
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
@@ -37,8 +38,12 @@ def choose(
             features = _without_unnamed_label(features, columns, request)
         if not by_name_only:
             _warn_of_guesses(name, features, request)
-    used = set(features)
-    unused = [column for column in others if column not in used and column.kind != "other"]
+    used = {(column.position, column.path) for column in features}
+    unused = [
+        column
+        for column in others
+        if (column.position, column.path) not in used and column.kind != "other"
+    ]
     if request.needs_labels and label is None and unused:
         label = choose_label(name, unused, None)
     named = [column for column in unused if column.named_as_label]
@@ -179,6 +184,8 @@ def _by_content(
         return [embedding]
     for column in candidates:
         is_named = column.named_as_features and len(column.name or "") > 1
+        if is_named and column.kind == "empty" and request.dim not in (None, len(numbers)):
+            return [replace(column, kind="list", width=0, stored_type=None)]  # all are missing
         if column.kind == "nested":
             raise MahalError(
                 f"{name}: {column} holds lists of lists, which look like features per token.",

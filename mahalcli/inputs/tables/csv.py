@@ -20,7 +20,7 @@ from mahalcli.inputs.tables import arrow_values as arrow
 from mahalcli.inputs.tables.column import Column
 from mahalcli.inputs.tables.csv_layout import ALIGNED, CsvLayout, could_be_data, sniff
 from mahalcli.inputs.tables.csv_quotes import mend_quotes
-from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number
+from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead
 from mahalcli.inputs.tables.table import Table, Wanted
 
 LONGEST_VALUE = 2**25  # bytes, after which a quote that is still open was a stray one
@@ -58,8 +58,10 @@ class _Reader:
 
     def read(self, wanted: Wanted, size: int) -> Iterator[Block]:
         start = blanks = 0
-        quickly, is_long = partial(self._quickly, wanted), self.file.size > BLOCK_BYTES
-        for offset, text, block in arrow.parsed_ahead(quickly, self._texts(), is_long):
+        threads = pa.cpu_count() if self.file.size > BLOCK_BYTES else 1
+        for offset, text, block in parsed_ahead(
+            partial(self._quickly, wanted), self._texts(), threads
+        ):
             if block is None:
                 table, blank = self._as_text(text, offset)
                 block, blanks = self._block(table, wanted, start), blanks + blank
@@ -189,7 +191,10 @@ class _Reader:
     def _convert(self, table: Any, key: Key, columns: list[Column], start: int) -> Array:
         cells = table.select([str(column.position) for column in columns])
         if key is not Role.FEATURES:
-            text = pc.utf8_trim_whitespace(cells.column(0))
+            text = cells.column(0)
+            # What is kept stays as it is, unless every separator has a space after it.
+            if isinstance(key, Role) or pc.all(pc.starts_with(text, " ")).as_py():
+                text = pc.utf8_trim_whitespace(text)
             if self.layout.decimal_comma and columns[0].kind == "number" and key is Role.LABELS:
                 text = pc.replace_substring(text, ",", ".")
             return arrow.texts(text.combine_chunks())
@@ -270,7 +275,10 @@ def _parse_options(delimiter: str, numeric_columns: int, keeps_lines: bool) -> A
 
 def _is_comment(line: str, delimiter: str, numeric_columns: int) -> bool:
     """Such as numpy.savetxt's footer."""
-    return line.startswith("# ") and not could_be_data(line.split(delimiter), numeric_columns)
+    cells = line.split(delimiter)
+    return line.startswith("# ") and not could_be_data(
+        cells, numeric_columns if delimiter == " " else 1
+    )
 
 
 def _is_like_data(layout: CsvLayout) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.file import File, not_utf8
-from mahalcli.inputs.source import LABEL_NAMES, Request
+from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
 from mahalcli.inputs.tables.cells import NUMBER, is_missing, is_value, kind_of, list_items
 from mahalcli.inputs.tables.column import ID_NAME, SAMPLE_ROWS, Column, text_column
 from mahalcli.inputs.tables.csv_quotes import mend_quotes
@@ -80,9 +80,14 @@ def sniff(file: File, request: Request) -> CsvLayout:
         [text_column(j, header[j] if header else None, [r[j] for r in body]) for j in range(width)],
         sum(map(len, lines)) // len(lines) + 1,
         _epsilon(numbers),
-        len(body) > 2 and sum(not line.strip() for line in lines) >= len(body) - 1,
+        _is_double_spaced(lines[preamble.count(b"\n") :]),
         stated_rows,
     )
+
+
+def _is_double_spaced(lines: list[bytes]) -> bool:
+    pattern = "".join("x" if line.strip() else " " for line in lines).strip()
+    return pattern.count("x") > 2 and "xx" not in pattern and "  " not in pattern
 
 
 def _first_lines(file: File) -> tuple[int, list[bytes], bool]:
@@ -138,19 +143,26 @@ def _usual_width(rows: list[Row]) -> int:
     return Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
 
 
-def _merit(file: File, lines: list[bytes], delimiter: str) -> tuple[bool, int, int]:
+def _merit(file: File, lines: list[bytes], delimiter: str) -> tuple[bool, bool, int, int]:
     records = _records(lines[:40], delimiter, file, len(lines) <= 40)
     rows = [row for _, row in records if any(row)][-12:]
     if not rows:
-        return False, 0, 0
+        return False, False, 0, 0
     width = _usual_width(rows)
     cells = [cell for row in rows if len(row) == width for cell in row]
     values = sum(is_value(cell) * (1 + len(list_items(cell))) for cell in cells)
     if delimiter in (" ", ALIGNED) and 2 * sum(map(is_value, cells)) <= len(cells):
-        return False, 0, 0  # a sentence, not columns
+        return False, False, 0, 0  # a sentence, not columns
     if width == 1:  # every delimiter that is absent reads one column; name the comma
-        return False, 0, delimiter == ","
-    return True, values, len(cells) // width
+        return False, False, 0, delimiter == ","
+    # A header that fits outweighs numbers, which one cell may hold with a separator of its own.
+    top = next(row for _, row in records if any(row))
+    return (
+        True,
+        len(top) == width and all(top[1:]) and not any(map(is_value, top)) and bool(values),
+        values,
+        len(cells) // width,
+    )
 
 
 def _stated_rows(rows: list[Row], width: int) -> int | None:
@@ -194,6 +206,15 @@ def _find_data(name: str, rows: list[Row], width: int, request: Request) -> tupl
     found = first
     while first and numeric and is_unfilled(rows[first - 1]):
         first -= 1
+    # Whatever stands below a header is a row, even if it is a bad one.
+    possible = [
+        index for index in range(first) if any(rows[index]) and _as_header(rows[index], width)
+    ]
+    known = [i for i in possible if {cell.lower() for cell in rows[i]} & {*FEATURE_NAMES} - {"x"}]
+    if heading := known[:1] or possible[-1:]:
+        below = [row for row in rows[heading[0] + 1 : first] if any(row)]
+        if not all(row[0].startswith("#") for row in below):
+            first = heading[0] + 1
     above = [row for row in rows[:first] if any(row)]
     header = _as_header(above[-1], width) if above else None
     # Without numbers to go by, a title can pass for the first row.

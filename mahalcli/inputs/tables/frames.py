@@ -1,4 +1,4 @@
-"""Tables in memory: a pandas or Polars DataFrame, or an Arrow table. It needs none of them."""
+"""Tables in memory. A pandas or Polars DataFrame needs no pyarrow to be read."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,31 +10,51 @@ import numpy as np
 from mahalcli.arrays import Array, as_objects, blocks, epsilon_of
 from mahalcli.inputs.arrays.named_arrays import in_memory, is_missing
 from mahalcli.inputs.arrays.raw_bytes import native
-from mahalcli.inputs.arrays.shapes import python_values
 from mahalcli.inputs.source import Block, Role, Source
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column, text_column
 from mahalcli.inputs.tables.table import Table, Wanted, not_numbers, ragged
 
 
 def open_frame(name: str, frame: Any) -> Table:
-    if hasattr(frame, "items"):
-        pairs = list(frame.items())
-    else:
-        pairs = [(key, frame[key]) for key in getattr(frame, "column_names", frame.columns)]
-    arrays = [np.asarray(values) for _, values in pairs]
-    # Columns that are only numbered have no names, whatever their order.
-    is_numbered = not any(isinstance(key, str) for key, _ in pairs)
-    columns = [
-        _column(position, str(position if is_numbered else key), arrays[position][:SAMPLE_ROWS])
-        for position, (key, _) in enumerate(pairs)
-    ]
-    read, source = partial(_read, name, arrays), partial(Source, rows=len(frame))
+    source = partial(Source, rows=len(frame))
+    if hasattr(frame, "column_names"):
+        import pyarrow
+
+        from mahalcli.inputs.tables.arrow_values import describe_all
+
+        table = pyarrow.table(frame)
+        first = (column[:SAMPLE_ROWS].combine_chunks() for column in table.columns)
+        columns = describe_all(zip(table.column_names, first, strict=True), table.schema)
+        read = partial(_read_arrow, name, table)
+        return Table(name, columns, read, source, by_name_only=True, is_typed=True)
+    pairs = list(
+        frame.items() if hasattr(frame, "items") else ((k, frame[k]) for k in frame.columns)
+    )
+    arrays = [np.asarray(series) for _, series in pairs]
+    columns = [_column(j, str(key), arrays[j][:SAMPLE_ROWS]) for j, (key, _) in enumerate(pairs)]
+    read = partial(_read, name, arrays, [series for _, series in pairs])
     return Table(name, columns, read, source, by_name_only=True)
 
 
+def _read_arrow(name: str, table: Any, wanted: Wanted, size: int) -> Iterator[Block]:
+    from mahalcli.inputs.tables.arrow_values import block_of
+
+    start = 0
+    for batch in filter(len, table.to_batches(size)):
+        yield block_of(name, batch, wanted, start)
+        start += len(batch)
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
 def _column(position: int, name: str, values: Array) -> Column:
-    items = [item for item in values if np.ndim(item) or not is_missing(item)]
-    first = np.asarray(items[0] if items else values)
+    items = [item for item in values if _is_sequence(item) or not is_missing(item)]
+    try:
+        first = np.asarray(items[0] if items else values)
+    except ValueError:  # lists of unequal lists
+        return Column(position, name, "other")
     if values.ndim == 1 and items and isinstance(items[0], str):
         column = text_column(position, name, [str(item) for item in items])
         could_be_features = column.kind in ("list", "opaque") or column.fractional
@@ -51,7 +71,9 @@ def _column(position: int, name: str, values: Array) -> Column:
     return Column(position, name, "number", np.array(numbers, float), 1, epsilon)
 
 
-def _read(name: str, arrays: list[Array], wanted: Wanted, size: int) -> Iterator[Block]:
+def _read(
+    name: str, arrays: list[Array], series: list[Any], wanted: Wanted, size: int
+) -> Iterator[Block]:
     for span in blocks(len(arrays[0]), size):
         block: Block = {}
         for key, columns in wanted.items():
@@ -61,16 +83,17 @@ def _read(name: str, arrays: list[Array], wanted: Wanted, size: int) -> Iterator
                 block[key] = native(np.hstack(parts))
             elif key is Role.LABELS:
                 block[key] = in_memory(name, values).labels(None).cursor(size).take(len(values))
-            elif values.dtype.hasobject:
-                block[key] = as_objects([_plain(value) for value in values])
-            else:
-                block[key] = python_values(values)
+            else:  # NumPy would turn integers beside a null into floats
+                own = series[columns[0].position]
+                block[key] = as_objects(
+                    [_plain(v) for v in getattr(own, "iloc", own)[span].to_list()]
+                )
         yield block
 
 
 def _plain(value: Any) -> Any:
-    if np.ndim(value):
-        return np.asarray(value).tolist()
+    if _is_sequence(value):
+        return [_plain(item) for item in getattr(value, "tolist", lambda: value)()]
     return None if is_missing(value) else value
 
 
@@ -82,9 +105,11 @@ def _numbers(name: str, column: Column, values: Array, start: int) -> Array:
         return values.reshape(len(values), -1)
     rows = np.full((len(values), column.width), np.nan)
     for index, value in enumerate(values):
-        if np.size(value) not in (0, column.width) and (np.ndim(value) or not is_missing(value)):
+        if np.size(value) not in (0, column.width) and (
+            _is_sequence(value) or not is_missing(value)
+        ):
             raise ragged(name, start + index, np.size(value), column)
-        if np.size(value) and (np.ndim(value) or not is_missing(value)):
+        if np.size(value) and (_is_sequence(value) or not is_missing(value)):
             try:
                 rows[index] = np.ravel(value)
             except (ValueError, TypeError) as error:

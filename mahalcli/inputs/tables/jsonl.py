@@ -14,15 +14,17 @@ import pyarrow as pa
 import pyarrow.json
 
 from mahalcli.arrays import Array, as_objects
-from mahalcli.errors import MahalError
+from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.shapes import from_one_hot
 from mahalcli.inputs.file import File, not_utf8
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
 from mahalcli.inputs.tables import arrow_values as arrow
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
-from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number
+from mahalcli.inputs.tables.column_choice import find
+from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead
 from mahalcli.inputs.tables.table import Reader, Table, Wanted
 
+LOOK_AHEAD = 1000  # lines, for a key that has been null so far
 BARE = "embedding"  # the key of a line that is just a list, or null
 _BLANK = re.compile(rb"[ \t\r]*(\n|\Z)")
 _SCALARS = pa.string(), pa.int64(), pa.bool_()
@@ -68,15 +70,29 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
     records = [first, *islice(lines, SAMPLE_ROWS - 1)]
     columns = _columns(records)
     # A log may open with failed requests, which say nothing of the embedding.
-    while not any(c.width and (c.kind == "list" or c.fractional) for c in columns) or any(
-        c.named_as_features and c.kind == "empty" for c in columns
-    ):
+    while any(column.kind == "empty" for column in columns) or not _has_features(columns):
         filled = {key for record in records for key, value in record.items() if value}
-        later = (r for r in islice(lines, 100_000) if any(r[key] for key in r.keys() - filled))
+        patience = LOOK_AHEAD * (1 if _has_features(columns) else 100)
+        later = (r for r in islice(lines, patience) if any(r[key] for key in r.keys() - filled))
         if (record := next(later, None)) is None:
             break
         columns = _columns(records := [*records, record])
+    for key in request.side_keys.values():
+        if not find(columns, key):  # such as an error that few requests have
+            warn(
+                f"{file.name}: its first lines have no key '{key}'. It is null where it is missing."
+            )
+            columns.append(
+                Column(
+                    len(columns), key, "other", path=tuple(key.split(".")), stored_type=pa.null()
+                )
+            )
     return Table(file.name, columns, _reader(file, columns), source, list(first))
+
+
+def _has_features(columns: list[Column]) -> bool:
+    is_awaited = any(column.named_as_features and column.kind == "empty" for column in columns)
+    return not is_awaited and any(c.width and (c.kind == "list" or c.fractional) for c in columns)
 
 
 def _values(records: list[Any], path: tuple[str, ...]) -> list[Any]:
@@ -126,6 +142,8 @@ def _reader(file: File, columns: list[Column]) -> Reader:
 
 def _as_floats(kind: Any) -> Any:
     """A later line may hold 0.5 where the first ones held 0 and 1."""
+    if kind in (None, pa.list_(pa.null())):  # a list that the first lines lack
+        return pa.list_(pa.float64())
     if arrow.is_list(kind):
         return pa.list_(_as_floats(kind.value_type))
     if arrow.is_spark_vector(kind):
@@ -149,22 +167,6 @@ def _schema(
             kind = pa.list_(kind) if path[: depth + 1] in in_lists else kind
         fields.append((key, kind))
     return fields
-
-
-def _convert(name: str, table: Any, wanted: Wanted, start: int) -> Iterator[Block]:
-    for batch in table.to_batches():
-        block: Block = {}
-        for key, columns in wanted.items():
-            values = [arrow.descend(name, batch.column(c.path[0]), c) for c in columns]
-            if key is Role.FEATURES:
-                pairs = zip(values, columns, strict=True)
-                block[key] = arrow.side_by_side(
-                    [arrow.numbers(name, v, c, start) for v, c in pairs]
-                )
-            else:
-                block[key] = arrow.side_values(name, key, values[0], columns[0], start)
-        yield block
-        start += len(batch)
 
 
 def _read(file: File, in_lists: set[tuple[str, ...]], wanted: Wanted, size: int) -> Iterator[Block]:
@@ -200,13 +202,12 @@ def _read(file: File, in_lists: set[tuple[str, ...]], wanted: Wanted, size: int)
                 and len(table := pyarrow.json.read_json(pa.BufferReader(text), reading, parsing))
                 == lines
             ):
-                return next(_convert(file.name, table.combine_chunks(), wanted, 0))
+                return arrow.block_of(file.name, table.combine_chunks().to_batches()[0], wanted, 0)
         return None
 
     start = 0
-    for offset, text, found in arrow.parsed_ahead(
-        quickly, line_blocks(file), file.size > BLOCK_BYTES
-    ):
+    threads = pa.cpu_count() if file.size > BLOCK_BYTES else 1
+    for offset, text, found in parsed_ahead(quickly, line_blocks(file), threads):
         for block in (
             [found] if found else _line_by_line(file, text, offset, fields, features, side, start)
         ):
@@ -244,7 +245,7 @@ def _line_by_line(
     def numbers(some: list[dict[str, Any]], row: int) -> Array:
         batch = pa.RecordBatch.from_pylist(some, pa.schema(fields))
         wanted: Wanted = {Role.FEATURES: features}
-        return next(_convert(file.name, pa.table(batch), wanted, row))[Role.FEATURES]
+        return arrow.block_of(file.name, batch, wanted, row)[Role.FEATURES]
 
     errors = pa.ArrowException, MahalError, OverflowError, TypeError, UnicodeError
     try:

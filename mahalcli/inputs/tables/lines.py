@@ -1,17 +1,20 @@
 """Text files as lines: one label or id on each, or whole lines in blocks for a parser."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from mahalcli.arrays import Array, blocks
 from mahalcli.inputs.file import BOM, File
-from mahalcli.inputs.source import LABEL_NAMES, Source
+from mahalcli.inputs.source import LABEL_NAMES, Block, Source
 
 BLOCK_BYTES = 2**22
+MOST_PARSERS = 16
 TOP_LINES = 4  # among which a header may stand, below a title
 
 
@@ -33,6 +36,7 @@ def starts_label_table(file: File, key: str | None) -> bool:
 def label_lines(file: File, key: str | None, header: bool | None) -> Source:
     """Blank lines are skipped; a label that is really missing then shows in the count."""
     top: list[str] = []
+    last = ""
     recurring, blank_at, gap, separators = set(), None, None, set(",;")
     with file.open_text() as text:
         for number, line in enumerate(map(str.strip, text), 1):
@@ -45,8 +49,9 @@ def label_lines(file: File, key: str | None, header: bool | None) -> Source:
             if len(top) < TOP_LINES:
                 top.append(line)
             else:
-                separators &= {line[-1]}
-    trailing = "".join(separators & {line[-1] for line in top[-1:]})  # that ends every line
+                separators &= {last[-1]}  # that end every line, though perhaps not the last
+            last = line
+    trailing = "".join(separators & {line[-1] for line in top[-1:]})
     names = (*LABEL_NAMES, key and key.lower())
     headers = [
         index
@@ -104,3 +109,21 @@ def line_number(file: File, offset: int) -> int:
     with file.open_unpacked() as stream:
         sizes = (block.stop - block.start for block in blocks(offset, 2**22))
         return 1 + sum(stream.read(size).count(b"\n") for size in sizes)
+
+
+def parsed_ahead(
+    parse: Callable[[bytes], Block | None], blocks: Iterable[tuple[int, bytes]], threads: int
+) -> Iterator[tuple[int, bytes, Block | None]]:
+    """Each text with its offset and parse, in order. A block to a thread leaves no core waiting."""
+    if threads < 2:
+        yield from ((offset, text, parse(text)) for offset, text in blocks)
+        return
+    pending: deque[tuple[int, bytes, Future[Block | None]]] = deque()
+    threads = min(threads, MOST_PARSERS)
+    with ThreadPoolExecutor(threads) as pool:
+        for item in chain(blocks, [None] * (threads + 1)):
+            if item:
+                pending.append((*item, pool.submit(parse, item[1])))
+            if pending and (item is None or len(pending) > threads):
+                offset, text, future = pending.popleft()
+                yield offset, text, future.result()

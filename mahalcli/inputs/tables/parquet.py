@@ -50,15 +50,8 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
         read, source = partial(_read, file), partial(Source, rows=parquet.metadata.num_rows)
         if isinstance(like, Table) and isinstance(like.layout, pa.Schema) and like.layout == schema:
             return replace(like, name=file.name, read=read, source=source)
-        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-        found = [
-            (position, path, values)
-            for position, (name, stored) in enumerate(_first_values(parquet))
-            for path, values in arrow.leaves((name,), stored)
-        ]
-    columns = [arrow.describe(position, path, values) for position, path, values in found]
-    columns = [replace(c, is_index=True) if c.name in indexes else c for c in columns]
-    return Table(file.name, columns, read, source, schema)
+        columns = arrow.describe_all(_first_values(parquet), schema)
+    return Table(file.name, columns, read, source, schema, is_typed=True)
 
 
 def _first_values(parquet: Any) -> Iterator[tuple[str, Any]]:
@@ -70,25 +63,20 @@ def _first_values(parquet: Any) -> Iterator[tuple[str, Any]]:
             if batch is None:
                 yield name, pa.nulls(0, schema.field(position).type)
             else:
-                yield name, batch.column(batch.schema.get_all_field_indices(name)[0])
+                values = batch.column(batch.schema.get_all_field_indices(name)[0])
+                if arrow.is_list(values.type) and values.null_count == len(values):
+                    # A log may open with failed requests, which say nothing of the width.
+                    later = (
+                        b.column(0).drop_null() for b in parquet.iter_batches(1024, columns=[name])
+                    )
+                    values = next(filter(len, later), values)
+                yield name, values
 
 
 def _batches(parquet: Any, group: int, columns: list[Column], size: int) -> Iterator[Any]:
     names = list(dict.fromkeys(column.path[0] for column in columns))
     batches: Iterator[Any] = parquet.iter_batches(size, [group], names, use_threads=False)
     return batches
-
-
-def _features(name: str, batch: Any, columns: list[Column], start: int) -> Array:
-    floats = pa.float32(), pa.float64()
-    if all(len(column.path) == 1 and column.stored_type in floats for column in columns):
-        # In one go: a call per column costs more than a small shard does.
-        tensor = batch.select([column.name for column in columns]).to_tensor(null_to_nan=True)
-        return np.asarray(tensor.to_numpy())
-    values = (arrow.descend(name, batch.column(c.path[0]), c) for c in columns)
-    return arrow.side_by_side(
-        [arrow.numbers(name, v, c, start) for v, c in zip(values, columns, strict=True)]
-    )
 
 
 def _read(file: File, wanted: Wanted, size: int) -> Iterator[Block]:
@@ -106,14 +94,7 @@ def _read(file: File, wanted: Wanted, size: int) -> Iterator[Block]:
                 start += group.num_rows
                 continue
             for batch in _batches(parquet, index, [c for cs in wanted.values() for c in cs], size):
-                block: Block = {}
-                for key, columns in wanted.items():
-                    if key is Role.FEATURES:
-                        block[key] = _features(name, batch, columns, start)
-                    else:
-                        values = arrow.descend(name, batch.column(columns[0].path[0]), columns[0])
-                        block[key] = arrow.side_values(name, key, values, columns[0], start)
-                yield block
+                yield arrow.block_of(name, batch, wanted, start)
                 start += len(batch)
 
 

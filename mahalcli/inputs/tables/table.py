@@ -27,6 +27,7 @@ class Table:
     source: Callable[..., Source]  # Source, with what the format knows filled in
     layout: Any = None  # the reader's own, by which it knows a shard that is laid out alike
     by_name_only: bool = False
+    is_typed: bool = False  # whether the columns' types hold for every row
     # Shared by such shards, since choosing takes longer than reading a small one.
     choices: dict[Request, tuple[list[Column], Column | None]] = field(default_factory=dict)
 
@@ -90,7 +91,12 @@ class Table:
                 "Name a column of integers or text with --labels-key.",
             )
         hint = "" if column.name else "If the first line is a header, name it with --labels-key."
-        return self._source(key, [column], length_hint=hint, stored_type=column.stored_type)
+        return self._source(
+            key,
+            [column],
+            length_hint=hint,
+            stored_type=column.stored_type if self.is_typed else None,
+        )
 
 
 def _read_one(

@@ -53,7 +53,9 @@ class ChangedColumns(GateTest):
                 found.append(_changes(detector.column_names, profile, sorted_columns(view), bounds))
         changes = min(found, key=len)
         if not changes:
-            return Finding(True, "Every column is distributed as usual.", details=changes)
+            dead = int(baseline.profiles[0].constant.sum())
+            apart = f"; {dead:,} hardly ever varied, and are only watched for a move" * bool(dead)
+            return Finding(True, f"Every column is as usual{apart}.", details=changes)
         told = "; ".join(f"column {change.name} {change.how}" for change in changes[:DESCRIBED])
         more = f"; and {len(changes) - DESCRIBED:,} more" if len(changes) > DESCRIBED else ""
         reason = f"{counted(len(changes), 'column')} changed: {told}{more}."

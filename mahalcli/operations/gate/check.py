@@ -67,6 +67,12 @@ def check(
     rules = Rules(detector.for_scoring(), alpha, tolerance, max_rate, max_invalid, min_rows)
     _check_rules(rules)
     kinds = _chosen_tests(detector, strict, split_names(skip))
+    limits = {
+        "rows": min_rows != 1,
+        "flagged": max_rate is not None or tolerance != DEFAULT_TOLERANCE,
+    }
+    for name in set(split_names(skip)) & {test for test, is_set in limits.items() if is_set}:
+        warn(f"The limit given for the test '{name}' has no effect, since --skip leaves it out.")
     engine = engine or Threads()
     request = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
     data = engine.prepare(open_batch(detector, features, request))

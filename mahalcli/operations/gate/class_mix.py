@@ -13,7 +13,7 @@ from mahalcli.stats.beta_binomial import beta_binomial_quantile
 FALSE_FAILURES = 0.005
 # A vanished class keeps the rows of others that lie nearest to it, so it is looked for as a fall.
 HARMLESS_FALL = 0.2  # of a class's share
-COMMON = 0.02  # share. Rarer classes come and go, and must fall much further
+COMMON = 0.04  # share. Rarer classes come and go, and must fall much further
 RARE_FALL = 0.75
 HARMLESS_MIX = 0.2  # share of rows that may change class, on top of chance
 FEWEST_ROWS = 20

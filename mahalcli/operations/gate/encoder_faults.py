@@ -74,19 +74,22 @@ class EncoderFaults(ShardTest):
 
     def judge(self, rules: Rules) -> Finding:
         normalize = rules.detector.settings.normalize
-        return _finding(self.fault(rules) or self._too_close(rules.calibration, normalize))
+        return _finding(
+            self.fault(rules, is_shard=False) or self._too_close(rules.calibration, normalize)
+        )
 
     def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
-        return _finding(self.fault(rules))
+        return _finding(self.fault(rules, is_shard=False))
 
-    def fault(self, rules: Rules) -> str | None:
+    def fault(self, rules: Rules, is_shard: bool = True) -> str | None:
         """The most specific cause that no choice of in-distribution rows could explain."""
         calibration, normalize = rules.calibration, rules.detector.settings.normalize
         rows, zero = self.counts["valid"], self.counts["zero"]
         usual_zeros = float(np.mean(calibration.lengths == 0))
-        # Where clean rows are never zero, chance has nothing to explain.
-        if zero > RARE_RATE * rows and (
-            not usual_zeros or self._exceeds(zero, usual_zeros + RARE_RATE, calibration)
+        # Where clean rows are never zero, the limit is plain. A small shard may get the odd one.
+        is_plain = not usual_zeros and (not is_shard or zero == rows)
+        if (is_plain and zero > RARE_RATE * rows) or self._exceeds(
+            zero, usual_zeros + RARE_RATE, calibration
         ):
             return f"{zero:,} of {rows:,} rows are all zeros. The encoder may be returning nothing."
         # Rows scaled towards zero are nearly constant too, and deserve their own reason.

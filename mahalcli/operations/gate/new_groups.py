@@ -8,7 +8,7 @@ import numpy as np
 from mahalcli.arrays import Array, squared_lengths
 from mahalcli.errors import counted
 from mahalcli.inputs.id_files import Ids
-from mahalcli.model.baseline import Candidate, GroupSpace, candidates
+from mahalcli.model.baseline import Candidate, GroupSpace, candidates, support_by_chance
 from mahalcli.model.scores import RowArrays, Scores
 from mahalcli.operations.gate.base import Finding, GateTest, Rules, untested
 from mahalcli.stats.group_search import split_apart, squared_distances
@@ -140,7 +140,10 @@ class NewGroups(GateTest):
             return untested(f"it takes {FEWEST_ROWS} rows to tell a new class from chance")
         groups = self.search(rules)[1]
         if not (new := [group for group in groups if group.significant]):
-            return Finding(True, "No rows form a new class.", details=groups)
+            searched, baseline = min(self.rows, SAMPLE_ROWS), rules.baseline
+            least = support_by_chance(searched, baseline, baseline.group_shares.min()) / searched
+            reason = f"No rows form a new class, though one of under {least:.1%} could not show."
+            return Finding(True, reason, details=groups)
         typical = ", ".join(str(row - rules.first_row) for row in new[0].rows[:3])
         first, about = new[0], "about " * (self.rows > SAMPLE_ROWS)
         lead = "A new class has arrived"

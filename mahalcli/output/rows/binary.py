@@ -4,11 +4,11 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC
 from typing import Any
 
 import numpy as np
 
-from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, require
 from mahalcli.output.rows.columns import Column
 from mahalcli.storage.atomic import Output
@@ -82,29 +82,34 @@ def _table(columns: list[Column]) -> Any:
         if column.options is not None:
             indices = pa.array(column.values, mask=column.values < 0)
             return pa.array(column.options.tolist()).take(indices)
-        kind = column.stored_type
-        kind = pa.from_numpy_dtype(kind) if isinstance(kind, np.dtype) else kind
         if column.values.dtype.hasobject:
-            # Where the first rows misled, the values' own type, and text where they have several.
-            for attempt in [kind] * _holds_exactly(kind, column.values) + [None]:
-                with suppress(pa.ArrowException, OverflowError, TypeError):
-                    values = pa.array(column.values.tolist(), attempt, from_pandas=True)
-                    return values.cast(pa.string()) if values.type == pa.null() else values
-            return pa.array([None if v is None else as_text(v) for v in column.values], pa.string())
+            return _of_objects(column.values.tolist(), column.stored_type)
         return pa.array(column.values, from_pandas=True)  # NaN becomes null
 
     return pa.table({part.name: array(part) for column in columns for part in column.separate()})
 
 
-def _holds_exactly(kind: Any, values: Array) -> bool:
-    """pyarrow would cut 1.5 down to an integer without a word."""
+def _of_objects(values: list[Any], kind: Any) -> Any:
+    """In the type that they were stored in, else their own, else as text."""
     import pyarrow as pa
 
-    if kind in (None, pa.null(), pa.list_(pa.null())):
-        return False
-    is_whole = pa.types.is_integer(kind.value_type if pa.types.is_list(kind) else kind)
-    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return not (is_whole and any(isinstance(item, float) for item in items))
+    kind = pa.from_numpy_dtype(kind) if isinstance(kind, np.dtype) else kind
+    if any(isinstance(value, np.datetime64) for value in values):  # in nanoseconds
+        # The rest of them became datetimes, which NumPy takes only in UTC and unmarked.
+        plain = [
+            v.astimezone(UTC).replace(tzinfo=None) if getattr(v, "tzinfo", None) else v
+            for v in values
+        ]
+        return pa.array(np.array(plain, "M8[ns]"), kind, from_pandas=True)
+    kinds = {type(value) for value in values if value is not None}
+    if len(kinds) < 2 or kinds == {int, float}:  # pyarrow would make 1.0 of true, without a word
+        for attempt in kind, None, pa.uint64():
+            with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+                array = pa.array(values, attempt, from_pandas=True)
+                if "struct<>" not in str(array.type):  # which Parquet cannot hold
+                    return array.cast(pa.string()) if array.type == pa.null() else array
+    texts = [None if v is None else as_text(v).encode(errors="backslashreplace") for v in values]
+    return pa.array(texts, pa.string())
 
 
 def _conforming(table: Any, schema: Any) -> Any:

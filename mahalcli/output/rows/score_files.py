@@ -8,9 +8,11 @@ from pathlib import Path
 from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Dataset, PathLike
+from mahalcli.inputs.paths import path_columns
 from mahalcli.model.detector import Detector
+from mahalcli.model.scores import Scores
 from mahalcli.operations.score import ScoreStream, Selection, Tally
-from mahalcli.output.rows.columns import score_columns
+from mahalcli.output.rows.columns import Column, score_columns
 from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.storage.atomic import check_output
 
@@ -45,7 +47,15 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
 
 
 def _write(stream: ScoreStream, name: str, form: str) -> None:
-    columns = partial(score_columns, stored_types=stream.data.stored_types)
+    types = stream.data.stored_types
+    # Parquet readers take a partition's column from the path, and refuse a second one.
+    in_path = (
+        set(stream.data.side) & set(path_columns(name)) - {"file"} if form == "parquet" else ()
+    )
+
+    def columns(scores: Scores) -> list[Column]:
+        return [column for column in score_columns(scores, types) if column.name not in in_path]
+
     write_rows(name, form, columns(stream.empty()), map(columns, stream.selected()))
 
 

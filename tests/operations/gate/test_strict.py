@@ -1,0 +1,165 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mahalcli
+from mahalcli import MahalError, MahalWarning, Threads
+from tests.support import ROOT, apart
+
+CLEAN, LABELS = apart(1000, seed=2)
+
+
+@pytest.fixture(scope="module", params=[{}, {"method": "combined", "normalize": True}], ids=str)
+def model(request):
+    return mahalcli.fit(*apart(4000), **request.param)
+
+
+def failed(result):
+    return {test.name: test.reason for test in result.tests if not test.passed}
+
+
+def test_clean_batches_pass(model):
+    results = [mahalcli.check(model, apart(600, seed)[0], strict=True) for seed in range(10, 50)]
+    assert sum(not result.passed for result in results) <= 1
+    assert all(test.tested and test.reason for test in results[0].tests)
+
+
+def test_a_new_class_that_the_flagged_share_misses(model):
+    batch = np.vstack([CLEAN, apart([6] * 25, seed=3)[0]])
+    assert mahalcli.check(model, batch).passed
+    result = mahalcli.check(model, batch, strict=True)
+    assert set(failed(result)) == {"groups"}
+    assert sorted(result.groups[0].rows) == list(range(1000, 1025))
+    assert mahalcli.check(model, batch, strict=True, skip=["groups"]).passed
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        (lambda column: 0.25, "stuck at 0.25"),
+        (lambda column: (column + column.mean()) / 2, "narrowed"),
+        (lambda column: column + column.std() / 2, "moved"),
+        (lambda column: column * 1000, "widened"),
+    ],
+)
+def test_a_changed_column_is_named_first(model, change, word):
+    batch = CLEAN[:500].copy()
+    batch[:, 11] = change(batch[:, 11])
+    result = mahalcli.check(model, batch, strict=True)
+    assert result.changed_columns == ["11"] and word in failed(result)["columns"]
+
+
+def test_a_model_that_normalises_accepts_rescaled_rows():
+    assert mahalcli.check(mahalcli.fit(*apart(4000), normalize=True), 7 * CLEAN, strict=True).passed
+
+
+def test_a_missing_class_and_a_changed_mix(model):
+    assert (
+        "class 4 from" in failed(mahalcli.check(model, CLEAN[LABELS != 4], strict=True))["classes"]
+    )
+    many = mahalcli.fit(*apart(4000, classes=80))
+    flooded = apart(np.r_[np.arange(400) % 80, [9] * 300], seed=2, classes=80)[0]
+    assert "changed: class 9 from" in failed(mahalcli.check(many, flooded, strict=True))["classes"]
+
+
+def test_doubled_rows_fail_unless_training_repeats_as_much(model):
+    reason = failed(mahalcli.check(model, np.tile(CLEAN[:250], (2, 1)), strict=True))["duplicates"]
+    assert "250 of 500" in reason and "row 250 is row 0" in reason
+    rows = np.random.default_rng(0).integers(4, size=(12_000, 5))
+    discrete = mahalcli.fit(rows[:3000], no_labels=True)
+    for batch in rows[3000:3500], rows[3000:]:
+        with pytest.warns(MahalWarning, match="one class"):
+            assert mahalcli.check(discrete, batch, strict=True).passed
+
+
+def test_invalid_rows_name_their_columns_and_may_be_allowed(model):
+    batch = CLEAN.copy()
+    batch[:100, 5] = np.nan
+    assert (
+        "100 invalid rows with NaN or infinity in column 5." in mahalcli.check(model, batch).reasons
+    )
+    allowed = mahalcli.check(model, batch, strict=True, max_invalid=0.1)
+    assert allowed.passed and allowed.flagged == mahalcli.check(model, CLEAN[100:]).flagged
+    assert set(failed(mahalcli.check(model, batch, max_invalid=0.09))) == {"invalid"}
+    assert set(failed(mahalcli.check(model, batch, max_invalid=0.1, min_rows=901))) == {"rows"}
+
+
+@pytest.mark.parametrize("rows", [0, 1, 8])
+def test_a_tiny_batch_says_what_was_not_tested(model, rows):
+    with pytest.warns(MahalWarning, match="Not tested"):
+        result = mahalcli.check(model, CLEAN[:rows], strict=True)
+    assert [t.name for t in result.tests if not t.tested] == [
+        "groups",
+        "columns",
+        "classes",
+        "duplicates",
+    ]
+
+
+def test_format_1_needs_calibrating_for_more():
+    from tests.released.record import rows
+
+    old = mahalcli.load(ROOT / "tests/released/format-1/mahalanobis-held-out.npz")
+    for call in (
+        lambda: mahalcli.check(old, rows(99, 7)[0], strict=True),
+        lambda: mahalcli.discover(old, rows(99, 7)[0]),
+    ):
+        with pytest.raises(MahalError, match=r"format 1.*calibrate.*fit again"):
+            call()
+    mahalcli.save(mahalcli.calibrate(old, rows(900, 8)[0]), "new.npz")
+    assert mahalcli.check(mahalcli.load("new.npz"), rows(500, 9)[0], strict=True).passed
+
+
+def test_shards_threads_and_saving_change_nothing(model):
+    batch = np.vstack([apart(40_000, seed=2)[0], apart([6] * 800, seed=3)[0]])
+    batch[:, 3] *= 2
+    Path("shards").mkdir()
+    for index, part in enumerate(np.array_split(batch, 9)):
+        np.save(f"shards/{index}.npy", part)
+    mahalcli.save(model, "model.npz")
+    whole = mahalcli.check(model, batch, strict=True, engine=Threads(1))
+    parts = mahalcli.check(mahalcli.load("model.npz"), "shards", strict=True, engine=Threads(3))
+    assert {key: f"shards: {reason}" for key, reason in failed(whole).items()} == failed(parts)
+    assert [g.rows for g in whole.groups] == [g.rows for g in parts.groups]
+    assert whole.groups[0].size == pytest.approx(800, rel=0.2)
+
+
+def test_each_argument_is_judged_as_it_would_be_alone(model):
+    limit = mahalcli.check(model, CLEAN).max_flagged
+    ordinary = CLEAN[~mahalcli.score(model, CLEAN).ood]
+    just_over = np.vstack(
+        [np.resize(ordinary, (999 - limit, 32)), apart([6] * (limit + 1))[0] * 1.5]
+    )
+    for name, rows in {"a": CLEAN, "b": CLEAN[::-1], "c": just_over}.items():
+        np.save(f"{name}.npy", rows)
+    result = mahalcli.check(model, ["a.npy", "b.npy", "c.npy"])
+    assert [batch.passed for batch in result.batches] == [True, True, False]
+    assert (result.files[2].flagged, result.files[2].max_flagged) == (limit + 1, limit)
+    assert mahalcli.check(model, ["a.npy", "b.npy"], strict=True).passed
+
+
+def test_a_few_zero_rows_fail_a_small_batch():
+    batch = CLEAN[:50] * (np.arange(50) >= 5)[:, None]
+    assert "encoder" in failed(mahalcli.check(mahalcli.fit(*apart(200)), batch))
+
+
+@pytest.mark.parametrize(("rows", "dim"), [(100, 4), (300, 8), (192, 128), (3000, 2)])
+def test_few_rows_or_columns_make_up_no_classes(rows, dim):
+    models = (mahalcli.fit(*apart(rows, seed, dim, 3)) for seed in range(10, 20))
+    found = [mahalcli.discover(model, apart(1500, 99, dim, 3)[0]).groups for model in models]
+    assert not any(group.significant for groups in found for group in groups)
+
+
+def test_a_far_class_shows_among_two_columns():
+    rows = apart(1000, 2, dim=2)[0] + 100 * (np.arange(1000) < 40)[:, None] * [1, 0]
+    rows[:40] = rows[0] + np.random.default_rng(0).normal(size=(40, 2))
+    group = mahalcli.discover(mahalcli.fit(*apart(3000, dim=2)), rows).groups[0]
+    assert group.significant and sorted(group.rows) == list(range(40))
+
+
+def test_a_stuck_column_with_a_large_offset():
+    rows = np.random.default_rng(0).uniform(size=(2500, 4)) * 100 + [1.7e9, 0, 0, 0]
+    rows[2000:, 0] = 1.7e9 + 50
+    model = mahalcli.fit(rows[:2000], np.arange(2000) % 2)
+    assert mahalcli.check(model, rows[2000:], strict=True).changed_columns == ["0"]

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+import mahalcli
+from mahalcli import MahalError, MahalWarning
+from mahalcli.operations import scan as module
+from mahalcli.stats.repeats import exact_hashes
+from tests import reference
+from tests.support import X, apart, assert_close, run, y
+
+
+def test_gross_outliers_come_first_with_fewer_rows_than_columns():
+    random = np.random.default_rng(0)
+    for count in 500, 200:
+        rows = random.normal(size=(count, 384)) / np.arange(1, 385) ** 0.7
+        rows[:5] = random.normal(size=(5, 384))
+        np.save("rows.npy", rows)
+        result = run("scan", "rows.npy", "--top=5")
+        assert sorted(result.column("row", int)) == [0, 1, 2, 3, 4]
+        assert set(result.column("ood")) == {"true"}
+
+
+def test_outliers_do_not_hide_each_other():
+    rows = apart([0] * 500)[0]
+    rows[:60] = rows[0] + 3  # sixty copies
+    rows[60, 5], rows[61, 5] = 1e9, 60
+    found = mahalcli.scan(rows, top=62)
+    assert set(found.row) == set(range(62)) and found.ood.all()
+
+
+def test_no_row_is_judged_by_a_fit_that_contains_it(monkeypatch):
+    fits = []
+    monkeypatch.setattr(
+        module, "fit_core", lambda *given, fit=module.fit_core: fits.append(fit(*given)) or fits[0]
+    )
+    found = mahalcli.scan(X, y, covariance="empirical", per_class=True)
+    core = np.isin(exact_hashes(X), fits[0].hashes)
+    expected = reference.fit_and_score(X[core], y[core], X)
+    expected[core] = reference.left_out_scores(X[core], y[core])
+    assert_close(found.per_class, expected)
+    assert np.array_equal(np.sort(found.p_value), np.arange(1, 301) / 300)
+
+
+def test_labels_in_the_file_are_used_and_invalid_rows_keep_their_place():
+    rows, labels = apart(600)
+    rows[3], rows[9, 0] = 2 * rows[3], np.nan
+    np.savez("rows.npz", features=rows, labels=labels)
+    with pytest.warns(MahalWarning, match="1 row with NaN"):
+        found = mahalcli.scan("rows.npz")
+    assert len(found) == 600 and found.ood[[3, 9]].all()
+    assert set(run("scan", "rows.npz", "--no-labels").column("class")) == {"0", ""}
+
+
+def test_clusters_find_a_row_between_the_others():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1500, 4)) + 12 * random.choice([-1, 1], (1500, 2)).repeat(2, axis=1)
+    rows[0] = 0
+    assert mahalcli.scan(rows, clusters="auto").ood[0] and not mahalcli.scan(rows).ood[0]
+
+
+def test_beyond_the_sample_a_rare_class_is_still_known(monkeypatch):
+    monkeypatch.setattr(module, "SAMPLE_ROWS", 400)
+    rows, labels = apart(np.r_[np.arange(30_000) % 2, [2] * 20])
+    found = mahalcli.scan(rows, labels)
+    assert set(found.label[-20:]) == {2} and 0.02 < found.ood.mean() < 0.09
+
+
+def test_too_few_rows_are_refused():
+    with pytest.raises(MahalError, match="5 distinct rows"):
+        mahalcli.scan(X[:5])
