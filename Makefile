@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-detection
+.PHONY: demo test test-windows lint bench bench-detection
 
 demo: .venv/has-base
 	$(BIN)/mahal fit sample_data/train_features.npy sample_data/train_labels.npy -o .venv/demo.npz
@@ -11,13 +11,16 @@ demo: .venv/has-base
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
+test-windows: | $(BIN)/python
+	tests/windows/run -n 2 $(ARGS)
+
 lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-base
+bench: .venv/has-tables
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 bench-detection: .venv/has-base
@@ -26,7 +29,7 @@ bench-detection: .venv/has-base
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# has-test and has-lint install the extra of that name.
+# has-tables, has-test and has-lint install the extra of that name.
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.$(if $(filter base,$*),,[$*])'
 	touch $@

@@ -6,6 +6,7 @@ Usage: programs.py NAME ARGUMENT...
 import shutil
 import sys
 import time
+import timeit
 import zipfile
 from collections.abc import Callable
 from itertools import islice
@@ -40,6 +41,58 @@ def compress(stem: str) -> None:
                 archive.open(f"{name}.npy", "w", force_zip64=True) as member,
             ):
                 shutil.copyfileobj(file, member)
+
+
+def as_tables(stem: str, *forms: str) -> None:
+    """The rows and labels as columns, or for `list.parquet` and `jsonl` as one embedding."""
+    import orjson
+    import pyarrow as pa
+    from pyarrow import csv, parquet
+
+    rows, labels = np.load(f"{stem}.npy"), np.load(f"{stem}-labels.npy")
+    columns = pa.table({"label": labels} | {f"f{j}": c for j, c in enumerate(rows.T.copy())})
+    lists = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    tables = {"csv": columns, "parquet": columns}
+    tables["list.parquet"] = pa.table({"label": labels, "embedding": lists})
+    for form in forms:
+        shards, _, kind = form.rpartition("*")  # such as 5000*csv
+        write = csv.write_csv if kind == "csv" else parquet.write_table
+        if kind == "jsonl":
+            options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+            records = ({"label": y, "embedding": x} for x, y in zip(rows, labels, strict=True))
+            with Path(f"{stem}.jsonl").open("wb") as file:
+                file.writelines(orjson.dumps(record, option=options) for record in records)
+        elif not shards:
+            write(tables[kind], f"{stem}.{kind}")
+        else:
+            Path(kind).mkdir()
+            for index, part in enumerate(np.array_split(np.arange(len(rows)), int(shards))):
+                if kind == "npz":
+                    np.savez(f"npz/{index}.npz", rows[part], labels[part])
+                else:
+                    write(tables[kind].slice(part[0], len(part)), f"{kind}/{index}.{kind}")
+
+
+def eigh_seconds(dim: str) -> None:
+    rows = np.random.default_rng(0).standard_normal((int(dim), int(dim)))
+    print(_seconds(lambda: np.linalg.eigh(rows + rows.T)))
+
+
+def one_row(stem: str, model: str) -> None:
+    """Seconds for `score` of one row, and for the two products and a look-up alone."""
+    import mahalcli
+
+    detector, row = mahalcli.load(model), np.load(f"{stem}.npy")[0]
+    factor, known = np.load(model)["whitening"], np.load(model)["calibration_scores"]
+    means = detector.means @ factor
+    halves = np.vecdot(means, means) / 2
+
+    def bare() -> object:
+        white = row @ factor
+        return known.searchsorted((means @ white - halves).max() - white @ white / 2)
+
+    for work in (lambda: mahalcli.score(detector, row), bare):
+        print(min(timeit.repeat(work, number=200, repeat=10)) / 200)
 
 
 def _seconds(work: Callable[[], object]) -> float:

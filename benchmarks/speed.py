@@ -37,12 +37,16 @@ def run(command: Command, piped: str | None = None) -> Run:
     start = time.perf_counter()
     source = subprocess.Popen(["cat", piped], stdout=subprocess.PIPE) if piped else None
     process = subprocess.Popen(
-        list(map(str, command)), stdin=source.stdout if source else None, stdout=subprocess.DEVNULL
+        list(map(str, command)),
+        stdin=source.stdout if source else None,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     )
+    messages = process.stderr and process.stderr.read()  # it warns that these are training rows
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
-        raise SystemExit(f"Failed: {command}")
+        raise SystemExit(f"Failed: {command}\n{messages!r}")
     if source:
         source.communicate()
     return Run(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
@@ -174,8 +178,119 @@ def start_up(scale: float, repeats: int) -> None:
     table("Scoring 100 rows", "Columns, classes | mahal | import numpy | Ratio", rows)
 
 
+def compared(cases: dict[str, Command], repeats: int) -> dict[str, Run]:
+    """Interleaved, so that a slow spell of the machine touches them all alike."""
+    rounds = [{name: run(command) for name, command in cases.items()} for _ in range(repeats)]
+    return {name: best([runs[name] for runs in rounds]) for name in cases}
+
+
+def ratios(title: str, runs: dict[str, Run], pairs: dict[str, str]) -> None:
+    rows = [
+        (a, runs[a], b, runs[b], f"{runs[a].seconds / runs[b].seconds:.2f}")
+        for a, b in pairs.items()
+    ]
+    table(title, "Work | Time | Against | Time | Ratio", rows)
+
+
+def text_files(scale: float, repeats: int) -> None:
+    generate("x", rows := round(200_000 * scale), 128, 10)
+    numbers("as_tables", "x", "csv", "jsonl")
+    cases: dict[str, Command] = {}
+    pairs: dict[str, str] = {}
+    for suffix, module in (("csv", "csv"), ("jsonl", "json")):
+        parse = f"import pyarrow.{module} as m; m.read_{module}('x.{suffix}')"
+        cases[f"read_{module}"] = sys.executable, "-c", parse
+        cases[f"fit, {suffix}"] = *MAHAL, "fit", f"x.{suffix}", "-q"
+        cases[f"score, {suffix}"] = score(f"x.{suffix}", "out.csv")
+        pairs |= dict.fromkeys([f"fit, {suffix}", f"score, {suffix}"], f"read_{module}")
+    ratios(f"Text of {rows:,} x 128, with its labels", compared(cases, 2 * repeats), pairs)
+
+
+def row_groups(scale: float, repeats: int) -> None:
+    rows = []
+    for count in (round(125_000 * scale), round(250_000 * scale)):
+        generate("x", count, 768, 100)
+        numbers("as_tables", "x", "parquet", "list.parquet")
+        fits: dict[str, Command] = {
+            k: (*MAHAL, "fit", f"x.{k}", "-q") for k in ("parquet", "list.parquet")
+        }
+        rows.append((f"{count:,}", *compared(fits | {"npy": fit("x")}, 1).values()))
+    table(
+        "fit of 768 columns in one Parquet row group", "Rows | As columns | As a list | .npy", rows
+    )
+
+
+def shards(scale: float, repeats: int) -> None:
+    count, kinds = round(5000 * scale), ("csv", "parquet", "list.parquet", "npz")
+    generate("x", 40 * count, 32, 10)
+    numbers("as_tables", "x", *(f"{count}*{kind}" for kind in kinds))
+    runs = compared({kind: (*MAHAL, "fit", kind, "-q") for kind in kinds}, repeats)
+    ratios(f"fit of {count:,} shards of 40 x 32", runs, dict.fromkeys(kinds[:-1], "npz"))
+
+
+def few_rows(scale: float, repeats: int) -> None:
+    generate("x", 300, dim := round(4096 * scale**0.5), 3)
+    runs = [
+        (run((*fit("x"), "--covariance=oas")), numbers("eigh_seconds", dim)[0])
+        for _ in range(repeats)
+    ]
+    ours, eigh = best([timed for timed, _ in runs]), min(seconds for _, seconds in runs)
+    row = ours, f"{eigh:.2f} s", f"{ours.seconds / eigh:.2f}"
+    table(f"fit --covariance oas of 300 x {dim:,}", "mahal | One eigh | Ratio", [row])
+
+
+def extras(scale: float, repeats: int) -> None:
+    generate("x", rows := round(500_000 * scale), 768, 100)
+    check = *MAHAL, "check", "x.npy", "-q"
+    cases: dict[str, Command] = {
+        "fit": fit("x"),
+        "check": check,
+        "check --strict": (*check, "--strict"),
+    }
+    cases["fit --clusters auto"] = (
+        *MAHAL,
+        "fit",
+        "x.npy",
+        "--clusters=auto",
+        "-o",
+        "other.npz",
+        "-q",
+    )
+    pairs = {"check --strict": "check", "fit --clusters auto": "fit"}
+    ratios(f"{rows:,} x 768", compared(cases, repeats), pairs)
+
+
+def service(scale: float, repeats: int) -> None:
+    rows = []
+    for dim, classes in ((128, 10), (384, 150), (768, 100)):
+        generate("x", 10_000, dim, classes)
+        run(fit("x"))
+        ours, bare = numbers("one_row", "x", "model.npz")
+        rows.append(
+            (
+                f"{dim}, {classes}",
+                f"{1e6 * ours:.0f} µs",
+                f"{1e6 * bare:.0f} µs",
+                f"{ours / bare:.1f}",
+            )
+        )
+    table("One row in Python", "Columns, classes | score | NumPy alone | Ratio", rows)
+
+
 def main() -> None:
-    sections = {section.__name__: section for section in (limits, growth, output, start_up)}
+    parts = (
+        limits,
+        extras,
+        text_files,
+        row_groups,
+        shards,
+        few_rows,
+        growth,
+        output,
+        start_up,
+        service,
+    )
+    sections = {section.__name__: section for section in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(sections), default=list(sections))
     parser.add_argument("--scale", type=float, default=1.0, help="share of the rows to use")

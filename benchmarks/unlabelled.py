@@ -87,7 +87,11 @@ def scan(sets: dict[str, DataSet], directory: Path) -> None:
         rows = np.vstack(
             [data.test, np.random.default_rng(0).choice(data.ood, count, replace=False)]
         )
-        settings: list[dict[str, Any]] = [{}, {"clusters": "auto"}, TEXT]
+        settings: list[dict[str, Any]] = [
+            {},
+            {"clusters": "auto"},
+            {"clusters": "auto", "normalize": True},
+        ]
         ours = [mahalcli.scan(rows, **options).score for options in settings]
         others = peers(rows)
         others.insert(1, peers(normalize(rows))[0])
@@ -95,6 +99,6 @@ def scan(sets: dict[str, DataSet], directory: Path) -> None:
     headings = PEERS.replace(" |", " | by cosine |", 1)
     report(
         "Embeddings with 5% foreign rows",
-        f"scan | --clusters | and combined, normalised | {headings}",
+        f"scan | --clusters | and --normalize | {headings}",
         results,
     )

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from typer.main import get_command
 
 import mahalcli
 from mahalcli.cli.app import app
-from tests.support import ROOT, X, on_terminal, shell, unstyled, y
+from tests.support import ROOT, X, blobs, on_terminal, shell, unstyled, y
 
 PAGES = {
     path.name: path.read_text(encoding="utf-8")
@@ -29,7 +30,7 @@ def blocks(page, language):
 
 @pytest.fixture(autouse=True)
 def as_in_a_checkout():
-    Path("sample_data").symlink_to(ROOT / "sample_data")
+    shutil.copytree(ROOT / "sample_data", "sample_data")
 
 
 def test_the_readmes_commands_print_what_it_shows():
@@ -53,7 +54,7 @@ def test_the_ci_recipes_gate_a_batch(base):
     steps = github["jobs"]["data-check"]["steps"][-1]["run"], gitlab["data-check"]["script"][-1]
     reports = "summary", gitlab["data-check"]["artifacts"]["reports"]["junit"]
     for step, report in zip(steps, reports, strict=True):
-        for code, rows in enumerate([X, X + 50]):
+        for code, rows in enumerate([blobs(300)[0], X + 50]):
             np.save("batch.npy", rows)
             assert shell(f"GITHUB_STEP_SUMMARY=summary; {step}").code == code
             assert ("Too many rows" in Path(report).read_text()) == code
@@ -62,14 +63,15 @@ def test_the_ci_recipes_gate_a_batch(base):
 def test_every_command_and_flag_is_documented():
     for name, command in get_command(app).commands.items():
         assert re.search(f"^## .*mahal {name}", PAGES["commands.md"], re.MULTILINE)
-        for flag in (flag for option in command.params for flag in option.opts if flag[0] == "-"):
+        flags = (flag for option in command.params for flag in option.opts + option.secondary_opts)
+        for flag in (flag for flag in flags if flag[0] == "-"):
             assert re.search(rf"(?<![\w-]){flag}(?![\w-])", PAGES["commands.md"]), flag
 
 
 def test_every_public_name_and_model_array_is_documented():
     for name in set(dir(mahalcli)) - {"__version__"}:
         assert re.search(rf"[`#] ?{name}\b", PAGES["python.md"]), name
-    mahalcli.save(mahalcli.fit(X, y, method="combined", rcond=1e-12), "model.npz")
+    mahalcli.save(mahalcli.fit(X, y, method="combined", rcond=1e-12, store_rows=50), "model.npz")
     with np.load("model.npz") as model:
         assert [name for name in model.files if f"`{name}`" not in PAGES["model-file.md"]] == []
 

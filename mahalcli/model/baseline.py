@@ -14,7 +14,6 @@ from mahalcli.stats.group_search import (
     Found,
     find_groups,
     squared_distances,
-    standing_apart,
     without_overlaps,
 )
 from mahalcli.stats.repeats import occurrences, row_hashes
@@ -25,8 +24,10 @@ from mahalcli.stats.sampling import drawn
 SUSPECT_LEVELS = (0.5, 0.15)
 OTHER_DIRECTIONS = 12  # those in which no known class differs weigh as much as this many together
 NATURAL_SHARE = 0.002  # groups up to this share are normal, even if calibration had none
+HEADROOM = 1.25  # on the natural share: a lump's outline varies, as well as its count
 LEAST_SUPPORT = 7.0  # below this, a group may be a few paraphrases of one row
 FALSE_FAILURES = 0.005
+CLUSTER_SHARE = 0.01  # at most, that counts as natural for being the size of one more cluster
 CROWD_ROWS = 500  # that show how far ordinary rows spread towards a group
 LEEWAY = 0.5  # deviations, so that a lump that just counts in a batch has counted in calibration
 
@@ -103,16 +104,14 @@ def _search(
         points, residuals = points.astype(np.float32), residuals.astype(np.float32)
     in_crowd, levels = np.flatnonzero(np.isin(placed, crowd)), []
     for level in SUSPECT_LEVELS:
-        chosen, groups = np.flatnonzero(p_values[placed] <= level), []
-        for members, mean, support in find_groups(points[chosen], residuals[chosen]):
-            apart = standing_apart(residuals, chosen[members], in_crowd, leeway)
-            groups.append(Found(placed[chosen[members]], mean, support * apart))
-        levels.append(sorted(groups, key=lambda group: -group.support))
+        suspects = np.flatnonzero(p_values[placed] <= level)
+        groups = find_groups(points, residuals, suspects, in_crowd, leeway)
+        levels.append([group._replace(members=placed[group.members]) for group in groups])
     return levels, len(distinct)
 
 
 def support_by_chance(rows: int, baseline: Baseline, share: float) -> float:
-    most = most_by_chance(rows, baseline.rows, max(share, NATURAL_SHARE), FALSE_FAILURES)
+    most = most_by_chance(rows, baseline.rows, max(HEADROOM * share, NATURAL_SHARE), FALSE_FAILURES)
     return max(most, LEAST_SUPPORT)
 
 
@@ -143,10 +142,13 @@ def with_baseline(detector: Detector, rows: Array, scores: Array | None = None) 
         kept = drawn(np.arange(len(rows)), CALIBRATION_ROWS)
         rows, scores = rows[kept], scores[kept]
     levels, distinct = _search(GroupSpace(detector), rows, calibration.p_values(scores), LEEWAY)
+    # Lumps in the training rows have become clusters, so they no longer show as groups.
+    least = min(1 / len(detector.classes), CLUSTER_SHARE) if detector.settings.clusters else 0.0
+    shares = [max(groups[0].support / distinct if groups else 0, least) for groups in levels]
     baseline = Baseline(
         len(rows),
         tuple(map(profile_of, views(detector, rows))),
-        np.array([groups[0].support / distinct if groups else 0.0 for groups in levels]),
+        np.array(shares, np.float64),
         occurrences(row_hashes(rows)),
     )
     return replace(detector, calibration=replace(calibration, baseline=baseline))

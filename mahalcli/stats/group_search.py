@@ -11,7 +11,7 @@ SEEDS = 200
 ROUNDS = 4
 FEWEST_MEMBERS = 4
 FEWEST_APART = 5  # in each part of a group that is split
-APART = 2.5, 4.0  # deviations. A slice of a Gaussian's tail lies within the first
+APART = 2.5, 4.0  # deviations, from a slice of the other rows' tail to a group well clear of them
 LEAST_GAP = 12  # d² between parts of a group. The halves of one Gaussian are under 3 apart
 MARGIN = 0.9  # a member's d² to its group is under this share of its d² to any known class
 FULL_SUPPORT = 0.5  # a row that the group explains this well counts fully, and a twin no more
@@ -21,6 +21,7 @@ class Found(NamedTuple):
     members: Array  # indices
     mean: Array
     support: float  # the members, each counted by how much better the group explains it
+    yardstick: Array  # measures a residual towards the group, in deviations of the other rows
 
 
 def squared_distances(rows: Array, centres: Array) -> Array:
@@ -31,13 +32,18 @@ def squared_distances(rows: Array, centres: Array) -> Array:
     return distances
 
 
-def find_groups(points: Array, residuals: Array) -> list[Found]:
-    """Groups that hardly overlap, the best supported first.
+def find_groups(
+    points: Array, residuals: Array, suspects: Array, crowd: Array, leeway: float = 0.0
+) -> list[Found]:
+    """Groups of `suspects` that hardly overlap, the best supported first.
 
-    `residuals` (N, K) lead from each point's nearest known class to the point.
+    `residuals` (N, K) lead from each point's nearest known class to the point. `suspects` and
+    `crowd` are indices, and the crowd is a fair sample of all the rows.
     """
-    if len(points) < FEWEST_MEMBERS:
+    if len(suspects) < FEWEST_MEMBERS:
         return []
+    rows, others = len(points), residuals[crowd]
+    points, residuals = points[suspects], residuals[suspects]
     known = np.maximum(squared_lengths(residuals), 1e-12)
     members = _seeds(residuals / np.sqrt(known)[:, None])
     for _ in range(ROUNDS):
@@ -49,11 +55,25 @@ def find_groups(points: Array, residuals: Array) -> list[Found]:
         means, ratios = means[alive], ratios[alive]
         members = ratios < MARGIN
     support = (np.minimum((1 - ratios) / (1 - FULL_SUPPORT), 1) * members).sum(axis=1)
-    found = [
-        Found(np.flatnonzero(members[index]), means[index], float(support[index]))
-        for index in np.argsort(-support, kind="stable")
-    ]
-    return [found[index] for index in without_overlaps([f.members for f in found], len(points))]
+    # The others' spread is taken from the same batch, since a fit of few rows underrates it.
+    directions = members.astype(points.dtype) @ residuals
+    directions /= np.maximum(np.abs(directions).max(axis=1, keepdims=True), 1e-30)
+    found, is_member = [], np.zeros(rows, bool)
+    for index, (own, rest) in enumerate(
+        zip(directions @ residuals.T, directions @ others.T, strict=True)
+    ):
+        is_member[suspects] = members[index]
+        rest = np.sort(np.abs(rest[~is_member[crowd]]))
+        deviation = max(
+            float(rest[len(rest) * 4 // 5]) / 1.28 if len(rest) else 0, 1e-12
+        )  # as for a Gaussian
+        apart = float(np.interp(np.median(own[members[index]]) / deviation + leeway, APART, (0, 1)))
+        yardstick = directions[index].astype(np.float64) / deviation
+        found.append(
+            Found(suspects[members[index]], means[index], apart * float(support[index]), yardstick)
+        )
+    found.sort(key=lambda group: -group.support)
+    return [found[index] for index in without_overlaps([group.members for group in found], rows)]
 
 
 def _seeds(directions: Array) -> Array:
@@ -76,20 +96,6 @@ def _seeds(directions: Array) -> Array:
     mask = np.zeros((len(seeds), len(directions)), bool)
     np.put_along_axis(mask, np.array(seeds), True, axis=1)
     return mask
-
-
-def standing_apart(residuals: Array, members: Array, crowd: Array, leeway: float) -> float:
-    """From 0 for a slice of the other rows' tail to 1 for a group well clear of them.
-
-    Their spread is measured on the same rows, since a fit of few rows underrates it.
-    """
-    offset, others = residuals[members].mean(axis=0), np.setdiff1d(crowd, members)
-    length = float(np.linalg.norm(offset))
-    if not (len(others) and length):
-        return float(length > 0)
-    along = np.abs(residuals[others] @ (offset / length))
-    deviations = length / max(np.quantile(along, 0.8) / 1.28, 1e-12)  # as for a Gaussian
-    return float(np.interp(deviations + leeway, APART, (0, 1)))
 
 
 def without_overlaps(groups: list[Array], rows: int) -> list[int]:

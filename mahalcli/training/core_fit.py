@@ -23,7 +23,10 @@ from mahalcli.training.totals import Summary, check_finite
 TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
 ROUNDS = 2
 # Clusters at the edge would go whole, so with clusters less is trimmed, and more often.
-WITH_CLUSTERS = 0.08, 5
+WITH_CLUSTERS = 0.06, 5
+EMBEDDING_COLUMNS = 128  # from which a row's kind shows in its direction more than in its length
+# Clusters fitted to the same rows have absorbed much of their spread, and unevenly.
+CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
 GROSS = 6  # times a column's 90% quantile of deviation: about ten standard deviations
 
@@ -67,7 +70,8 @@ def fit_core(
             f"Give at least {FEWEST_ROWS}, and preferably hundreds.",
         )
     trimmed, rounds = WITH_CLUSTERS if settings.clusters else (TRIMMED, ROUNDS)
-    core, units = _start(settings.prepare(sample.features), sample.labels, trimmed)
+    plainly, units = _plain_oddness(settings.prepare(sample.features), sample.labels)
+    core = _ordinary(plainly, sample.labels, trimmed)
     for _ in range(rounds):
         rows = sample.select(core)
         if settings.clusters:
@@ -75,7 +79,10 @@ def fit_core(
             classes = np.arange(rows.labels.max() + 1)
         fit = _fit(name, rows, classes, settings, epsilon, units)
         measured = fit.measure_all(sample, epsilon)
-        core = _ordinary(measured.distance, sample.labels, trimmed)
+        oddness = measured.distance
+        if not settings.clusters:  # a row that is odd by either measure stays out
+            oddness = np.maximum(oddness.argsort().argsort(), plainly.argsort().argsort())
+        core = _ordinary(oddness, sample.labels, trimmed)
     inside = np.isin(sample.numbers, fit.hashes)
     detector = with_constants(
         fit.fitted.detector, measured.distance[inside], measured.background[inside]
@@ -92,8 +99,8 @@ def fit_core(
     return replace(fit, fitted=fit.fitted._replace(detector=detector))
 
 
-def _start(rows: Array, labels: Array, trimmed: float) -> tuple[Array, Array]:
-    """A first core, and each column's unit. It uses no covariance, which outliers could bend."""
+def _plain_oddness(rows: Array, labels: Array) -> tuple[Array, Array]:
+    """Distances from the medians, and each column's unit. Outliers cannot bend these."""
     offsets = rows.astype(np.float64)
     for members in members_of(labels):
         offsets[members] -= np.median(offsets[members], axis=0)
@@ -103,7 +110,7 @@ def _start(rows: Array, labels: Array, trimmed: float) -> tuple[Array, Array]:
     units = np.sqrt(np.mean(np.minimum(sizes, np.where(cap > 0, cap, np.inf)) ** 2, axis=0))
     # A column that holds only rounding noise gets the typical column's.
     units = np.where(live_columns(units), units, typical_deviation(units) or 1.0)
-    return _ordinary(sizes @ (1 / units), labels, trimmed), units
+    return sizes @ (1 / units), units
 
 
 def _ordinary(oddness: Array, labels: Array, trimmed: float) -> Array:
@@ -115,7 +122,10 @@ def _ordinary(oddness: Array, labels: Array, trimmed: float) -> Array:
 def _clustered(rows: Rows, settings: Settings) -> Rows:
     """Without the tiny clusters, in which a few outliers would vouch for each other."""
     count = automatic_count(len(rows.labels), per_root=4)
-    labels = find_clusters(rows.features, settings, count)(rows.features)
+    by_direction = settings.normalize or rows.features.shape[1] >= EMBEDDING_COLUMNS
+    labels = find_clusters(rows.features, replace(settings, normalize=by_direction), count)(
+        rows.features
+    )
     sizes = np.bincount(labels)[labels]
     return rows._replace(labels=labels).select(sizes >= min(ROWS_EACH, np.median(sizes)))
 
@@ -137,7 +147,8 @@ def _fit(
         centred = ((features - m) / units for m in (moments.means[labels], features.mean(axis=0)))
         fourth = tuple(shrinkage.fourth_moment(c, float(c.var(axis=0).sum())) for c in centred)
     summary = Summary(name, classes[present], moments, rows._replace(labels=labels))
-    fitted = estimate(summary, settings, epsilon, fourth, units)
+    least = CLUSTER_SHRINKAGE if settings.clusters and settings.covariance == "oas" else 0.0
+    fitted = estimate(summary, settings, epsilon, fourth, units, least)
     check_leave_one_out(fitted.detector, moments, "Pass --covariance oas.")
     # A column that is constant in the core alone is no sign of anything.
     fitted = fitted._replace(detector=replace(fitted.detector, fixed=None))

@@ -50,6 +50,7 @@ def estimate(
     epsilon: float,
     fourth: tuple[float, ...] = (0.0, 0.0),
     units: Array | None = None,
+    least_shrinkage: float = 0.0,
 ) -> Estimate:
     """`fourth` comes from `fourth_moments`. scikit-learn's estimators need every row sampled.
 
@@ -73,7 +74,7 @@ def estimate(
         means, scaled = moments.means, moments
         if units is not None:
             scaled = replace(moments, scatter=moments.scatter / units / units[:, None])
-        amount = _shrinkage(settings.covariance, scaled, fourth)
+        amount = max(_shrinkage(settings.covariance, scaled, fourth), least_shrinkage)
         if settings.covariance in IN_MEMORY:
             rows = settings.prepare(sample.features)
             means, factor = scikit_learn_gaussian(settings.covariance, rows, labels, means)

@@ -134,8 +134,7 @@ def _survey(part: Dataset, engine: Engine) -> Counter[Any]:
 
 def _cluster(name: str, settings: Settings, drawn: Drawn) -> Clusters:
     rows = drawn.rows(name)
-    count = automatic_count(len(rows.numbers))
     if len(rows.numbers) >= 2 * CALIBRATION_ROWS:
         # The clusters suit the rows that they were found in, so those should not calibrate.
         rows = rows.select(~np.isin(rows.numbers, rows.sample(CALIBRATION_ROWS).numbers))
-    return find_clusters(rows.features, settings, count)
+    return find_clusters(rows.features, settings, automatic_count(len(rows.numbers)))

@@ -1,4 +1,6 @@
+import subprocess
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ import pytest
 import mahalcli
 from mahalcli import MahalError
 from tests.inputs.support import assert_clean_fit, write
-from tests.support import EXPECTED, X, assert_close, npy_bytes, refusal, run, shell, y
+from tests.support import EXPECTED, MAHAL, X, assert_close, npy_bytes, refusal, run, shell, y
 
 BEST = EXPECTED.max(axis=1)
 
@@ -95,3 +97,17 @@ def test_two_passes_over_a_pipe_leave_no_copy_behind(base):
 )
 def test_a_bad_pipe_is_refused(base, stdin, message):
     assert message in refusal("fit", "-", "y.npy", stdin=stdin)
+
+
+def test_a_quoted_glob_and_a_spooled_pipe_need_no_shell(shards):
+    run("fit", "x/*.npy", "y/*.npy")
+    np.savetxt("X.csv", X, delimiter=",")
+    assert_close(run("score", "-", stdin=Path("X.csv").read_bytes()).column("score", float), BEST)
+
+
+def test_a_reader_that_stops_early_is_no_error(base):
+    np.save("many.npy", np.tile(X + 1, (500, 1)))
+    with subprocess.Popen([*MAHAL, "score", "many.npy"], stdout=PIPE, stderr=PIPE) as process:
+        assert process.stdout.readline() == b"row,class,score,p_value,ood\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

@@ -2,7 +2,6 @@
 
 import io
 import os
-import resource
 import signal
 import subprocess
 import time
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import mahalcli
-from tests.support import MAHAL, X, blobs, npy_bytes, refusal, run, shell
+from tests.support import MAHAL, X, blobs, npy_bytes, posix, refusal, run, shell
 
 pytestmark = pytest.mark.usefixtures("base")
 
@@ -21,6 +20,7 @@ def names():
     return {path.name for path in Path().iterdir()}
 
 
+@posix
 @pytest.mark.parametrize(("sent", "code"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_signal_in_mid_write_leaves_the_earlier_output(sent, code):
     Path("out.csv").write_text("earlier")
@@ -42,6 +42,7 @@ def test_a_signal_in_mid_write_leaves_the_earlier_output(sent, code):
     assert sent == "SIGKILL" or names() == before
 
 
+@posix
 @pytest.mark.parametrize(
     "command",
     [
@@ -52,6 +53,8 @@ def test_a_signal_in_mid_write_leaves_the_earlier_output(sent, code):
     ids=str,
 )
 def test_a_full_disk_leaves_the_earlier_file(command):
+    import resource
+
     Path(command[-1]).touch()
     before, earlier = names(), Path(command[-1]).read_bytes()
     message = refusal(
@@ -93,7 +96,7 @@ def test_an_unwritable_output_is_found_before_the_input_is_read(command):
     ],
 )
 def test_no_command_writes_over_its_input(command):
-    Path("link.npy").symlink_to("X.npy")
+    Path("link.npy").hardlink_to("X.npy")
     earlier = Path(command[-1]).read_bytes()
     assert "one of this command's inputs" in refusal(*command)
     assert Path(command[-1]).read_bytes() == earlier
@@ -108,6 +111,7 @@ def test_runs_that_write_one_path_leave_one_valid_file():
     assert names() == before
 
 
+@posix
 def test_outputs_get_ordinary_permissions_and_keep_chosen_ones():
     run("fit", "X.npy", "y.npy", "-o", "new.npz", umask=0o027)
     assert Path("new.npz").stat().st_mode & 0o777 == 0o640
@@ -118,6 +122,7 @@ def test_outputs_get_ordinary_permissions_and_keep_chosen_ones():
     assert mahalcli.load("new.npz").calibration.kind == "held-out"
 
 
+@posix
 def test_devices_and_named_pipes_are_written_directly():
     expected = run("score", "X.npy").out
     assert run("score", "X.npy", "-o", "/dev/stdout").out == expected

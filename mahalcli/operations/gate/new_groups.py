@@ -18,6 +18,7 @@ from mahalcli.stats.sampling import Sample
 SAMPLE_ROWS = 10_000  # the search takes time with their square
 FEWEST_ROWS = 20
 MEMBER_MARGIN = 0.8  # stricter than the search's, since members are shown and trained on
+MEMBER_DEVIATIONS = 2.75  # towards the group, which one ordinary row in 300 reaches
 WORTH_A_LOOK = 0.7  # strength, from which a group is listed although chance explains it
 MOST_WEAK = 3
 MOST_GROUPS = 50
@@ -77,10 +78,13 @@ class Search:
         levels = np.array([candidate.level for candidate in self.found])
         suspects = np.flatnonzero(p_values <= levels.max(initial=-1))
         points, nearest = self.space.place(rows[suspects])
-        known = squared_lengths(points - self.space.means[nearest])
-        means = np.array([candidate.found.mean for candidate in self.found], np.float64)
-        distances = squared_distances(points, means.reshape(len(levels), points.shape[1]))
-        joins = (distances < MEMBER_MARGIN * known) & (p_values[suspects] <= levels[:, None])
+        residuals, shape = points - self.space.means[nearest], (len(levels), points.shape[1])
+        means = np.array([c.found.mean for c in self.found], np.float64).reshape(shape)
+        rulers = np.array([c.found.yardstick for c in self.found], np.float64).reshape(shape)
+        joins = squared_distances(points, means) < MEMBER_MARGIN * squared_lengths(residuals)
+        joins &= (rulers @ residuals.T > MEMBER_DEVIATIONS) & (
+            p_values[suspects] <= levels[:, None]
+        )
         inside = np.flatnonzero(joins.any(axis=0))
         group = joins[:, inside].argmax(axis=0) if len(inside) else inside
         some = about.select(suspects[inside])
