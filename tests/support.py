@@ -62,7 +62,7 @@ class Result(NamedTuple):
 
     @property
     def out(self):
-        return self.data.decode()
+        return self.data.decode().replace(os.linesep, "\n")
 
     @property
     def rows(self):

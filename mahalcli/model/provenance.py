@@ -64,7 +64,7 @@ class Provenance:
 
     def overlaps(self, other: "Provenance") -> bool:
         """Whether one fit went into both."""
-        return bool(np.isin(self.parts, other.parts).any())
+        return bool(np.intersect1d(self.parts, other.parts).size)
 
     def sightings(self, rows: Array) -> Sightings:
         if not (len(self.hashes) and len(rows)):

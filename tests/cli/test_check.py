@@ -92,7 +92,7 @@ def test_the_json_of_a_strict_check():
     names = ["rows", "invalid", "flagged", "groups", "columns", "classes", "duplicates"]
     assert [test["name"] for test in report["tests"]] == names
     assert report["changed_columns"][0] == "7"
-    assert report["groups"] == [] and not report["tests"][4]["passed"]
+    assert min(report["groups"][0]["rows"]) >= 400 and not report["tests"][4]["passed"]
 
 
 def test_eighty_columns_hold_everything_in_whole_words():

@@ -46,7 +46,7 @@ def dask_setup(worker):
     sizes = tasks.file_sizes
 
     def file_sizes(paths):  # the same, during the checks before the work
-        if os.path.exists("kill early") and worker.name == "0":
+        if os.path.exists("kill early") and str(worker.name) == "0":
             os._exit(9)
         return sizes(paths)
 
@@ -195,6 +195,7 @@ def test_a_worker_killed_in_mid_run(tmp_path, command):
 def test_local_starts_a_cluster():
     result = run("fit", "X.npy", "y.npy", "-o", "remote.npz", "--scheduler=local", "--threads=2")
     assert result.err.startswith("Saved remote.npz")
+    run("fit", "X.npy", "y.npy")
     assert_same_model("remote.npz", "model.npz")
 
 

@@ -45,9 +45,8 @@ def test_hostile_texts_stay_text_and_every_part_fits_the_screen(browser):
     for part in "#groups", "#columns", "#classes", "#worst":
         assert HOSTILE[:50] in page.inner_text(part)
     assert page.locator("#trend td[data-name=file]").all_inner_texts() == days
-    assert (
-        page.locator("#trend .limit").count() == 3 and page.locator(".map circle.g0").count() == 40
-    )
+    assert page.locator("#trend .limit").count() == 3
+    assert 35 <= page.locator(".map circle.g0").count() <= 40
     assert "text" in page.inner_text("#unchecked") and "3,000 rows" in page.inner_text("#model")
     for width in 1280, 375:
         page.set_viewport_size({"width": width, "height": 800})

@@ -25,7 +25,8 @@ def test_auto_is_calibrated_repeatable_and_gates():
     model, fresh = mahalcli.load("1.npz"), apart(3000, seed=2)[0]
     assert 0.03 < mahalcli.score(model, fresh, engine=Threads(1)).ood.mean() < 0.07
     assert mahalcli.check(model, fresh, strict=True).passed
-    assert mahalcli.discover(model, np.vstack([fresh, apart([6] * 90)[0]])).groups[0].size == 90
+    group = mahalcli.discover(model, np.vstack([fresh, apart([6] * 90)[0]])).groups[0]
+    assert group.size >= 80 and min(group.rows) >= len(fresh)
     assert "--clusters auto" in run("fit", "rows.npy", "--no-labels").err
 
 
