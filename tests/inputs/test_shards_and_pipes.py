@@ -32,13 +32,13 @@ def test_shards_are_paired_in_natural_order(shards, features, labels):
 def test_each_pairs_lengths_are_checked_even_if_the_totals_agree(shards):
     np.save("y/part-0.npy", y[:29])
     np.save("y/part-1.npy", y[29:56])
-    with pytest.raises(MahalError, match=r"x/part-0.npy has 28 rows, but y/part-0.npy has 29"):
+    with pytest.raises(MahalError, match=r"x.part-0.npy has 28 rows, but y.part-0.npy has 29"):
         mahalcli.fit("x", "y")
 
 
 def test_shards_must_agree_in_number_and_width(shards):
     np.save("x/part-11.npy", X[:, :5])
-    with pytest.raises(MahalError, match=r"part-11.npy has 5 columns, but x/part-0.npy has 8"):
+    with pytest.raises(MahalError, match=r"part-11.npy has 5 columns, but x.part-0.npy has 8"):
         mahalcli.fit("x", "y")
     np.save("x/part-11.npy", X)
     with pytest.raises(MahalError, match="12 feature files, but 11 label files"):
