@@ -30,13 +30,16 @@ def stamp(path: Path) -> tuple[int, int, int] | None:
 
 
 class File:
-    """Remembers how the file was at first, since all that is known of its layout is from then."""
+    """Remembers how the file was at first, since all that is known of its layout is from then.
 
-    def __init__(self, name: str, path: Path) -> None:
+    A file that is `read_at_once`, through one handle, may be replaced meanwhile without harm.
+    """
+
+    def __init__(self, name: str, path: Path, read_at_once: bool = False) -> None:
         self.name = name  # as the user knows it
         self.path = path.absolute()  # since a worker has another working directory
         self.size = path.stat().st_size
-        self._stamp = stamp(path)
+        self._stamp = None if read_at_once else stamp(path)
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker may see a copy, so there only the size must agree. The client checks the rest.
@@ -120,10 +123,10 @@ def open_pipe(name: str) -> IO[bytes]:
     return sys.stdin.buffer
 
 
-def as_file(name: str) -> File:
+def as_file(name: str, read_at_once: bool = False) -> File:
     if is_pipe(name):
         return spool(display_name(name), b"", open_pipe(name))
-    return File(name, Path(name))
+    return File(name, Path(name), read_at_once)
 
 
 def spool(name: str, start: bytes, stream: IO[bytes]) -> File:

@@ -41,8 +41,10 @@ def save_guarded(detector: Detector, name: str, force: bool, guard: Guard | None
 
 
 def is_model_file(name: str) -> bool:
-    with suppress(MahalError, OSError), npz.open_archive(File(name, Path(name))) as archive:
-        return npz.is_model(npz.array_names(archive))
+    if Path(name).is_file():
+        file = File(name, Path(name), read_at_once=True)
+        with suppress(MahalError, OSError), npz.open_archive(file) as archive:
+            return npz.is_model(npz.array_names(archive))
     return False
 
 
@@ -123,7 +125,7 @@ def load(path: PathLike) -> Detector:
             f"No model at {name}.",
             "Make one with `mahal fit`, or point to one with -m/--model or MAHAL_MODEL.",
         )
-    arrays = ModelArrays(as_file(name))
+    arrays = ModelArrays(as_file(name, read_at_once=True))
     means = arrays.get("means", "fiu", (None, None)).astype(np.float64, copy=False)
     classes, dim = means.shape
     precision = arrays.get("precision", "fiu", (dim, dim)).astype(np.float64, copy=False)

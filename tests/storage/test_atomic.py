@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import mahalcli
+from mahalcli.inputs.arrays import npz
 from tests.support import MAHAL, X, blobs, npy_bytes, posix, refusal, run, shell
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -109,6 +110,23 @@ def test_runs_that_write_one_path_leave_one_valid_file():
     assert [process.wait() for process in runs] == [0] * 4
     assert mahalcli.load("model.npz").calibration.rows in (100, 150, 200, 250)
     assert names() == before
+
+
+@posix  # Windows does not replace a file that is open
+@pytest.mark.parametrize("step", ["open_archive", "array_names"])
+def test_a_model_may_be_replaced_while_it_is_read(monkeypatch, detector, step):
+    larger, original = mahalcli.fit(*blobs(5000, dim=64)), getattr(npz, step)
+
+    def after_another_command_saved(argument):
+        mahalcli.save(larger, "other.npz", force=True)
+        Path("other.npz").replace("model.npz")
+        return original(argument)
+
+    monkeypatch.setattr(npz, step, after_another_command_saved)
+    whole = larger if step == "open_archive" else detector
+    assert np.array_equal(mahalcli.load("model.npz").precision, whole.precision)
+    mahalcli.save(detector, "model.npz")  # which first checks that a model is there
+    assert Path("model.npz").stat().st_size < 50_000
 
 
 @posix
