@@ -22,7 +22,7 @@ from mahalcli.inputs.file import (
     spool,
 )
 from mahalcli.inputs.source import ID_NAMES, Container, Request, Source
-from mahalcli.inputs.tables.lines import first_cells, id_lines, label_lines, starts_label_table
+from mahalcli.inputs.value_lines import first_cells, id_lines, label_lines, starts_label_table
 
 HDF5_MAGIC = b"\x89HDF"
 
@@ -53,7 +53,8 @@ def _is_hdf5(start: bytes) -> bool:
 _is_json = re.compile(rb'\s*(\{\s*["}]|null\s*[\n]|\[\s*[-+.0-9eE]+\s*,)').match
 _ARROW = "pyarrow", "tables"
 JSONL = Format("JSON Lines", (".jsonl", ".ndjson"), _is_json, "tables.jsonl", _ARROW, True)
-TEXT = Format("a text table", (".csv", ".tsv", ".txt", ".vec"), bool, "tables.csv", _ARROW, True)
+_TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".vec"
+TEXT = Format("a text table", _TEXT_SUFFIXES, bool, "tables.csv.reader", _ARROW, True)
 FORMATS = (
     Format(".npy", (".npy",), _is_npy, "arrays.npy"),
     Format("safetensors", (".safetensors",), is_safetensors, "arrays.safetensors"),

@@ -20,7 +20,7 @@ def open_frame(name: str, frame: Any) -> Table:
     if hasattr(frame, "column_names"):
         import pyarrow
 
-        from mahalcli.inputs.tables.arrow_values import describe_all
+        from mahalcli.inputs.tables.arrow.columns import describe_all
 
         table = pyarrow.table(frame)
         first = (column[:SAMPLE_ROWS].combine_chunks() for column in table.columns)
@@ -37,7 +37,7 @@ def open_frame(name: str, frame: Any) -> Table:
 
 
 def _read_arrow(name: str, table: Any, wanted: Wanted, size: int) -> Iterator[Block]:
-    from mahalcli.inputs.tables.arrow_values import block_of
+    from mahalcli.inputs.tables.arrow.values import block_of
 
     start = 0
     for batch in filter(len, table.to_batches(size)):

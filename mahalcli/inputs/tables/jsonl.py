@@ -18,7 +18,11 @@ from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.shapes import from_one_hot
 from mahalcli.inputs.file import File, not_utf8
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
-from mahalcli.inputs.tables import arrow_values as arrow
+from mahalcli.inputs.tables.arrow.columns import describe
+from mahalcli.inputs.tables.arrow.structure import is_list, is_spark_vector
+from mahalcli.inputs.tables.arrow.values import (
+    block_of,
+)
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
 from mahalcli.inputs.tables.column_choice import find
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead
@@ -108,14 +112,14 @@ def _columns(records: list[dict[str, Any]]) -> list[Column]:
         inner = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in values]
         keys = dict.fromkeys(key for value in inner if isinstance(value, dict) for key in value)
         array = _as_arrow(values)
-        if keys and not arrow.is_spark_vector(array.type):
+        if keys and not is_spark_vector(array.type):
             in_list = any(isinstance(value, list) for value in values)
             stand_in = pa.list_(pa.null()) if in_list else pa.null()
             yield Column(position, ".".join(path), "other", path=path, stored_type=stand_in)
             for key in keys:
                 yield from found((*path, key), position)
         else:
-            yield arrow.describe(position, path, array)
+            yield describe(position, path, array)
 
     keys = dict.fromkeys(key for record in records for key in record)
     return [column for position, key in enumerate(keys) for column in found((key,), position)]
@@ -137,16 +141,16 @@ def _as_arrow(values: list[Any]) -> Any:
 
 def _reader(file: File, columns: list[Column]) -> Reader:
     records = (column for column in columns if column.kind == "other")
-    return partial(_read, file, {c.path for c in records if arrow.is_list(c.stored_type)})
+    return partial(_read, file, {c.path for c in records if is_list(c.stored_type)})
 
 
 def _as_floats(kind: Any) -> Any:
     """A later line may hold 0.5 where the first ones held 0 and 1."""
     if kind in (None, pa.list_(pa.null())):  # a list that the first lines lack
         return pa.list_(pa.float64())
-    if arrow.is_list(kind):
+    if is_list(kind):
         return pa.list_(_as_floats(kind.value_type))
-    if arrow.is_spark_vector(kind):
+    if is_spark_vector(kind):
         lists = [(name, pa.list_(pa.float64())) for name in ("indices", "values")]
         return pa.struct([("type", pa.int64()), ("size", pa.int64()), *lists])
     return kind if kind in (pa.bool_(), pa.string()) else pa.float64()
@@ -202,7 +206,7 @@ def _read(file: File, in_lists: set[tuple[str, ...]], wanted: Wanted, size: int)
                 and len(table := pyarrow.json.read_json(pa.BufferReader(text), reading, parsing))
                 == lines
             ):
-                return arrow.block_of(file.name, table.combine_chunks().to_batches()[0], wanted, 0)
+                return block_of(file.name, table.combine_chunks().to_batches()[0], wanted, 0)
         return None
 
     start = 0
@@ -245,7 +249,7 @@ def _line_by_line(
     def numbers(some: list[dict[str, Any]], row: int) -> Array:
         batch = pa.RecordBatch.from_pylist(some, pa.schema(fields))
         wanted: Wanted = {Role.FEATURES: features}
-        return arrow.block_of(file.name, batch, wanted, row)[Role.FEATURES]
+        return block_of(file.name, batch, wanted, row)[Role.FEATURES]
 
     errors = pa.ArrowException, MahalError, OverflowError, TypeError, UnicodeError
     try:

@@ -16,7 +16,12 @@ from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout
 from mahalcli.inputs.file import COPY_AGAIN, File
 from mahalcli.inputs.source import Block, Container, Request, Role, Source
-from mahalcli.inputs.tables import arrow_values as arrow
+from mahalcli.inputs.tables.arrow.columns import describe_all
+from mahalcli.inputs.tables.arrow.structure import descend, is_list
+from mahalcli.inputs.tables.arrow.values import (
+    block_of,
+    float_rows,
+)
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
 from mahalcli.inputs.tables.table import Table, Wanted
 
@@ -50,7 +55,7 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
         read, source = partial(_read, file), partial(Source, rows=parquet.metadata.num_rows)
         if isinstance(like, Table) and isinstance(like.layout, pa.Schema) and like.layout == schema:
             return replace(like, name=file.name, read=read, source=source)
-        columns = arrow.describe_all(_first_values(parquet), schema)
+        columns = describe_all(_first_values(parquet), schema)
     return Table(file.name, columns, read, source, schema, is_typed=True)
 
 
@@ -64,7 +69,7 @@ def _first_values(parquet: Any) -> Iterator[tuple[str, Any]]:
                 yield name, pa.nulls(0, schema.field(position).type)
             else:
                 values = batch.column(batch.schema.get_all_field_indices(name)[0])
-                if arrow.is_list(values.type) and values.null_count == len(values):
+                if is_list(values.type) and values.null_count == len(values):
                     # A log may open with failed requests, which say nothing of the width.
                     later = (
                         b.column(0).drop_null() for b in parquet.iter_batches(1024, columns=[name])
@@ -94,7 +99,7 @@ def _read(file: File, wanted: Wanted, size: int) -> Iterator[Block]:
                 start += group.num_rows
                 continue
             for batch in _batches(parquet, index, [c for cs in wanted.values() for c in cs], size):
-                yield arrow.block_of(name, batch, wanted, start)
+                yield block_of(name, batch, wanted, start)
                 start += len(batch)
 
 
@@ -109,9 +114,9 @@ def _transposed_on_disk(
         for span in blocks(len(columns), OPEN_COLUMNS):
             first, done = sum(column.width for column in columns[: span.start]), 0
             for batch in _batches(parquet, group, columns[span], 2**16):
-                values = (arrow.descend(name, batch.column(c.path[0]), c) for c in columns[span])
+                values = (descend(name, batch.column(c.path[0]), c) for c in columns[span])
                 pairs = zip(values, columns[span], strict=True)
-                parts = [arrow.numbers(name, v, c, start + done).T for v, c in pairs]
+                parts = [float_rows(name, v, c, start + done).T for v, c in pairs]
                 for place, column in enumerate((line for part in parts for line in part), first):
                     try:
                         copy.seek((place * rows + done) * layout.dtype.itemsize)

@@ -16,10 +16,16 @@ from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.inputs.file import File, not_utf8
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
-from mahalcli.inputs.tables import arrow_values as arrow
+from mahalcli.inputs.tables.arrow.values import (
+    float_rows,
+    parse_floats,
+    side_by_side,
+    texts,
+)
 from mahalcli.inputs.tables.column import Column
-from mahalcli.inputs.tables.csv_layout import ALIGNED, CsvLayout, could_be_data, sniff
-from mahalcli.inputs.tables.csv_quotes import mend_quotes
+from mahalcli.inputs.tables.csv.header import could_be_data
+from mahalcli.inputs.tables.csv.layout import ALIGNED, CsvLayout, sniff
+from mahalcli.inputs.tables.csv.quotes import mend_quotes
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead
 from mahalcli.inputs.tables.table import Table, Wanted
 
@@ -197,16 +203,14 @@ class _Reader:
                 text = pc.utf8_trim_whitespace(text)
             if self.layout.decimal_comma and columns[0].kind == "number" and key is Role.LABELS:
                 text = pc.replace_substring(text, ",", ".")
-            return arrow.texts(text.combine_chunks())
+            return texts(text.combine_chunks())
         with suppress(pa.ArrowTypeError):  # unless they have been read as numbers
             return np.asarray(cells.combine_chunks().to_batches()[0].to_tensor().to_numpy())
         cells = cells.columns
         if any(column.kind == "list" for column in columns) or len({c.type for c in cells}) > 1:
             pairs = zip(cells, columns, strict=True)
             name = self.file.name
-            return arrow.side_by_side(
-                [arrow.numbers(name, v.combine_chunks(), c, start) for v, c in pairs]
-            )
+            return side_by_side([float_rows(name, v.combine_chunks(), c, start) for v, c in pairs])
         # All the columns in one go: a call per column costs more than the parsing.
         joined = pa.concat_arrays([piece for column in cells for piece in column.chunks])
         numbers = self._numbers(joined, columns, start, len(table))
@@ -232,7 +236,7 @@ class _Reader:
         if self.layout.decimal_comma:
             # Beside decimal commas a point may separate thousands, so it must not parse.
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-        return arrow.parse_floats(cells)
+        return parse_floats(cells)
 
 
 @lru_cache(maxsize=8)  # for a run of small shards

@@ -1,0 +1,1 @@
+"""Arrow arrays, as Parquet, JSON Lines and CSV all give them."""

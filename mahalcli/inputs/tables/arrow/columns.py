@@ -1,0 +1,86 @@
+"""What each column holds, judged from its type and its first values."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from mahalcli.arrays import epsilon_of
+from mahalcli.inputs.tables.arrow.structure import (
+    as_record,
+    is_bytes,
+    is_list,
+    is_number,
+    is_spark_vector,
+    is_text,
+    leaves,
+    list_lengths,
+    plain,
+    without_axes_of_one,
+)
+from mahalcli.inputs.tables.arrow.values import spark_sizes, to_floats
+from mahalcli.inputs.tables.cells import Kind
+from mahalcli.inputs.tables.column import Column, text_column
+
+PACKED_BYTES = 32  # values that are all longer than a hash, and equally long, may be raw floats
+
+
+def describe_all(named: Iterable[tuple[str, Any]], schema: Any) -> list[Column]:
+    """From each column's name and first values."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [
+        replace(describe(position, path, values), is_index=name in indexes)
+        for position, (name, stored) in enumerate(named)
+        for path, values in leaves((name,), stored)
+    ]
+
+
+def describe(position: int, path: tuple[str, ...], stored: Any) -> Column:
+    """From a column's first values."""
+    name, values = ".".join(path), plain(stored)
+    if is_text(values.type):
+        column = text_column(position, name, [c.strip() for c in values.drop_null().to_pylist()])
+        # Digits kept as text are a code, such as a postal one. Fractions are not.
+        is_code = column.kind == "number" and not column.fractional
+        column = Column(position, name, "text") if is_code else column
+        return replace(column, path=path, stored_type=stored.type)
+    kind, width, items = _kind(stored), 1, values
+    if kind == "list" and is_spark_vector(values.type):
+        sizes, items = spark_sizes(values), pc.list_flatten(pc.struct_field(values, "values"))
+        width = int(next(filter(None, sizes), 0))
+    elif kind == "list":
+        lists = without_axes_of_one(values)
+        width, items = int(next(filter(None, list_lengths(lists)), 0)), pc.list_flatten(lists)
+    sample, epsilon = np.empty(0), 0.0
+    if kind in ("number", "list"):
+        sample = to_floats(items[:1000])
+        if types.is_floating(items.type):
+            epsilon = epsilon_of(np.dtype(f"f{items.type.bit_width // 8}"))
+    return Column(position, name, kind, sample, width, epsilon, False, path, stored.type)
+
+
+def _kind(stored: Any) -> Kind:
+    values = plain(stored)
+    if is_number(values.type):
+        return "number"
+    if is_spark_vector(values.type):
+        return "list"
+    if is_list(values.type):
+        item = without_axes_of_one(values).type.value_type
+        if is_list(item) or sum(n > 1 for n in getattr(stored.type, "shape", ())) > 1:
+            return "nested"
+        if types.is_struct(item) and as_record(values) is None:
+            return "opaque" if any(is_list(field.type) for field in item) else "other"
+        return "list" if is_number(item) else "empty" if item == pa.null() else "other"
+    if is_bytes(values.type):
+        lengths = set(pc.binary_length(values).drop_null().to_pylist())
+        return "opaque" if len(lengths) == 1 and min(lengths) > PACKED_BYTES else "text"
+    if types.is_map(values.type):
+        return "opaque" if types.is_floating(values.type.item_type) else "other"
+    return (
+        "other" if types.is_struct(values.type) else "empty" if values.type == pa.null() else "text"
+    )

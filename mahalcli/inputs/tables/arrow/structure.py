@@ -1,0 +1,103 @@
+"""Arrow's types, and the way through its records, lists and encodings to the values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from mahalcli.arrays import Array
+from mahalcli.errors import MahalError
+from mahalcli.inputs.tables.column import Column
+
+
+def is_list(kind: Any) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def is_number(kind: Any) -> bool:
+    tests = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal
+    return any(test(kind) for test in tests)
+
+
+def is_text(kind: Any) -> bool:
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def is_bytes(kind: Any) -> bool:
+    tests = types.is_binary, types.is_large_binary, types.is_fixed_size_binary
+    return any(test(kind) for test in tests)
+
+
+def is_spark_vector(kind: Any) -> bool:
+    return bool(types.is_struct(kind)) and {"type", "values"} <= {field.name for field in kind} <= {
+        "type", "size", "indices", "values"}  # fmt: skip
+
+
+def plain(values: Any) -> Any:
+    if isinstance(values, pa.ExtensionArray):
+        values = values.storage
+    return values.dictionary_decode() if types.is_dictionary(values.type) else values
+
+
+def as_numpy(values: Any) -> Array:
+    """`to_numpy` imports pandas where it is installed, which takes longer than a small job."""
+    kind, size = values.type, len(values)
+    if not (types.is_integer(kind) or types.is_floating(kind)) or values.null_count or not size:
+        return np.asarray(values.to_numpy(zero_copy_only=False))
+    letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
+    dtype = np.dtype(f"{letter}{kind.bit_width // 8}")
+    return np.frombuffer(values.buffers()[1], dtype, size, values.offset * dtype.itemsize)
+
+
+def list_lengths(lists: Any) -> Array:
+    lengths = pc.list_value_length(lists)
+    return as_numpy(pc.fill_null(lengths, 0) if lengths.null_count else lengths)
+
+
+def _only_items(lists: Any) -> Any | None:
+    """Of lists that hold at most one item each, such as a batch of one. Null for an empty one."""
+    if (lengths := list_lengths(lists)).max(initial=0) > 1:
+        return None
+    return pc.list_flatten(lists).take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+
+
+def as_record(values: Any) -> Any | None:
+    values = plain(values)
+    if is_list(values.type) and types.is_struct(values.type.value_type):
+        values = _only_items(values)
+    is_record = values is not None and types.is_struct(values.type)
+    return values if is_record and not is_spark_vector(values.type) else None
+
+
+def leaves(path: tuple[str, ...], values: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The column itself, and then all that is nested in it."""
+    yield path, values
+    if (record := as_record(values)) is not None:
+        for field, child in zip(record.type, record.flatten(), strict=True):
+            yield from leaves((*path, field.name), child)
+
+
+def descend(name: str, values: Any, column: Column) -> Any:
+    for key in column.path[1:]:
+        if (record := as_record(values)) is None:
+            raise MahalError(
+                f"{name}: a row holds several values for {column}.", "Give each its own row."
+            )
+        values = pc.struct_field(record, [key])
+    return values
+
+
+def without_axes_of_one(lists: Any) -> Any:
+    """(N, 1, D) and (N, D, 1) as (N, D)."""
+    while is_list(lists.type.value_type):
+        if (inner := _only_items(lists)) is not None:
+            lists = inner
+        elif (list_lengths(items := pc.list_flatten(lists)) == 1).all():
+            offsets = np.r_[0, np.cumsum(list_lengths(lists))].astype(np.int32)
+            lists = pa.ListArray.from_arrays(offsets, pc.list_flatten(items))
+        else:
+            break
+    return lists

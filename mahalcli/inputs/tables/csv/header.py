@@ -1,0 +1,170 @@
+"""Telling the titles and the header of a text table from its first row of data."""
+
+import re
+from collections import Counter
+
+from mahalcli.errors import MahalError, warn
+from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
+from mahalcli.inputs.tables.cells import NUMBER, is_missing, is_value, kind_of
+from mahalcli.inputs.tables.column import ID_NAME
+
+COUNTED_HEADER = 5  # cells that count up from 0 or 1, from which a row is no coincidence
+
+Row = list[str]
+
+
+def usual_width(rows: list[Row]) -> int:
+    # Counted from the end, so that a tie goes to the data and not to a title.
+    return Counter(len(row) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def counted_rows(rows: list[Row], width: int) -> int | None:
+    """word2vec and fastText start with the counts of words and of columns."""
+    top = [cell for cell in rows[0] if cell]
+    if len(top) != 2 or width < 3 or len(rows) < 2 or not all(c.isdecimal() for c in top):
+        return None
+    return int(top[0]) if int(top[1]) + 1 == sum(map(bool, rows[1])) else None
+
+
+def could_be_data(cells: Row, numeric_columns: int) -> bool:
+    """For a line of the wrong length, which is otherwise a title or a comment."""
+    values = sum(is_value(cell.removeprefix("#").strip()) for cell in cells)
+    return values > 0 and 2 * values >= numeric_columns and len(cells) > 1
+
+
+def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple[int, Row | None]:
+    """The index of the first row of data, and the header above it if there is one."""
+    full = [row for row in rows if len(row) == width and any(row)]
+    later = full[len(full) // 2 :][:20]
+    numeric = [j for j in range(width) if kind_of([row[j] for row in later]) in ("number", "list")]
+    filled = usual_width([[cell for cell in row if cell] for row in later])
+    data = (i for i, row in enumerate(rows) if _is_data(row, width, numeric, filled))
+    found = next(data, len(rows) - 1)
+    first = _with_bad_rows_above(rows, found, width, numeric)
+    above = [row for row in rows[:first] if any(row)]
+    header = _as_header(above[-1], width) if above else None
+    if request.header is False:
+        whole = (i for i, row in enumerate(rows) if len(row) == width and row[0][:2] != "# ")
+        first, header = min(next(whole, first), first), None
+        above = rows[:first]
+    elif not (header and numeric):
+        index = _header_among_data(name, rows, found, width, numeric, request)
+        if index is not None:
+            first, header = index + 1, _as_header(rows[index], width) or rows[index]
+            above = rows[:first]
+    _check_titles(name, above[: len(above) - bool(header)], header, width, numeric)
+    return first, header
+
+
+def _is_data(row: Row, width: int, numeric: list[int], usually_filled: int) -> bool:
+    if len(row) != width or not any(row):
+        return False
+    if not numeric:
+        return sum(map(bool, row)) >= min(2, usually_filled)
+    filled = [row[j] for j in numeric if row[j]]
+    values = sum(is_value(cell) or is_missing(cell) for cell in filled)
+    if re.match("#( |$)", row[0]) and 0 in numeric:  # #N/A is a cell
+        return any(NUMBER.fullmatch(cell) and not cell.isdigit() for cell in filled)
+    return 2 * values > len(filled) or (values > 1 and not filled[0].isalpha())
+
+
+def _with_bad_rows_above(rows: list[Row], first: int, width: int, numeric: list[int]) -> int:
+    """A row whose numbers are all missing is a row, and so is whatever stands below a header."""
+    while first and numeric and len(row := rows[first - 1]) == width:
+        if any(row[j] for j in numeric):
+            break
+        first -= 1
+    possible = [i for i in range(first) if any(rows[i]) and _as_header(rows[i], width)]
+    known = [i for i in possible if {cell.lower() for cell in rows[i]} & {*FEATURE_NAMES} - {"x"}]
+    if heading := known[:1] or possible[-1:]:
+        below = [row for row in rows[heading[0] + 1 : first] if any(row)]
+        if not all(row[0].startswith("#") for row in below):
+            return heading[0] + 1
+    return first
+
+
+def _header_among_data(
+    name: str, rows: list[Row], found: int, width: int, numeric: list[int], request: Request
+) -> int | None:
+    """The index of a header that looks like data: one of numbers, or of words above words."""
+    # Without numbers to go by, a title can pass for the first row.
+    for index in range(found, min(found + (1 if numeric else 3), len(rows))):
+        if _names_a_column(rows, index, request):
+            return index
+    body = [row for row in rows[found + 1 :] if len(row) == width]
+    is_alone = not (numeric or body) and width > 1
+    is_header = request.header or is_alone or _is_numbered_header(name, rows[found], body)
+    return found if is_header else None
+
+
+def _check_titles(
+    name: str, titles: list[Row], header: Row | None, width: int, numeric: list[int]
+) -> None:
+    """Nothing that is skipped may be a row."""
+    for row in titles:
+        if could_be_data(row, len(numeric) or width):
+            raise MahalError(
+                f"{name}: a row at the top has {len(row)} cells, but most rows have {width}, or it "
+                "stands above the header.",
+                "Make the rows equally long, or remove that line.",
+            )
+        is_full = len(row) == width > 1 and all(row[1:]) and not row[0].startswith("#")
+        if numeric and header and is_full:
+            raise MahalError(
+                f"{name}: two rows of words stand above the numbers: '{row[-1][:40]}' and "
+                f"'{header[-1][:40]}'.",
+                "Leave one row of column names. In a row of data, write NaN for what is missing.",
+            )
+
+
+def _names_a_column(rows: list[Row], index: int, request: Request) -> bool:
+    """Words may head words. A row with a fraction in it is data, whatever its words."""
+    row, later = rows[index], rows[index + 1 :]
+    if any(is_value(cell) and not cell.isdigit() for cell in row):
+        return False
+    given = {key.lower() for key in (request.labels_key, request.ids_key) if key}
+    for j, cell in enumerate(row):
+        is_name = cell.lower() in (*given, *LABEL_NAMES) or ID_NAME.fullmatch(cell)
+        if is_name and not is_value(cell) and all(other[j : j + 1] != [cell] for other in later):
+            return True
+    return False
+
+
+def _is_numbered_header(name: str, row: Row, body: list[Row]) -> bool:
+    """For a first row of whole numbers, as pandas names its columns by default."""
+    later = [set(cells) for cells in zip(*body, strict=True)] or [set() for _ in row]
+    digits = [j for j, cell in enumerate(row) if cell.isascii() and cell.isdigit()]
+    numbers = [int(row[j]) for j in digits]
+    if not digits or len(set(numbers)) < len(numbers) or sum(map(is_value, row)) > len(digits):
+        return False
+    above_floats = sum(bool(later[j]) and not any(map(str.isdigit, later[j])) for j in digits)
+    mostly_floats = 2 * above_floats > len(digits)
+    counts_up = numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    if counts_up and (mostly_floats or (not row[0] and "" not in later[0])):
+        return True
+    if counts_up and len(digits) >= COUNTED_HEADER:
+        warn(f"{name}: took the first row, which counts up, as a header. If not, pass --no-header.")
+        return True
+    if len(digits) >= 3 and (counts_up or (mostly_floats and len(body) >= 5)):
+        raise MahalError(
+            f"{name}: the first row, of whole numbers, could be a header or data.",
+            "Pass --header or --no-header.",
+        )
+    return False
+
+
+def _as_header(row: Row, width: int) -> Row | None:
+    """None for a title."""
+    if row[0].startswith("# "):  # as numpy.savetxt writes it
+        row = [row[0][2:].strip(), *row[1:]]
+    elif row[0] == "#" and len(row) == width + 1:
+        row = row[1:]
+    if sum(map(bool, row)) < min(width - 1, 2) or (
+        width == 2 and not row[-1] and row[0].lower() not in LABEL_NAMES
+    ):
+        return None
+    if any(is_value(cell) and not cell.isdigit() for cell in row) and all(map(is_value, row)):
+        return None
+    if len(row) == width - 1 > 1:  # R leaves the row names unnamed
+        return ["", *row]
+    return row if len(row) == width else None
