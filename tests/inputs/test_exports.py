@@ -222,6 +222,23 @@ def test_hdf5():
         read(write("cut.h5", Path("all.h5").read_bytes()[:3000]))
 
 
+@pytest.mark.parametrize("link", [h5py.SoftLink("layer_9"), h5py.ExternalLink("x.h5", "x")])
+def test_hdf5_links_are_arrays_too(link):
+    with h5py.File("x.h5", "w") as other, h5py.File("all.h5", "w") as file:
+        other["x"] = file["layer_9"] = X
+        file["features"], file["logits"], file["lost"] = link, X[:, :3], h5py.SoftLink("gone")
+    assert np.array_equal(read("all.h5"), X)
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.parquet"])
+def test_an_embedding_of_strings_is_not_passed_over(name):
+    columns = {"latency": X[:, 0] ** 2, "tokens": [["a", "1.5", "b"]] * 300, "label": y}
+    frame = pd.DataFrame(columns | {"output": X.astype(str).tolist()})
+    frame.to_parquet("log.parquet")
+    frame.to_json("log.jsonl", orient="records", lines=True)
+    assert_clean_fit(name)
+
+
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
 def test_sparse_matrices(monkeypatch, kind):
     monkeypatch.setattr(sparse_reader, "RUN", 100)

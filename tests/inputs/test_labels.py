@@ -124,3 +124,13 @@ def test_a_class_whose_rows_are_all_invalid_is_gone():
         assert_clean_fit(
             np.vstack([X, np.full(8, np.inf)]), [*(2 * y), 1], (0, 2, 4), drop_invalid=True
         )
+
+
+def test_a_label_column_that_is_empty_at_first():
+    labels = [""] * 300 + y.tolist()
+    rows = (",".join(map(str, [*row, label])) for row, label in zip([*X, *X], labels, strict=True))
+    write("rows.csv", "\n".join(["a,b,c,d,e,f,g,h,label", *rows]))
+    with pytest.raises(MahalError, match="row 0 has a missing label"):
+        mahalcli.fit("rows.csv")
+    with pytest.warns(MahalWarning, match="dropped 300 rows with no label"):
+        assert_clean_fit("rows.csv", drop_invalid=True)

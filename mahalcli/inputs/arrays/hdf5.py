@@ -34,16 +34,18 @@ def _open(file: File) -> Iterator[Any]:
 
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
-    arrays = {}
+    arrays: dict[str, StoredArray] = {}
 
-    def visit(key: str, item: Any) -> None:
-        if "pandas_type" in item.attrs:  # whose columns are regrouped by type, and some pickled
+    def visit(key: str) -> None:
+        item = root.get(key)  # None for a link that leads nowhere
+        # pandas regroups a table's columns by type, and pickles some.
+        if "pandas_type" in getattr(item, "attrs", ()):
             raise MahalError(f"{file.name}: a pandas store.", "Save the table as Parquet.")
         if isinstance(item, h5py.Dataset):
             arrays[key] = _array(file, key, item)
 
     with _open(file) as root:
-        root.visititems(visit)
+        root.visit_links(visit)
     return NamedArrays(file.name, arrays)
 
 

@@ -98,6 +98,8 @@ def choose_label(name: str, columns: list[Column], key: str | None) -> Column:
         return possible[0]
     if len(filled) == 1 and filled[0].position == 0 and not ids:
         return filled[0]
+    if not named and (blank := [c for c in columns if c.named_as_label and c.kind == "empty"]):
+        return blank[0]  # it may be filled further down, and else reading it says what is missing
     raise MahalError(
         f"{name}: cannot tell which column holds the labels, among {listed(named or filled)}.",
         f"Name it with --labels-key, or give a LABELS file. {SWAPPED}{OR_NO_LABELS}",

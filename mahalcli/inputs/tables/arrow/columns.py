@@ -57,10 +57,15 @@ def describe(position: int, path: tuple[str, ...], stored: Any) -> Column:
         width, items = int(next(filter(None, list_lengths(lists)), 0)), pc.list_flatten(lists)
     sample, epsilon = np.empty(0), 0.0
     if kind in ("number", "list"):
-        sample = to_floats(items[:1000])
+        first = items[:1000]
+        sample = _text_items(first).sample if is_text(first.type) else to_floats(first)
         if types.is_floating(items.type):
             epsilon = epsilon_of(np.dtype(f"f{items.type.bit_width // 8}"))
     return Column(position, name, kind, sample, width, epsilon, False, path, stored.type)
+
+
+def _text_items(items: Any) -> Column:
+    return text_column(0, None, [cell.strip() for cell in items.drop_null().to_pylist()])
 
 
 def _kind(stored: Any) -> Kind:
@@ -75,6 +80,9 @@ def _kind(stored: Any) -> Kind:
             return "nested"
         if types.is_struct(item) and as_record(values) is None:
             return "opaque" if any(is_list(field.type) for field in item) else "other"
+        if is_text(item):  # an encoder's decimals often reach JSON as strings, but so do tokens
+            items = _text_items(pc.list_flatten(without_axes_of_one(values))[:1000])
+            return "list" if items.kind == "number" and items.fractional else "other"
         return "list" if is_number(item) else "empty" if item == pa.null() else "other"
     if is_bytes(values.type):
         lengths = set(pc.binary_length(values).drop_null().to_pylist())
