@@ -30,7 +30,8 @@ def blocks(page, language):
 
 @pytest.fixture(autouse=True)
 def as_in_a_checkout():
-    shutil.copytree(ROOT / "sample_data", "sample_data")
+    # Wine lacks the system call behind the default way of copying.
+    shutil.copytree(ROOT / "sample_data", "sample_data", copy_function=shutil.copyfile)
 
 
 def test_the_readmes_commands_print_what_it_shows():

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import os
 import signal
 import sys
@@ -41,6 +42,9 @@ def guarded(command: Callable[P, None]) -> Callable[P, None]:
 
 def exit_code_of(program: Callable[[], None]) -> int:
     signal.signal(signal.SIGTERM, _terminate)
+    if os.name == "nt" and isinstance(sys.stderr, io.TextIOWrapper):
+        # As standard output is. A pipe would get the code page, which lacks most names.
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.simplefilter("default", MahalWarning)
     warnings.showwarning = _show_warning
     set_native_exit(ERROR, "error: Out of memory. Allow more, or pass --threads 1")
@@ -52,8 +56,8 @@ def exit_code_of(program: Callable[[], None]) -> int:
     except SystemExit as stop:  # from Typer: help, completion, or bad usage
         closed_pipe = _is_closed_pipe(stop.__context__)
         code = DONE if closed_pipe or not stop.code else INTERRUPTED if stop.code == 130 else ERROR
-    except (Exception, KeyboardInterrupt) as error:
-        code = _report(error)
+    except (Exception, KeyboardInterrupt) as error:  # before any command, as in printing help
+        code = DONE if _is_closed_pipe(error) else _report(error)
     _flush()
     set_native_exit(code)
     return code

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from mahalcli.errors import MahalError
 from mahalcli.inputs.file import stamp
 
 STANDARD_OUTPUT = "-"
+WINDOWS_PAUSES = 0.05, 0.15, 0.3, 0.5, 1.0  # seconds
 _BINARY = getattr(os, "O_BINARY", 0)  # or Windows would rewrite line ends
 _DESCRIPTORS = {STANDARD_OUTPUT: 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
@@ -26,7 +28,8 @@ def _cannot_write(name: str, error: OSError) -> MahalError:
         f"{error.strerror}.",
         "The disk or quota is full: free some space, or write elsewhere."
         if full
-        else "Give a file in a directory that exists and that you may write to.",
+        else "Give a file in a directory that exists and that you may write to."
+        + " Close it in other programs." * (os.name == "nt" and error.errno == errno.EACCES),
     )
 
 
@@ -132,6 +135,16 @@ def _create_beside(name: str) -> tuple[Path, Path, int]:
     return target, temporary, os.open(temporary, flags, 0o666)  # not mkstemp's private 0o600
 
 
+def _replace(temporary: Path, target: Path) -> None:
+    """Windows refuses while the target is open, which for a reader or a virus scanner is brief."""
+    for pause in WINDOWS_PAUSES if os.name == "nt" else ():
+        with suppress(PermissionError):
+            temporary.replace(target)
+            return
+        time.sleep(pause)
+    temporary.replace(target)
+
+
 @contextmanager
 def _reporting(name: str) -> Iterator[None]:
     try:
@@ -164,7 +177,7 @@ def open_output(name: str, durable: bool = False, guard: Guard | None = None) ->
                 with suppress(FileNotFoundError):
                     temporary.chmod(stat.S_IMODE(target.stat().st_mode))
                 with guard.replacing(target) if guard else nullcontext():
-                    temporary.replace(target)
+                    _replace(temporary, target)
     finally:
         if not streaming:
             temporary.unlink(missing_ok=True)

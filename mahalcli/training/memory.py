@@ -1,5 +1,6 @@
 """Refusing a fit that cannot have the memory it needs, before it has taken any time."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 def _allowances() -> Iterator[tuple[int, int, str]]:
     """Each limit, how much of it is in use, and what sets it."""
     if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX: its size, and then the total
+        if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            yield status[1], 0, "this machine has"
         return
     import resource
 

@@ -1,5 +1,6 @@
 """What all the commands share: help, completion, streams and exit codes."""
 
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 
 import mahalcli
 from mahalcli.cli.app import COMMANDS
-from tests.support import X, blobs, on_terminal, refusal, run, shell, unstyled
+from tests.support import MAHAL, X, blobs, on_terminal, refusal, run, unstyled
 
 
 def python(prelude):
@@ -61,13 +62,18 @@ def test_the_model_can_come_from_the_environment(detector):
     assert run("inspect", "--format=json", env={"MAHAL_MODEL": "other.npz"}).json["rows"] == 300
 
 
-def test_a_closed_pipe_leaves_the_exit_code(base):
-    np.save("many.npy", blobs(200_000)[0])
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [("score new.npy", 0), ("check new.npy", 0), ("check far.npy", 1), ("fit --help", 0)],
+)
+def test_a_closed_pipe_leaves_the_exit_code(base, command, code):
+    np.save("new.npy", blobs(2000)[0])
     np.save("far.npy", X + 50)
-    assert shell("mahal score many.npy | head -1") == (0, b"row,class,score,p_value,ood\n", "")
-    assert shell("mahal check many.npy | true") == (0, b"", "")
-    assert shell("mahal check far.npy | true") == (1, b"", "")
-    assert shell("mahal --help | true") == (0, b"", "")
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*MAHAL, *command.split(), "-q"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (code, b"")
 
 
 @pytest.mark.parametrize("command", ["fit X.npy y.npy", "score X.npy", "check X.npy"])

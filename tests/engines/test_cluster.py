@@ -74,8 +74,9 @@ def start_cluster(directory, workers=2):
             )
             for number in range(workers)
         ]
+        deadline = time.monotonic() + PATIENCE
         while not (info.exists() and info.read_text().endswith("}")):
-            assert scheduler.poll() is None
+            assert scheduler.poll() is None and time.monotonic() < deadline
             time.sleep(0.1)
         address = json.loads(info.read_text())["address"]
         if workers:

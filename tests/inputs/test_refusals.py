@@ -185,6 +185,12 @@ class TestUnderAMemoryCap:
         assert re.search(rf"Out of memory: .* {dim:,} columns.* {needed} GiB.* allows 1.0", message)
 
 
+def test_a_fit_beyond_the_machine_is_refused(monkeypatch):
+    monkeypatch.setattr("mahalcli.training.memory.MATRICES", 2**40)
+    with pytest.raises(MahalError, match=r"524288\.0 GiB, but this machine has [1-9]\d{0,3}\.\d "):
+        mahalcli.fit(X, y)
+
+
 def test_twenty_two_thousand_classes():
     labels = np.arange(44_000) // 2
     random = np.random.default_rng(0)

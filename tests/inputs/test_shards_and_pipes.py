@@ -51,18 +51,8 @@ def test_a_name_with_brackets_is_a_name(detector):
     assert_close(mahalcli.score(detector, "feat[train].npy").score, BEST)
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        "cat X.npy | mahal fit - y.npy",
-        "mahal fit X.npy - < y.npy",
-        "mahal fit <(cat F.npy) <(cat y.txt)",
-        "cat both.npz | mahal fit -",
-        "mahal fit <(gzip -c X.csv | gunzip) y.npy",
-        "cat appended.npy | mahal fit /dev/stdin y.npy",
-    ],
-)
-def test_fit_reads_pipes(script):
+@pytest.fixture
+def to_pipe():
     np.save("X.npy", X)
     np.save("y.npy", y)
     np.save("F.npy", np.asfortranarray(X))
@@ -70,6 +60,31 @@ def test_fit_reads_pipes(script):
     np.savetxt("X.csv", X, delimiter=",")
     np.savetxt("y.txt", y)
     write("appended.npy", npy_bytes(X[:1], X[1:200], X[200:]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "piped"),
+    [
+        *(("- y.npy", name) for name in ("X.npy", "F.npy", "X.csv", "appended.npy")),
+        *(("X.npy -", name) for name in ("y.npy", "y.txt")),
+        ("-", "both.npz"),
+    ],
+)
+def test_fit_reads_standard_input(to_pipe, arguments, piped):
+    run("fit", *arguments.split(), stdin=Path(piped).read_bytes())
+    result = run("score", "X.npy", "-m", "-", stdin=Path("model.npz").read_bytes())
+    assert_close(result.column("score", float), BEST)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mahal fit X.npy - < y.npy",
+        "mahal fit <(cat F.npy) <(cat y.txt)",
+        "cat appended.npy | mahal fit /dev/stdin y.npy",
+    ],
+)
+def test_fit_reads_a_shells_pipes(to_pipe, script):
     result = shell(f"{script} -q && cat X.npy | mahal score - -m <(cat model.npz)")
     assert result.code == 0 and result.err.count("\n") == result.err.count("training rows") == 1
     assert_close(result.column("score", float), BEST)

@@ -1,5 +1,6 @@
 """Users' text prints literally, and harms nothing."""
 
+import os
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -38,6 +39,11 @@ def test_rows_in_every_format(text):
     ):
         assert [(row["class"], row["id"]) for row in rows] == [(text, text)] * 2
     assert f"score_{text}" in run("score", "rows.npy", "--per-class").rows[0]
+
+
+@awkward
+def test_rows_on_a_terminal(text):
+    arguments = prepare(text)
     assert on_terminal("score", *arguments, NO_COLOR="1").count(SHOWN[text]) == 4
     assert "\x1b" not in on_terminal("score", *arguments, "--format=csv", NO_COLOR="1")
 
@@ -58,13 +64,14 @@ def test_reports(text):
 @awkward
 def test_paths_in_messages_and_plots(detector, text):
     assert SHOWN[text] in refusal("inspect", "-m", text)
+    if os.name == "nt" and re.search(r'[:"<>|*\x00-\x1f]', text):
+        return  # which no file's name holds there
     name = Path(f"_{text}.npy")
     name.parent.mkdir(exist_ok=True)
     np.save(name, X + 2)
     mahalcli.save_plot(mahalcli.evaluate(detector, X, name), "plot.svg")
-    assert f"_{SHOWN[text]}.npy (AUROC" in "".join(
-        ElementTree.parse("plot.svg").getroot().itertext()
-    )
+    drawn = "".join(ElementTree.parse("plot.svg").getroot().itertext())
+    assert f"_{SHOWN[text]}.npy (AUROC".replace("/", os.sep) in drawn
     html = MarkdownIt().render(mahalcli.markdown_report(mahalcli.check(detector, name)))
     assert not re.search("<(b|em|a)[ >]", html)
 

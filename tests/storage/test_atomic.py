@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 
 import mahalcli
 from mahalcli.inputs.arrays import npz
-from tests.support import MAHAL, X, blobs, npy_bytes, posix, refusal, run, shell
+from tests.support import MAHAL, X, blobs, npy_bytes, posix, refusal, run, shell, y
 
 pytestmark = pytest.mark.usefixtures("base")
 
@@ -110,6 +111,15 @@ def test_runs_that_write_one_path_leave_one_valid_file():
     assert [process.wait() for process in runs] == [0] * 4
     assert mahalcli.load("model.npz").calibration.rows in (100, 150, 200, 250)
     assert names() == before
+
+
+def test_a_brief_reader_does_not_stop_a_write():
+    reader = Path("model.npz").open("rb")  # noqa: SIM115
+    closing = threading.Timer(0.2, reader.close)
+    closing.start()
+    mahalcli.save(mahalcli.fit(X, y, covariance="oas"), "model.npz")
+    closing.join()
+    assert mahalcli.load("model.npz").settings.covariance == "oas"
 
 
 @posix  # Windows does not replace a file that is open
