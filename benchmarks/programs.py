@@ -149,14 +149,19 @@ def errors(stem: str, model: str, *outputs: str) -> None:
         print(np.abs(scores / exact - 1).max())
 
 
-def _time_peer(stem: str, fit: Callable[[Any, Any], Any], score: Callable[[Any, Any], Any]) -> None:
-    """Seconds to fit and to score the whole file, extrapolated from its first rows.
+def _time_peer(
+    stem: str, fit: Callable[[Any, Any], Any], score: Callable[[Any, Any], Any], scored: int = 0
+) -> None:
+    """Seconds to fit and to score the whole file, extrapolated from its first rows, and from the
+    `scored` classes where `score` leaves out the others.
 
     Loading and imports are left out, which favours the peer.
     """
     features, labels = np.load(f"{stem}.npy", mmap_mode="r"), np.load(f"{stem}-labels.npy")
     total, dim = features.shape
-    small = min(max(12 * int(labels.max() + 1), 2**25 // dim), total // 2)
+    classes = int(labels.max() + 1)
+    scored = min(scored or classes, classes)
+    small = min(max(12 * classes, 2**25 // dim), total // 2)
     models = []
     seconds = [
         _seconds(lambda n=n: models.append(fit(np.array(features[:n]), labels[:n])))  # type: ignore[misc]
@@ -164,8 +169,9 @@ def _time_peer(stem: str, fit: Callable[[Any, Any], Any], score: Callable[[Any, 
     ][1:]
     # Two sizes separate the inversion, which does not grow, from the cost per row.
     print(seconds[1] + max(seconds[1] - seconds[0], 0) / small * (total - 2 * small))
-    rows = min(max(int(5e10 / (dim**2 * (labels.max() + 1))), 128), 100_000, total)
-    print(_seconds(lambda: score(models[-1], np.array(features[:rows]))) * total / rows)
+    rows = min(max(int(1e10 / (dim**2 * scored)), 128), 100_000, total)
+    taken = _seconds(lambda: score(models[-1], np.array(features[:rows])))
+    print(taken * total / rows * classes / scored)
 
 
 def scikit_learn(stem: str) -> None:
@@ -179,9 +185,9 @@ def scikit_learn(stem: str) -> None:
 
     def score(model: Any, rows: Any) -> Any:
         means, covariance = model
-        return np.min([covariance.mahalanobis(rows - mean) for mean in means], axis=0)
+        return np.min([covariance.mahalanobis(rows - mean) for mean in means[:10]], axis=0)
 
-    _time_peer(stem, fit, score)
+    _time_peer(stem, fit, score, scored=10)
 
 
 def pytorch_ood(stem: str) -> None:

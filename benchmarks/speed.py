@@ -5,6 +5,7 @@ its parent's.
 """
 
 import argparse
+import compileall
 import contextlib
 import os
 import platform
@@ -302,6 +303,8 @@ def main() -> None:
     )
     if not find_spec("pytorch_ood"):
         print("pytorch-ood is not installed, and is left out.")
+    # As pip does on installing, or with PYTHONDONTWRITEBYTECODE each command would compile mahal.
+    compileall.compile_dir(Path(__file__).parents[1] / "mahalcli", quiet=1)
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
             sections[name](arguments.scale, arguments.repeats)

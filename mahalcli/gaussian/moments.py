@@ -1,11 +1,43 @@
 """Counts, class means and the pooled scatter: all that a fit needs to remember of its rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from mahalcli.arrays import Array, padded
+from mahalcli.arrays import Array, blocks, padded
+
+IN_CACHE = 2**18  # values
+
+
+class Workspace:
+    """Arrays for one chunk after another. New ones would spend a twentieth of a fit on paging."""
+
+    def __init__(self) -> None:
+        self._rows = self._product = np.empty((0, 0))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()  # nothing in it is worth sending
+
+    def arrays(self, rows: int, dim: int) -> tuple[Array, Array]:
+        """Of shape (rows, dim) and (dim, dim)."""
+        if len(self._product) != dim:
+            self._rows, self._product = np.empty((rows, dim)), padded(dim, dim)
+        elif len(self._rows) < rows:
+            self._rows = np.empty((rows, dim))
+        return self._rows[:rows], self._product
+
+
+def _equally_large(sizes: Array, dim: int) -> Iterator[tuple[Array, int]]:
+    """Classes with their number of rows, by size and then by class.
+
+    Each set forms one (classes, rows, D) view, so a loop stays short however many there are.
+    """
+    for size in np.unique(sizes[sizes > 0]).tolist():
+        classes = np.flatnonzero(sizes == size)
+        for block in blocks(len(classes), max(IN_CACHE // (size * dim), 1)):
+            yield classes[block], size
 
 
 @dataclass(eq=False)
@@ -45,18 +77,15 @@ class Moments:
         return gap
 
     @np.errstate(all="ignore")  # overflow shows in `finite`
-    def add(self, rows: Array, labels: Array) -> None:
+    def add(self, rows: Array, labels: Array, space: Workspace | None = None) -> None:
         """Take in rows (N, D) with class indices (N,), at the cost of one symmetric product."""
+        centred, product = (space or Workspace()).arrays(*rows.shape)
         sizes = np.bincount(labels, minlength=len(self.counts))
         places = np.argsort(np.argsort(sizes, kind="stable"))  # by size, then by class
         # In a small type, the stable sort is a radix sort.
         order = np.argsort(places.astype(np.min_scalar_type(len(sizes)))[labels], kind="stable")
-        centred = np.empty(rows.shape)
         start = 0
-        # Classes with equally many rows form one (classes, rows, D) view, so this loop
-        # stays short however many classes there are.
-        for size in np.unique(sizes[sizes > 0]):
-            classes = np.flatnonzero(sizes == size)
+        for classes, size in _equally_large(sizes, rows.shape[1]):
             span = slice(start, start + size * len(classes))
             start = span.stop
             centred[span] = rows.take(order[span], axis=0)
@@ -70,7 +99,7 @@ class Moments:
             gap = self._pool_means(classes, size, first + offset)
             # Rows centred one gap away from their mean carry the merge term into the product.
             group -= (offset - gap)[:, None]
-        self.scatter += np.matmul(centred.T, centred, out=padded(*self.scatter.shape))
+        self.scatter += np.matmul(centred.T, centred, out=product)
 
     @np.errstate(all="ignore")
     def merge(self, other: "Moments", positions: Array | None = None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mahalcli.arrays import Array, finite_rows
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.moments import Moments, Workspace
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.inputs.labels import LEFT_OUT, Labelling
 from mahalcli.model.provenance import Provenance
@@ -56,6 +56,7 @@ class Totals:
         self.shard_rows: Counter[int] = Counter()
         self._waiting: list[Rows] = []
         self._waiting_rows = 0
+        self._space = Workspace()
 
     def add(self, chunk: Chunk) -> None:
         rows, dropped = self._usable(chunk)
@@ -74,15 +75,17 @@ class Totals:
         parts, self._waiting, self._waiting_rows = self._waiting, [], 0
         if parts:
             rows = Rows.join(parts)
-            self._moments.add(self._settings.prepare(rows.features), rows.labels)
+            self._moments.add(self._settings.prepare(rows.features), rows.labels, self._space)
             self.sample.add(*rows)
 
     @property
     def moments(self) -> Moments:
         self._flush()
+        self._space = Workspace()  # since factorising needs the memory
         return self._moments
 
     def merge(self, other: "Totals") -> None:
+        self._space, other._space = Workspace(), Workspace()
         self._moments.merge(other._moments)
         for rows in other._waiting:
             self.add_rows(rows)

@@ -1,9 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.moments import Moments, Workspace
 from tests import reference
 from tests.support import X, assert_close, blobs, y
 
@@ -53,3 +55,14 @@ def test_a_column_that_is_constant_in_each_class_has_exactly_no_variance(dtype):
 
 def test_pooling_gives_the_moments_of_one_class():
     assert_matches(moments_of(X, y).pooled(), X, 0 * y)
+
+
+def test_a_reused_workspace_and_small_blocks_change_nothing(monkeypatch):
+    monkeypatch.setattr("mahalcli.gaussian.moments.IN_CACHE", 100)
+    rows, labels = blobs(1000, classes=40)
+    moments, space = Moments.empty(40, 8), Workspace()
+    for part in np.split(np.arange(1000), [100, 700, 703]):
+        moments.add(rows[part], labels[part], space)
+    centred = rows - np.array([rows[labels == c].mean(axis=0) for c in range(40)])[labels]
+    assert_close(moments.scatter, centred.T @ centred)
+    assert len(pickle.dumps(space)) < 200
