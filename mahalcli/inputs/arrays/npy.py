@@ -8,7 +8,7 @@ import io
 import math
 import warnings
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import IO
 
 import numpy as np
@@ -38,19 +38,25 @@ def read_header(reader: ByteReader, magic: bytes | None = None) -> Layout | None
     header = reader.read(min(length, LONGEST_HEADER))
     if len(prefix) < width or len(header) < min(length, LONGEST_HEADER):
         raise truncated(reader.name, max(start + 8 + width + length, start + 128), reader.position)
-    damaged = MahalError(
-        f"{reader.name}: the array header is damaged or of an unknown type.", COPY_AGAIN
-    )
+    if (layout := _parsed(magic[6], prefix + header)) is None:
+        raise MahalError(
+            f"{reader.name}: the array header is damaged or of an unknown type.", COPY_AGAIN
+        )
+    return layout
+
+
+@lru_cache(maxsize=256)  # shards and appended arrays repeat a few headers, which are slow to parse
+def _parsed(version: int, header: bytes) -> Layout | None:
+    # Version 3 differs from 2 only in the encoding of field names.
+    npy = np.lib.format
+    parse = npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0
     try:
-        # Version 3 differs from 2 only in the encoding of field names.
-        npy = np.lib.format
-        parse = npy.read_array_header_1_0 if width == 2 else npy.read_array_header_2_0
         with warnings.catch_warnings(action="ignore"):
-            shape, fortran, dtype = parse(io.BytesIO(prefix + header))
-    except Exception as error:  # the header is Python source, and fails in as many ways
-        raise damaged from error
-    if magic[6] not in (1, 2, 3) or min(shape, default=0) < 0 or dtype.subdtype:
-        raise damaged
+            shape, fortran, dtype = parse(io.BytesIO(header))
+    except Exception:  # the header is Python source, and fails in as many ways
+        return None
+    if version not in (1, 2, 3) or min(shape, default=0) < 0 or dtype.subdtype:
+        return None
     return Layout(tuple(map(int, shape)), dtype, fortran)
 
 
