@@ -45,7 +45,8 @@ def map_part(work: Callable[[Chunk], T], plan: Pass, part: Dataset, engine: Thre
 
 
 def fold_part(start: Callable[[], A], plan: Pass, part: Dataset, engine: Threads) -> A:
-    return engine.fold(start, part, plan).value
+    # The result may wait long to be merged, and a copy leaves its working arrays behind.
+    return deepcopy(engine.fold(start, part, plan).value)
 
 
 def merge_outcomes(*outcomes: Outcome) -> Outcome:

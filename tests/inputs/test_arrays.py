@@ -38,6 +38,7 @@ def test_whatever_numpy_saves_reads_back_equal(array, order, save, size):
     assert np.array_equal(read("saved", size), array, equal_nan=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*repeat another")  # as rows of eight booleans do
 @pytest.mark.parametrize("dtype", ["f2", ">f4", ">f8", "g", "i1", ">i2", "u8", "?"])
 @pytest.mark.parametrize("order", "CF")
 def test_every_real_type_fits_as_its_values_do(dtype, order):

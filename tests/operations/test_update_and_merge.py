@@ -53,6 +53,7 @@ def test_unlike_or_inexact_models_are_refused(detector, options, columns, messag
         mahalcli.merge([detector, mahalcli.fit(X[:, :columns], y, **options)])
 
 
+@pytest.mark.filterwarnings("ignore:.*count (twice|more than once)")
 def test_named_columns_are_merged_by_name():
     for name, order in (("first", "abcdefgh"), ("second", "hgfedcba")):
         rows = X if name == "first" else X[:, ::-1]
