@@ -20,9 +20,7 @@ from mahalcli.inputs.file import File, not_utf8
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
 from mahalcli.inputs.tables.arrow.columns import describe
 from mahalcli.inputs.tables.arrow.structure import is_list, is_spark_vector
-from mahalcli.inputs.tables.arrow.values import (
-    block_of,
-)
+from mahalcli.inputs.tables.arrow.values import block_of
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
 from mahalcli.inputs.tables.column_choice import find
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead

@@ -18,10 +18,7 @@ from mahalcli.inputs.file import COPY_AGAIN, File
 from mahalcli.inputs.source import Block, Container, Request, Role, Source
 from mahalcli.inputs.tables.arrow.columns import describe_all
 from mahalcli.inputs.tables.arrow.structure import descend, is_list
-from mahalcli.inputs.tables.arrow.values import (
-    block_of,
-    float_rows,
-)
+from mahalcli.inputs.tables.arrow.values import block_of, float_rows
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
 from mahalcli.inputs.tables.table import Table, Wanted
 
