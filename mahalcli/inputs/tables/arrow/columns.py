@@ -43,7 +43,7 @@ def describe(position: int, path: tuple[str, ...], stored: Any) -> Column:
     """From a column's first values."""
     name, values = ".".join(path), plain(stored)
     if is_text(values.type):
-        column = text_column(position, name, [c.strip() for c in values.drop_null().to_pylist()])
+        column = _of_text(values, position, name)
         # Digits kept as text are a code, such as a postal one. Fractions are not.
         is_code = column.kind == "number" and not column.fractional
         column = Column(position, name, "text") if is_code else column
@@ -58,14 +58,14 @@ def describe(position: int, path: tuple[str, ...], stored: Any) -> Column:
     sample, epsilon = np.empty(0), 0.0
     if kind in ("number", "list"):
         first = items[:1000]
-        sample = _text_items(first).sample if is_text(first.type) else to_floats(first)
+        sample = _of_text(first).sample if is_text(first.type) else to_floats(first)
         if types.is_floating(items.type):
             epsilon = epsilon_of(np.dtype(f"f{items.type.bit_width // 8}"))
     return Column(position, name, kind, sample, width, epsilon, False, path, stored.type)
 
 
-def _text_items(items: Any) -> Column:
-    return text_column(0, None, [cell.strip() for cell in items.drop_null().to_pylist()])
+def _of_text(cells: Any, position: int = 0, name: str | None = None) -> Column:
+    return text_column(position, name, [cell.strip() for cell in cells.drop_null().to_pylist()])
 
 
 def _kind(stored: Any) -> Kind:
@@ -81,7 +81,7 @@ def _kind(stored: Any) -> Kind:
         if types.is_struct(item) and as_record(values) is None:
             return "opaque" if any(is_list(field.type) for field in item) else "other"
         if is_text(item):  # an encoder's decimals often reach JSON as strings, but so do tokens
-            items = _text_items(pc.list_flatten(without_axes_of_one(values))[:1000])
+            items = _of_text(pc.list_flatten(without_axes_of_one(values))[:1000])
             return "list" if items.kind == "number" and items.fractional else "other"
         return "list" if is_number(item) else "empty" if item == pa.null() else "other"
     if is_bytes(values.type):
