@@ -4,6 +4,8 @@ A message names an option by its flag, as in "Pass --covariance oas". The comman
 as written, and a Python caller reads covariance='oas'.
 """
 
+import errno
+import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -80,6 +82,11 @@ def hold_warnings() -> Iterator[list[str]]:
         yield held
     finally:
         _held.reset(token)
+
+
+def is_closed_pipe(error: BaseException | None) -> bool:
+    codes = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
+    return isinstance(error, OSError) and error.errno in codes
 
 
 def require(module: str, extra: str, purpose: str) -> None:

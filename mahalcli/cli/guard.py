@@ -1,6 +1,5 @@
 """The one place where errors become messages and exit codes."""
 
-import errno
 import gc
 import io
 import os
@@ -13,7 +12,7 @@ from typing import Any, NoReturn, ParamSpec
 
 from mahalcli.cli.display.messages import say
 from mahalcli.cli.memory_cap import set_native_exit
-from mahalcli.errors import MahalError, MahalWarning
+from mahalcli.errors import MahalError, MahalWarning, is_closed_pipe
 
 DONE, BATCH_FAILED, ERROR, INTERRUPTED, TERMINATED = 0, 1, 2, 130, 143
 
@@ -54,17 +53,13 @@ def exit_code_of(program: Callable[[], None]) -> int:
     except Finished as finished:
         code = finished.code
     except SystemExit as stop:  # from Typer: help, completion, or bad usage
-        closed_pipe = _is_closed_pipe(stop.__context__)
+        closed_pipe = is_closed_pipe(stop.__context__)
         code = DONE if closed_pipe or not stop.code else INTERRUPTED if stop.code == 130 else ERROR
     except (Exception, KeyboardInterrupt) as error:  # before any command, as in printing help
-        code = DONE if _is_closed_pipe(error) else _report(error)
+        code = DONE if is_closed_pipe(error) else _report(error)
     _flush()
     set_native_exit(code)
     return code
-
-
-def _is_closed_pipe(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.EINVAL)  # on Windows
 
 
 def _report(error: BaseException) -> int:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from mahalcli.errors import MahalError
+from mahalcli.errors import MahalError, is_closed_pipe
 from mahalcli.inputs.file import stamp
 
 STANDARD_OUTPUT = "-"
@@ -84,7 +84,7 @@ class Output(io.RawIOBase):
             while view.nbytes:
                 view = view[os.write(self._descriptor, view) :]
         except OSError as error:
-            if error.errno == errno.EPIPE or (os.name == "nt" and error.errno == errno.EINVAL):
+            if is_closed_pipe(error):
                 raise BrokenPipeError from error
             raise _cannot_write(self._name, error) from error
         self._position += size

@@ -9,7 +9,7 @@ import pytest
 
 import mahalcli
 from mahalcli.cli.app import COMMANDS
-from tests.support import MAHAL, X, blobs, on_terminal, refusal, run, unstyled
+from tests.support import MAHAL, X, blobs, on_terminal, posix, refusal, run, unstyled
 
 
 def python(prelude):
@@ -55,6 +55,13 @@ def test_no_error_exits_1(base, error, code):
     done = subprocess.run([*python(prelude), "check", "X.npy"], capture_output=True)
     assert done.returncode == code
     assert b"Traceback" not in done.stderr
+
+
+@posix  # on Windows, this error is a closed pipe
+def test_an_invalid_argument_during_start_up_is_an_error():
+    prelude = "import typer\ndef fail(*_, **__): raise OSError(22, 'Invalid')\ntyper.Typer = fail"
+    done = subprocess.run([*python(prelude), "check", "X.npy"], capture_output=True)
+    assert done.returncode == 2 and b"error: Invalid" in done.stderr
 
 
 def test_the_model_can_come_from_the_environment(detector):
