@@ -32,6 +32,12 @@ def squared_distances(rows: Array, centres: Array) -> Array:
     return distances
 
 
+def without_itself(sizes: Array) -> Array:
+    """The factor on a member's d² to its group's mean, had it not pulled that mean its way."""
+    factors: Array = (sizes / (sizes - 1)) ** 2
+    return factors
+
+
 def find_groups(
     points: Array, residuals: Array, suspects: Array, crowd: Array, leeway: float = 0.0
 ) -> list[Found]:
@@ -50,7 +56,7 @@ def find_groups(
         sizes = members.sum(axis=1, keepdims=True, dtype=points.dtype)
         means = members.astype(points.dtype) @ points / sizes
         ratios = squared_distances(points, means) / known
-        ratios *= np.where(members, (sizes / (sizes - 1)) ** 2, 1)  # without the member itself
+        ratios *= np.where(members, without_itself(sizes), 1)
         alive = (ratios < MARGIN).sum(axis=1) >= FEWEST_MEMBERS
         means, ratios = means[alive], ratios[alive]
         members = ratios < MARGIN

@@ -11,7 +11,7 @@ from mahalcli.inputs.id_files import Ids
 from mahalcli.model.baseline import Candidate, GroupSpace, candidates, support_by_chance
 from mahalcli.model.scores import RowArrays, Scores
 from mahalcli.operations.gate.base import Finding, GateTest, Rules, untested
-from mahalcli.stats.group_search import split_apart, squared_distances
+from mahalcli.stats.group_search import split_apart, squared_distances, without_itself
 from mahalcli.stats.repeats import row_hashes
 from mahalcli.stats.sampling import Sample
 
@@ -81,7 +81,9 @@ class Search:
         residuals, shape = points - self.space.means[nearest], (len(levels), points.shape[1])
         means = np.array([c.found.mean for c in self.found], np.float64).reshape(shape)
         rulers = np.array([c.found.yardstick for c in self.found], np.float64).reshape(shape)
-        joins = squared_distances(points, means) < MEMBER_MARGIN * squared_lengths(residuals)
+        sizes = np.array([len(c.found.members) for c in self.found])[:, None]
+        distances = squared_distances(points, means) * without_itself(sizes)
+        joins = distances < MEMBER_MARGIN * squared_lengths(residuals)
         joins &= (rulers @ residuals.T > MEMBER_DEVIATIONS) & (
             p_values[suspects] <= levels[:, None]
         )
