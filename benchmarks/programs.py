@@ -91,8 +91,10 @@ def one_row(stem: str, model: str) -> None:
         white = row @ factor
         return known.searchsorted((means @ white - halves).max() - white @ white / 2)
 
-    for work in (lambda: mahalcli.score(detector, row), bare):
-        print(min(timeit.repeat(work, number=200, repeat=10)) / 200)
+    works = lambda: mahalcli.score(detector, row), bare
+    # In turns, so that a busy moment on the machine slows both.
+    turns = [[timeit.timeit(work, number=50) / 50 for work in works] for _ in range(200)]
+    print(*np.min(turns, axis=0), sep="\n")
 
 
 def _seconds(work: Callable[[], object]) -> float:

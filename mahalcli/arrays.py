@@ -43,10 +43,18 @@ def squared_lengths(rows: Array) -> Array:
     return lengths
 
 
-def finite_rows(rows: Array) -> Array:
+def invalid_rows(rows: Array) -> Array:
+    """The positions of those with NaN or infinity."""
     finite = np.isfinite(rows)
-    # Reducing the whole block is several times faster than reducing row by row.
-    return np.ones(len(rows), dtype=bool) if finite.all() else np.asarray(finite.all(axis=1))
+    if np.count_nonzero(finite) == finite.size:  # several times faster than row by row
+        return np.empty(0, np.intp)
+    return np.flatnonzero(~finite.all(axis=1))
+
+
+def finite_rows(rows: Array) -> Array:
+    finite = np.ones(len(rows), dtype=bool)
+    finite[invalid_rows(rows)] = False
+    return finite
 
 
 def padded(rows: int, columns: int, dtype: DTypeLike = np.float64) -> Array:

@@ -75,7 +75,7 @@ class Gaussian:
         classes = closeness.argmax(axis=1)
         distances = (norms - 2 * closeness[np.arange(len(rows)), classes]).astype(np.float64)
         lost = self._cancelled(distances, norms)
-        if lost.any():
+        if np.count_nonzero(lost):  # `any` takes five times as long to start
             exact = self.distances(rows[lost])
             classes[lost], distances[lost] = exact.argmin(axis=1), exact.min(axis=1)
         return classes, distances
@@ -83,6 +83,9 @@ class Gaussian:
     def _expand(self, rows: Array) -> tuple[Array, Array]:
         """For whitened rows y and means m: ‖y‖² and y·m - ‖m‖²/2, so d² = first - 2·second."""
         centre, factor, means, half_norms = self.whitened
+        if len(rows) == 1:  # the buffers would cost more than the products
+            white = self.whiten(rows)
+            return squared_lengths(white), white @ means.T - half_norms
         norms = np.empty(len(rows), self.dtype)
         closeness = np.empty((len(rows), len(means)), self.dtype)
         # Few enough rows to stay in cache, since each strip of the product reads them again.

@@ -64,13 +64,18 @@ class Calibration:
         """The smallest p-value that a row can get."""
         return float(self.p_values(np.array([-np.inf]))[0])
 
+    @cached_property
+    def _p_by_rank(self) -> Array:
+        return np.arange(1, self.rows + 2) / (self.rows + 1)
+
     def p_values(self, scores: Array) -> Array:
         if len(scores) < 64:
             at_or_below = self.scores.searchsorted(scores, "right")
         else:  # searching in order is several times faster than at random
             order, at_or_below = np.argsort(scores), np.empty(len(scores), np.intp)
             at_or_below[order] = self.scores.searchsorted(scores[order], "right")
-        return (at_or_below + 1) / (self.rows + 1)
+        p_values: Array = self._p_by_rank[at_or_below]
+        return p_values
 
     def threshold(self, alpha: float) -> float:
         """Scores below this have p <= alpha."""

@@ -22,19 +22,19 @@ def reasons(scores: Scores) -> Array:
 
 def explain(detector: Detector, scores: Scores, stored: Array) -> Scores:
     """Add the reason, the runner-up class, and the columns that contribute most."""
-    features, valid = finite_features(stored)
+    features, invalid = finite_features(stored)
     rows, nearest = detector.settings.prepare(features), np.maximum(scores.nearest, 0)
     runner_up = np.full(len(rows), INVALID)
     if len(detector.classes) > 1:
         distances = np.minimum(detector.gaussian.distances(rows), np.finfo(np.float64).max)
         distances[np.arange(len(rows)), nearest] = np.inf
-        runner_up[valid] = distances.argmin(axis=1)[valid]
+        runner_up = np.where(scores.invalid, INVALID, distances.argmin(axis=1))
 
     terms = detector.gaussian.contributions(rows, nearest)
     if detector.fixed:
         moved = scores.moved
         terms[moved] = detector.fixed.contributions(rows[moved] - detector.means[nearest[moved]])
-    terms[~valid] = ~np.isfinite(stored[~valid])
+    terms[invalid] = ~np.isfinite(stored[invalid])
     top = np.argsort(-terms, axis=1, kind="stable")[:, :COLUMNS_SHOWN]
     largest = np.take_along_axis(terms, top, axis=1)
     names = detector.columns or range(detector.dim)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mahalcli.arrays import Array, finite_rows
+from mahalcli.arrays import Array, invalid_rows
 from mahalcli.errors import warn
 from mahalcli.model.detector import Detector, Measured
 
@@ -96,9 +96,12 @@ class Scores(RowArrays):
 
 
 def finite_features(features: Array) -> tuple[Array, Array]:
-    """The rows with zeros in place of invalid ones, and which are valid."""
-    valid = finite_rows(features)
-    return features if valid.all() else np.where(valid[:, None], features, 0), valid
+    """The rows with zeros in place of invalid ones, and the positions of those."""
+    invalid = invalid_rows(features)
+    if invalid.size:
+        features = features.copy()
+        features[invalid] = 0
+    return features, invalid
 
 
 def score_rows(
@@ -110,12 +113,12 @@ def score_rows(
     per_class: bool = False,
 ) -> Scores:
     """For rows (N, D) whose type has this epsilon, numbered from `start`."""
-    features, valid = finite_features(rows)
-    return judge(detector, detector.measure(features, epsilon, per_class), valid, alpha, start)
+    features, invalid = finite_features(rows)
+    return judge(detector, detector.measure(features, epsilon, per_class), invalid, alpha, start)
 
 
 def judge(
-    detector: Detector, measured: Measured, valid: Array, alpha: float, start: int = 0
+    detector: Detector, measured: Measured, invalid: Array, alpha: float, start: int = 0
 ) -> Scores:
     """Takes over the arrays of `measured`."""
     nearest, distance, background, moved, by_class = measured
@@ -123,14 +126,14 @@ def judge(
     if by_class is not None:
         by_class = detector.to_scores(by_class, background)
     if calibration := detector.calibration:
-        moved &= calibration.flags_movement
+        if not calibration.flags_movement:
+            moved[:] = False
         p_value = calibration.p_values(score)
         p_value[moved] = calibration.finest_alpha
     else:
         p_value = np.full(len(score), np.nan)
     ood = p_value <= alpha
-    if not valid.all():
-        invalid = ~valid
+    if invalid.size:
         nearest[invalid], ood[invalid], moved[invalid] = INVALID, True, False
         for values in (score, distance, p_value, by_class):
             if values is not None:

@@ -108,6 +108,6 @@ def _fit(name: str, classes: Array, settings: Settings, epsilon: float, drawn: D
 def _score(
     core: CoreFit, detector: Detector, chunk: Chunk, alpha: float, per_class: bool
 ) -> Scores:
-    features, valid = finite_features(chunk.features)
+    features, invalid = finite_features(chunk.features)
     measured = core.measure(features, chunk.epsilon, per_class)
-    return judge(detector, measured, valid, alpha, chunk.start)
+    return judge(detector, measured, invalid, alpha, chunk.start)
