@@ -17,7 +17,7 @@ from mahalcli.model.settings import IN_MEMORY, MERGEABLE, Settings
 from mahalcli.training.covariance import estimate, fourth_moments
 from mahalcli.training.self_calibration import calibrated
 from mahalcli.training.sklearn_covariance import warn_of_cost
-from mahalcli.training.totals import Totals
+from mahalcli.training.totals import Totals, one_class
 from mahalcli.training.training_set import open_training
 
 
@@ -72,10 +72,7 @@ def fit(
     if METHODS[method].uses_background and (
         len(training.classes) < 2 and (settings.no_labels or METHODS[method].learn)
     ):
-        raise MahalError(
-            f"--method {method} needs several classes, but {training.data.name} has one.",
-            "Use --method mahalanobis, or find classes with --clusters auto.",
-        )
+        raise one_class(training.data.name, method)
     data = training.data
     warn_of_cost(covariance, training.usable.labelling.rows or data.rows_estimate, data.dim)
     totals = training.add_up(

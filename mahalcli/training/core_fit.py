@@ -18,7 +18,7 @@ from mahalcli.stats.sampling import Rows
 from mahalcli.training.clusters import ROWS_EACH, automatic_count, find_clusters
 from mahalcli.training.covariance import Estimate, estimate
 from mahalcli.training.self_calibration import check_leave_one_out, measure_left_out, with_constants
-from mahalcli.training.totals import Summary, check_finite
+from mahalcli.training.totals import Summary, check_finite, one_class
 
 TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
 ROUNDS = 2
@@ -135,10 +135,7 @@ def _fit(
 ) -> CoreFit:
     present, labels = np.unique(rows.labels, return_inverse=True)
     if METHODS[settings.method].uses_background and len(present) < 2:
-        raise MahalError(
-            f"--method {settings.method} needs several classes, but {name} has one.",
-            "Use --method mahalanobis, or find classes with --clusters auto.",
-        )
+        raise one_class(name, settings.method)
     features, moments = settings.prepare(rows.features), Moments.empty(len(present), len(units))
     moments.add(features, labels)
     check_finite(name, moments)

@@ -150,6 +150,13 @@ def no_rows(name: str) -> MahalError:
     return MahalError(f"{name}: has no rows to use.", "Check the export, and what was left out.")
 
 
+def one_class(name: str, method: str) -> MahalError:
+    return MahalError(
+        f"--method {method} needs several classes, but {name} has one.",
+        "Use --method mahalanobis, or find classes with --clusters auto.",
+    )
+
+
 def check_finite(name: str, moments: Moments) -> None:
     with np.errstate(over="ignore"):
         if not (moments.finite and np.isfinite(np.trace(moments.scatter))):
