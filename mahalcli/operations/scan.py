@@ -93,7 +93,7 @@ def stream_scan(
     calibration = detector.require_calibration("scan")
     if alpha < calibration.finest_alpha:
         raise MahalError(
-            f"{data.name}: among {calibration.rows + 1:,} rows no p-value is under "
+            f"{data.name}: among {calibration.rows + 1:,} distinct rows no p-value is under "
             f"{calibration.finest_alpha:.2g}, so --alpha {alpha:g} could flag none.",
             "Raise --alpha, or add rows.",
         )

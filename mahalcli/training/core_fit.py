@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mahalcli.arrays import Array, block_rows, blocks, members_of
-from mahalcli.errors import MahalError, counted
+from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian import shrinkage
 from mahalcli.gaussian.moments import Moments
-from mahalcli.gaussian.whitening import live_columns, typical_deviation
+from mahalcli.gaussian.whitening import DEAD_COLUMN, live_columns, typical_deviation
 from mahalcli.model.calibration import Calibration, Records
 from mahalcli.model.detector import Measured
 from mahalcli.model.methods import METHODS
@@ -28,6 +28,7 @@ EMBEDDING_COLUMNS = 128  # from which a row's kind shows in its direction more t
 # Clusters fitted to the same rows have absorbed much of their spread, and unevenly.
 CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
+FAR_OFF = 3  # times the typical row's distance from the middle of all rows
 GROSS = 6  # times a column's 90% quantile of deviation: about ten standard deviations
 
 
@@ -61,6 +62,7 @@ class CoreFit:
 def fit_core(
     name: str, sample: Rows, classes: Array, settings: Settings, epsilon: float
 ) -> CoreFit:
+    _warn_of_zero_rows(name, sample)
     # Copies of a row count once, or they would vouch for each other and share one middling rank.
     hashes, firsts = np.unique(exact_hashes(sample.features), return_index=True)
     sample = sample.select(firsts)._replace(numbers=hashes)
@@ -71,9 +73,10 @@ def fit_core(
         )
     trimmed, rounds = WITH_CLUSTERS if settings.clusters else (TRIMMED, ROUNDS)
     plainly, units = _plain_oddness(settings.prepare(sample.features), sample.labels)
+    strays = _strays(sample, settings)
     core = _ordinary(plainly, sample.labels, trimmed)
     for _ in range(rounds):
-        rows = sample.select(core)
+        rows = sample.select(core[~strays[core]])
         if settings.clusters:
             rows = _clustered(rows, settings)
             classes = np.arange(rows.labels.max() + 1)
@@ -83,6 +86,11 @@ def fit_core(
         if not settings.clusters:  # a row that is odd by either measure stays out
             oddness = np.maximum(oddness.argsort().argsort(), plainly.argsort().argsort())
         core = _ordinary(oddness, sample.labels, trimmed)
+    if blind := len(units) - fit.fitted.detector.gaussian.rank:
+        warn(
+            f"{name}: the fit ignores {counted(blind, 'direction')} in which ordinary rows hardly "
+            "vary, and so misses outliers there. The default, --covariance oas, sees them."
+        )
     inside = np.isin(sample.numbers, fit.hashes)
     detector = with_constants(
         fit.fitted.detector, measured.distance[inside], measured.background[inside]
@@ -99,6 +107,24 @@ def fit_core(
     return replace(fit, fitted=fit.fitted._replace(detector=detector))
 
 
+def _warn_of_zero_rows(name: str, sample: Rows) -> None:
+    zeros = sample.numbers[~sample.features.any(axis=1)]
+    if zeros.size and sample.features.shape[1] >= EMBEDDING_COLUMNS:
+        warn(
+            f"{name}: some rows are all zeros, as a failed encoder leaves them, such as row "
+            f"{zeros[0]}. They can lie amid the others, and then score as ordinary."
+        )
+
+
+def _strays(sample: Rows, settings: Settings) -> Array:
+    """Far-off rows of tiny classes. With no majority to outvote it, each would become its class."""
+    strays: Array = np.bincount(sample.labels)[sample.labels] < ROWS_EACH
+    if strays.any():
+        overall = _plain_oddness(settings.prepare(sample.features), 0 * sample.labels)[0]
+        strays &= overall > FAR_OFF * np.median(overall)
+    return strays
+
+
 def _plain_oddness(rows: Array, labels: Array) -> tuple[Array, Array]:
     """Distances from the medians, and each column's unit. Outliers cannot bend these."""
     offsets = rows.astype(np.float64)
@@ -108,8 +134,10 @@ def _plain_oddness(rows: Array, labels: Array) -> tuple[Array, Array]:
     # One gross value must not make its column's unit so large that lesser ones vanish.
     cap = GROSS * np.quantile(sizes, 0.9, axis=0)
     units = np.sqrt(np.mean(np.minimum(sizes, np.where(cap > 0, cap, np.inf)) ** 2, axis=0))
-    # A column that holds only rounding noise gets the typical column's.
-    units = np.where(live_columns(units), units, typical_deviation(units) or 1.0)
+    # A tiny column of an embedding is rounding noise. In a table it may just have other units.
+    typical = typical_deviation(units) or 1.0
+    least = typical if len(units) >= EMBEDDING_COLUMNS else DEAD_COLUMN * typical
+    units = np.where(live_columns(units), units, least)
     return sizes @ (1 / units), units
 
 

@@ -68,3 +68,25 @@ def test_beyond_the_sample_a_rare_class_is_still_known(monkeypatch):
 def test_too_few_rows_are_refused():
     with pytest.raises(MahalError, match="5 distinct rows"):
         mahalcli.scan(X[:5])
+
+
+@pytest.mark.parametrize("odd_labels", [[0, 1, 2, 3, 4], [200, 201, 202, 203, 204], [200] * 5])
+def test_outliers_in_tiny_classes_do_not_hide_each_other(odd_labels):
+    rows, labels = apart(np.arange(450) % 150, classes=150)
+    rows[:5], labels[:5] = 20 + rows[:5] / 100, odd_labels
+    assert set(mahalcli.scan(rows, labels, top=5).row) == set(range(5))
+
+
+def test_a_small_column_of_a_table_counts_beside_huge_ones():
+    rows = np.random.default_rng(0).normal(size=(500, 6)) * [1e7, 1e7, 1e7, 1e7, 1, 1]
+    rows[7, 5] = 1000
+    assert mahalcli.scan(rows, top=1).row == [7]
+
+
+def test_what_the_scores_cannot_show_gets_a_warning():
+    rows = apart(400, dim=128)[0]
+    rows[9] = 0
+    with pytest.warns(MahalWarning, match="all zeros.*row 9"):
+        mahalcli.scan(rows)
+    with pytest.warns(MahalWarning, match="ignores 1 direction"):
+        mahalcli.scan(X * (np.arange(8) > 0), covariance="empirical")
