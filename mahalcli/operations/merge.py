@@ -29,6 +29,7 @@ def merge(detectors: Iterable[Detector], names: Sequence[str] | None = None) -> 
             warn(f"{name} shares rows with an earlier model, so those count more than once.")
         if first.settings.clusters:  # the same number stands for another cluster in each model
             part = part._replace(classes=_renumbered(part.classes, whole.classes))
+        part = part._replace(stored=part.stored and part.stored.redrawn(whole.moments.rows))
         whole = whole.joined(_aligned(part, detector.columns, first.columns))
         first = replace(first, columns=first.columns or detector.columns)
     if first is None:

@@ -24,6 +24,13 @@ class Rows(NamedTuple):
         """Those that a `Sample` of this size would keep."""
         return self if len(self.numbers) <= size else self.select(drawn(self.numbers, size))
 
+    def redrawn(self, seed: int) -> "Rows":
+        """With their numbers, and so their draws, dealt out anew.
+
+        Separate fits all count from 0, and would each give the rows at the same few positions.
+        """
+        return self._replace(numbers=self.numbers[np.argsort(lottery(self.numbers + seed))])
+
 
 def scramble(numbers: Array, seed: int = 0) -> Array:
     """The SplitMix64 hash."""

@@ -49,7 +49,7 @@ def test_the_loop_teaches_a_class_and_keeps_the_flags_valid(flags):
     np.savez("train.npz", *apart(4000))
     run("fit", "train.npz", "--store-rows=3000", *flags)
     run("discover", "batch.npz", "-o", "new.npz", "--name", "1=lost_card")
-    run("update", "new.npz")
+    assert "classes      1." not in run("update", "new.npz").err
     model = mahalcli.load("model.npz")
     assert 0.03 < mahalcli.score(model, apart(5000, seed=4)[0]).ood.mean() < 0.07
     taught = mahalcli.score(model, apart([6] * 200, seed=5)[0])
@@ -77,3 +77,10 @@ def test_with_stored_rows_update_and_merge_calibrate_as_one_fit_does(method):
     merged = mahalcli.merge([first, mahalcli.fit(rows[2000:], labels[2000:], **options)])
     assert merged.describe()["stored_rows"] == 1000
     assert 0.03 < mahalcli.score(merged, apart(5000, seed=4)[0]).ood.mean() < 0.07
+
+
+def test_merged_shards_do_not_all_store_the_same_positions():
+    labels = np.arange(300) // 3  # every shard is sorted by class
+    shards = (apart(labels, seed, classes=100) for seed in range(20))
+    merged = mahalcli.merge(mahalcli.fit(*shard, store_rows=300) for shard in shards)
+    assert len(merged.stored.labels) == 300 and len(set(merged.stored.labels)) > 85

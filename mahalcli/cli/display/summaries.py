@@ -39,7 +39,7 @@ def model_lines(detector: Detector) -> list[str]:
     }
     if about["clusters"]:
         facts["classes"] = f"{len(about['classes']):,} clusters (--clusters {about['clusters']})"
-    elif detector.settings.no_labels:
+    elif detector.settings.no_labels and len(detector.classes) == 1:
         facts["classes"] = "1. For data of several kinds, --clusters auto detects more"
     if about["stored_rows"]:
         facts["stored rows"] = f"{about['stored_rows']:,}"
