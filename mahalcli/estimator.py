@@ -60,7 +60,10 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
             calibration.check_resolves(self.alpha)
             self.offset_ = calibration.threshold(self.alpha)
         else:  # scikit-learn's interface has no way to withhold a verdict
-            warn("With too few rows to calibrate, `predict` goes by the training rows' own scores.")
+            warn(
+                "With too few rows to calibrate, `predict` goes by the training rows' own scores, "
+                "and may flag nearly every new row. Add rows, or pass --covariance oas."
+            )
             self.offset_ = float(np.quantile(self._scores(rows), self.alpha))
         return self
 

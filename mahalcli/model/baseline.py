@@ -81,6 +81,15 @@ class GroupSpace:
             nearest[block] = squared_distances(points[block], self.means).argmin(axis=0)
         return points, nearest
 
+    @np.errstate(all="ignore")
+    def main_column(self, stored: Array) -> str | None:
+        """One whose change alone would undo over half of the rows' mean step from their classes."""
+        gaussian, rows = self._detector.gaussian, self._detector.settings.prepare(stored)
+        step = (rows - gaussian.means[gaussian.nearest(rows)[0]]).mean(axis=0) @ gaussian.factor
+        gains = np.nan_to_num((gaussian.factor @ step) ** 2 / squared_lengths(gaussian.factor))
+        is_main = gains.max() > step @ step / 2
+        return self._detector.column_names[gains.argmax()] if is_main else None
+
 
 class Candidate(NamedTuple):
     found: Found  # whose members index the rows that were searched

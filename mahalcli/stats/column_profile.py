@@ -11,6 +11,11 @@ QUANTILES = 49
 TIE = 1e-3  # of a column's spread: values this close to a quantile are that value, rounded
 NOISE = 1e-6  # of the typical column's spread
 HARMLESS = 0.03  # share of rows. Real splits of one data set differ by about this much
+HARMLESS_THINNING = 0.5  # of the rows in which a column is not at its usual value
+MEDIAN = QUANTILES - 1  # the edge just below it
+
+PerColumn = Array | float
+Limits = tuple[PerColumn, PerColumn]
 
 
 class Profile(NamedTuple):
@@ -21,6 +26,20 @@ class Profile(NamedTuple):
     @property
     def quantiles(self) -> Array:
         return np.asarray((self.edges[:, ::2] + self.edges[:, 1::2]) / 2)
+
+    @property
+    def ties(self) -> Array:
+        """The share of rows at each column's median."""
+        return np.asarray(self.shares[:, MEDIAN + 1] - self.shares[:, MEDIAN])
+
+    def of(self, columns: Array) -> "Profile":
+        """Of other rows' `sorted_columns`, at the same edges."""
+        return Profile(self.edges, _shares_below(columns, self.edges))
+
+    def without_ties(self) -> "Profile":
+        ties = self.ties[:, None]
+        tied_below = (self.shares - self.shares[:, [MEDIAN]]).clip(0, ties)
+        return Profile(self.edges, (self.shares - tied_below) / np.maximum(1 - ties, 1e-12))
 
     @property
     def constant(self) -> Array:
@@ -62,20 +81,36 @@ def _shares_below(columns: Array, edges: Array) -> Array:
     return np.asarray(np.divide(counts, columns.shape[1]))
 
 
-def limits(rows: int, profile_rows: int, tests: int, false_failures: float) -> tuple[float, float]:
+def limits(rows: PerColumn, profile_rows: PerColumn, tests: int, false_failures: float) -> Limits:
     """For the Kolmogorov-Smirnov and Kuiper distances, from their leading tail terms."""
-    scale, exponent = sqrt(1 / rows + 1 / profile_rows), log(2 * tests / false_failures)
+    scale, exponent = np.sqrt(1 / rows + 1 / profile_rows), log(2 * tests / false_failures)
     smirnov = sqrt((exponent + log(2)) / 2)
     kuiper = sqrt((exponent + log(10 * smirnov**2)) / 2)
     return smirnov * scale + HARMLESS, kuiper * scale + 2 * HARMLESS
 
 
-def departures(profile: Profile, columns: Array, limits: tuple[float, float]) -> Array:
+def departures(before: Profile, after: Profile, limits: Limits) -> Array:
     """Per column, the distance as a multiple of its limit.
 
     Kolmogorov-Smirnov sees a move best. Kuiper adds the gaps on both sides, and so sees a spread.
     """
-    gaps = _shares_below(columns, profile.edges) - profile.shares
+    gaps = after.shares - before.shares
     above, below = gaps.max(axis=1, initial=0), (-gaps).max(axis=1, initial=0)
     found: Array = np.maximum(np.maximum(above, below) / limits[0], (above + below) / limits[1])
     return found
+
+
+@np.errstate(all="ignore")
+def rare_departures(
+    before: Profile, after: Profile, profile_rows: int, rows: int, false_failures: float
+) -> Array:
+    """`departures` among the rows that are not at the median, and for having none left.
+
+    A column that is zero in 95% of the rows can hardly move the distribution of all of them.
+    """
+    old, new, tests = (1 - before.ties) * profile_rows, (1 - after.ties) * rows, len(before.ties)
+    bounds = limits(new, old, tests, false_failures)
+    changed = departures(before.without_ties(), after.without_ties(), bounds)
+    # -log of the chance that all such rows fell in the profile's sample, and none in this one.
+    surprise = (1 - HARMLESS_THINNING) * old * log(1 + rows / profile_rows)
+    return np.where(new > 0, changed, surprise / log(tests / false_failures)) * (before.ties > 0.5)

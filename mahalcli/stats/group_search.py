@@ -69,10 +69,7 @@ def find_groups(
         zip(directions @ residuals.T, directions @ others.T, strict=True)
     ):
         is_member[suspects] = members[index]
-        rest = np.sort(np.abs(rest[~is_member[crowd]]))
-        deviation = max(
-            float(rest[len(rest) * 4 // 5]) / 1.28 if len(rest) else 0, 1e-12
-        )  # as for a Gaussian
+        deviation = _ordinary_deviation(rest, is_member[crowd])
         apart = float(np.interp(np.median(own[members[index]]) / deviation + leeway, APART, (0, 1)))
         yardstick = directions[index].astype(np.float64) / deviation
         found.append(
@@ -80,6 +77,19 @@ def find_groups(
         )
     found.sort(key=lambda group: -group.support)
     return [found[index] for index in without_overlaps([group.members for group in found], rows)]
+
+
+def _ordinary_deviation(leanings: Array, is_member: Array) -> float:
+    """Of the rows outside a group, from how far each lies towards it.
+
+    A group may hold only half of its class. The other half must not pass for the ordinary spread,
+    which it would in a batch that is mostly that class.
+    """
+    rest = np.sort(leanings[~is_member])
+    aside = max(is_member.sum() - len(rest) // 5, 0)  # the quantile bears a fifth by itself
+    rest = np.sort(np.abs(rest[: max(len(rest) - aside, rest.searchsorted(0))]))
+    deviation = float(rest[len(rest) * 4 // 5]) / 1.28 if len(rest) else 0  # as for a Gaussian
+    return max(deviation, 1e-12)
 
 
 def _seeds(directions: Array) -> Array:

@@ -112,6 +112,8 @@ def _show(discovery: "Discovery") -> None:
         )
     for group in discovery.groups:
         chance = "not chance" if group.significant else "may be chance"
+        if group.column is not None:
+            chance += f", but it differs mostly in column {group.column}, which may just be broken"
         size, nearest = counted(group.size, "row"), as_text(group.nearest_class)
         show("", f"Group {group.group}: {size}, nearest to class {nearest}; {chance}")
         examples, width = group.examples, len(str(discovery.rows))

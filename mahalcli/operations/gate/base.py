@@ -61,9 +61,6 @@ class GateTest:
 
     def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
         """Of several such samples, given what was found in each."""
-        if self.is_strict and all(part.tested for part in parts):
-            # Batches may well share rows, or drift a little in one direction.
-            return Finding(True, f"Each of the {len(parts):,} batches passed on its own.")
         return self.judge(rules)
 
 

@@ -62,10 +62,11 @@ class ClassMix(GateTest):
 def _fallen(counts: Array, usual: Array) -> list[int]:
     """The classes with clearly too few rows, the deepest fall first."""
     rows, total = int(counts.sum()), int(usual.sum())
-    lowest = usual * (1 - np.where(usual >= COMMON * total, HARMLESS_FALL, RARE_FALL))
+    lowest = usual * (1 - HARMLESS_FALL)
     level, expected = FALSE_FAILURES / np.count_nonzero(usual), lowest * rows / total
     # With an expected count below -log(level), even none is no surprise.
-    suspects = np.flatnonzero((counts < expected) & (expected > -np.log(level)))
+    matters = (usual >= COMMON * total) | (counts < (1 - RARE_FALL) * usual * rows / total)
+    suspects = np.flatnonzero(matters & (counts < expected) & (expected > -np.log(level)))
     depths, fallen = counts[suspects] / usual[suspects], []
     for index in suspects[np.argsort(depths, kind="stable")][:MOST_EXAMINED]:
         a = max(round(lowest[index]), 1)

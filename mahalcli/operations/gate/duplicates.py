@@ -31,6 +31,11 @@ class Duplicates(GateTest):
         self.rows += other.rows
         self.distinct += other.distinct
 
+    def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
+        if any(part.tested for part in parts):  # batches may well share rows
+            return Finding(True, "No batch repeats its own rows too often.")
+        return self.judge(rules)
+
     def judge(self, rules: Rules) -> Finding:
         if self.rows < FEWEST_ROWS:
             return untested(f"it takes {FEWEST_ROWS} rows to tell repeats from chance")

@@ -40,6 +40,7 @@ class Group:
     strength: float  # above 1, chance does not explain it
     nearest_class: Any
     members: Members  # the most typical first
+    column: str | None  # that makes most of its difference, and so may just be broken
 
     @property
     def significant(self) -> bool:
@@ -61,7 +62,7 @@ class Group:
         return [dict(zip(columns, row, strict=True)) for row in values]
 
     def to_dict(self) -> dict[str, Any]:
-        keys = "group", "size", "significant", "strength", "nearest_class"
+        keys = "group", "size", "significant", "strength", "nearest_class", "column"
         facts = {key: getattr(self, key) for key in keys}
         return facts | {"rows": self.rows[:LISTED_ROWS], "examples": self.examples}
 
@@ -99,15 +100,18 @@ class Search:
             if len(whole := members.select(members.group == index)) < 2:
                 continue
             points = self.space.place(whole.features)[0]
-            for part in sorted(split_apart(points, self.space.spacing), key=len, reverse=True):
+            parts = split_apart(points, self.space.spacing)
+            for part in parts:
                 typical = np.argsort(
                     squared_lengths(points[part] - points[part].mean(axis=0)), kind="stable"
                 )
                 own = whole.select(part[typical])
                 nearest = own.classes[np.bincount(own.nearest).argmax()].item()
-                size = round(scale * len(own))
-                groups.append(Group(len(groups) + 1, size, candidate.strength, nearest, own))
-        return groups
+                # A splinter of a clear group is not thereby clear itself.
+                strength = candidate.strength * len(part) / max(map(len, parts))
+                size, column = round(scale * len(own)), self.space.main_column(own.features)
+                groups.append(Group(0, size, strength, nearest, own, column))
+        return renumbered(groups)
 
 
 class NewGroups(GateTest):
@@ -159,10 +163,9 @@ class NewGroups(GateTest):
             f"{lead} with {about}{counted(first.size, 'row')} ({first.size / self.rows:.1%}) near "
             f"class {first.nearest_class}, such as rows {typical}."
         )
+        if first.column is not None:
+            reason += f" It differs mostly in column {first.column}, which may just be broken."
         return Finding(False, reason, details=groups)
-
-    def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
-        return self.judge(rules)  # a few rows a day add up
 
 
 def renumbered(groups: list[Group]) -> list[Group]:

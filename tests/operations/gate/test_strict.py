@@ -163,3 +163,55 @@ def test_a_stuck_column_with_a_large_offset():
     rows[2000:, 0] = 1.7e9 + 50
     model = mahalcli.fit(rows[:2000], np.arange(2000) % 2)
     assert mahalcli.check(model, rows[2000:], strict=True).changed_columns == ["0"]
+
+
+def test_a_batch_that_is_all_one_new_class(model):
+    group = mahalcli.discover(model, apart([6] * 100, seed=3)[0]).groups[0]
+    assert group.significant and group.size >= 90 and group.column is None
+
+
+def test_a_group_that_one_column_makes_names_it():
+    batch = CLEAN.copy()
+    batch[np.flatnonzero(LABELS == 2)[:60], 7] += 12
+    reason = failed(mahalcli.check(mahalcli.fit(*apart(4000)), batch, strict=True))["groups"]
+    assert "near class 2" in reason and "mostly in column 7" in reason
+
+
+def mostly_zero(rows, seed, share=0.06):
+    features, labels = apart(rows, seed, dim=8)
+    random = np.random.default_rng(seed)
+    features[:, 3] = (random.random(rows) < share) * random.gamma(4, 10, rows)
+    return features, labels
+
+
+@pytest.mark.parametrize(
+    ("factor", "share", "words"),
+    [(0, 0.06, "stuck at 0"), (100, 0.06, "ranges from 0 to"), (1, 0.4, "is 0 in 59%")],
+)
+def test_a_column_that_is_mostly_zero(factor, share, words):
+    model, batch = mahalcli.fit(*mostly_zero(4000, 1)), mostly_zero(500, 2, share)[0]
+    batch[:, 3] *= factor
+    result = mahalcli.check(model, batch, strict=True)
+    assert result.changed_columns == ["3"] and words in failed(result)["columns"]
+    clean = (mostly_zero(500, seed)[0] for seed in range(3, 23))
+    assert not any(mahalcli.check(model, b, strict=True).changed_columns for b in clean)
+
+
+def test_a_rare_class_may_thin_out_but_not_vanish():
+    model = mahalcli.fit(*apart(np.r_[np.arange(4850) % 4, [4] * 150]))
+    thin, gone = (
+        apart(np.r_[np.arange(1000) % 4, np.full(count, 4)], seed=2)[0] for count in (10, 0)
+    )
+    assert mahalcli.check(model, thin, strict=True).passed
+    assert "class 4 from 3.0%" in failed(mahalcli.check(model, gone[:500], strict=True))["classes"]
+
+
+def test_small_arguments_add_up_and_a_tiny_one_changes_no_verdict(model):
+    names = [f"{index}.npy" for index in range(30)]
+    for name, part in zip(names, np.array_split(CLEAN[LABELS != 4], 30), strict=True):
+        np.save(name, part)
+    assert "All files" in failed(mahalcli.check(model, names, strict=True))["classes"]
+    for name, rows in {"a": CLEAN, "b": CLEAN[::-1], "tiny": CLEAN[:5]}.items():
+        np.save(f"{name}.npy", rows)
+    with pytest.warns(MahalWarning, match="tiny.npy: Not tested"):
+        assert mahalcli.check(model, ["a.npy", "b.npy", "tiny.npy"], strict=True).passed
