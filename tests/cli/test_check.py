@@ -91,8 +91,12 @@ def test_the_json_of_a_strict_check():
     report = run("check", "mixed.npy", "--strict", "--skip=encoder", "--format=json", code=1).json
     names = ["rows", "invalid", "flagged", "groups", "columns", "classes", "duplicates"]
     assert [test["name"] for test in report["tests"]] == names
-    assert report["changed_columns"][0] == "7"
-    assert min(report["groups"][0]["rows"]) >= 400 and not report["tests"][4]["passed"]
+    assert report["changed_columns"][0] == "7" and not report["tests"][4]["passed"]
+    # The stuck column moves one class, whose rows then form a group too.
+    assert {(g["column"], min(g["rows"]) >= 400) for g in report["groups"]} == {
+        ("0", True),
+        ("7", False),
+    }
 
 
 def test_eighty_columns_hold_everything_in_whole_words():
