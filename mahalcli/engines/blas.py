@@ -25,6 +25,7 @@ class BlasLimit:
         with _lock:
             if not _users:
                 _limiter = self._controller.limit(limits=self._threads, user_api="blas")
+                self._let_go()
             _users += 1
         try:
             yield
@@ -33,3 +34,9 @@ class BlasLimit:
                 _users -= 1
                 if not _users:
                     _limiter.restore_original_limits()
+                    self._let_go()
+
+    def _let_go(self) -> None:
+        """From 3.8, threadpoolctl heeds only the thread that set a limit, until it ends a block."""
+        with self._controller.limit(limits=None):
+            pass

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from mahalcli import Threads, stream_scores
 from mahalcli.engines.base import Pass
+from mahalcli.engines.blas import BlasLimit
 from mahalcli.engines.threads import usable_cpus
 from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import Request
@@ -83,4 +85,16 @@ def test_overlapping_streams_leave_blas_as_it_was(detector):
         before, rows = counts(), np.tile(X + 1, (400, 1))
         first, second = (iter(stream_scores(detector, rows, engine=Threads(2))) for _ in range(2))
         next(first), next(second), list(first), list(second)
+        assert counts() == before
+
+
+def test_a_limit_is_lifted_by_another_thread_than_the_one_that_set_it():
+    def counts():
+        return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+
+    before, held = counts(), BlasLimit(other := max(counts()) % 2 + 1).held()
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        first.submit(held.__enter__).result()
+        assert first.submit(counts).result() == {other}
+        second.submit(held.__exit__, None, None, None).result()
         assert counts() == before
