@@ -110,6 +110,9 @@ def _format_of(file: File) -> Format:
         raise not_utf8(file.name)
     if re.match(rb'\s*\[\s*(\{\s*"|\[)', start) and file.suffix in ("", ".json", *JSONL.suffixes):
         raise MahalError(f"{file.name}: this is one JSON array.", _AS_LINES)
+    if form is JSONL and start.startswith(b"["):
+        with file.open_unpacked() as stream:  # a table's first cell may be a list too
+            form = JSONL if stream.readline(2**20).rstrip().endswith(b"]") else TEXT
     return JSONL if named is JSONL else form
 
 
@@ -139,7 +142,7 @@ def open_features(
     may_be_empty = file.suffix in (".json", *JSONL.suffixes, *TEXT.suffixes) and file.size < 512
     if request.is_shard and may_be_empty:
         with file.open_text() as text:
-            if not text.read(2**16).strip():
+            if text.read(2**16).strip() in ("", '""'):  # the second is pandas'
                 return None, file
     return _open(_format_of(file), file, request, like), file
 

@@ -89,8 +89,7 @@ def _open_shards(
     for argument, name in ((argument, name) for argument, names in expanded for name in names):
         with hold_warnings() as notes:
             container, file = open_features(name, request, single_pass, like)
-            contents = _contents(container, name, request)
-            contents = _as_vector(contents, request) if name.endswith(".txt") else contents
+            contents = _as_vector(_contents(container, name, request), request)
         for note in notes:  # once, not for each of a thousand shards
             if note.partition(": ")[2] not in noted:
                 noted.add(note.partition(": ")[2])
@@ -111,6 +110,9 @@ def _as_vector(contents: Contents, request: Request) -> Contents:
     source = contents.features
     is_column = source.from_text and source.dim == 1 and not (source.columns or contents.others)
     if not (request.is_shard and is_column and request.dim != 1 and source.rows != 0):
+        return contents
+    if request.dim is None and not source.name.endswith(".txt"):
+        warn(f"{source.name}: took its one column as rows. If it is one vector, name it .txt.")
         return contents
     warn(f"{source.name}: took each file of one column as one vector.")
     check_width(source.name, dim := count_rows(source))

@@ -59,6 +59,11 @@ def _directory(path: Path) -> list[str]:
             f"{path}: the directory holds no {listed(DATA_SUFFIXES)} files.",
             f"Name the files, or give a quoted glob such as '{path}/**/*{next(nested, '.npy')}'.",
         )
+    if (path / "_delta_log").is_dir():
+        warn(
+            f"{path}: a Delta table keeps files that it has replaced, and they are read too. "
+            "Export it as plain Parquet first."
+        )
     if others:
         names = sorted(Path(name).name for name in others)
         warn(f"{path}: skipped what is not a data file: {listed(names)}.")

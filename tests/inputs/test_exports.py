@@ -310,3 +310,41 @@ def test_a_frames_numbered_columns_a_named_row_and_long_integers(detector):
         2**60 + 1,
         None,
     ]
+
+
+def test_shards_of_a_log_keep_their_path_and_share_their_types(base):
+    Path("logs").mkdir()
+    for shard, rows in enumerate([np.zeros((0, 8)), X[:3] * 0 + X[y == 0].mean(axis=0), X + 50]):
+        records = ({"n": k, "ms": 0.5, "embedding": row} for k, row in enumerate(rows.tolist()))
+        write(f"logs/{shard}.jsonl", "\n".join(map(json.dumps, records)))
+    run("score", "logs", "--only-ood", "--keep=n,ms,file", "-o", "out/", "--format=parquet")
+    tables = [pq.read_table(f"out/{shard}.parquet") for shard in range(3)]
+    assert [len(table) for table in tables] == [0, 0, 300]
+    assert {(table["n"].type, table["ms"].type) for table in tables} == {(pa.int64(), pa.float64())}
+    assert set(tables[2]["file"].to_pylist()) == {str(Path("logs/2.jsonl"))}
+
+
+@pytest.mark.parametrize(("late", "expected"), [(1.5, 1.5), (True, "true")])
+def test_a_late_value_is_not_forced_into_the_first_type(base, late, expected):
+    records = [{"n": 1 if k < 299 else late, "embedding": row} for k, row in enumerate(X.tolist())]
+    write("log.jsonl", "\n".join(map(json.dumps, records)))
+    run("score", "log.jsonl", "--keep=n", "-o", "out.parquet")
+    assert pq.read_table("out.parquet")["n"][299].as_py() == expected
+
+
+def test_a_vector_in_each_csv_file(detector):
+    Path("vectors").mkdir()
+    for row in range(5):
+        np.savetxt(f"vectors/{row}.csv", X[row], delimiter=",")
+    write("vectors/5.csv", '""\n')  # an empty DataFrame
+    with pytest.warns(MahalWarning, match="as one vector"):
+        assert_close(mahalcli.score(detector, "vectors", per_class=True).per_class, EXPECTED[:5])
+    with pytest.warns(MahalWarning, match="If it is one vector, name it .txt"):
+        assert mahalcli.fit("vectors", no_labels=True).dim == 1
+
+
+def test_a_delta_table_and_an_idle_key_get_a_warning(base):
+    Path("table/_delta_log").mkdir(parents=True)
+    np.save("table/part.npy", X)
+    warnings = run("score", "table", "--features-key=emb").err
+    assert "a Delta table" in warnings and "--features-key has no effect" in warnings

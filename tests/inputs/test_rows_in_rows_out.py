@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -79,7 +80,8 @@ def test_stray_quotes_stay_in_their_text(detector, block_size):
 @pytest.mark.parametrize("gap", ['""', "", "NA"])
 def test_a_missing_embedding_in_a_table_of_one_column_is_an_invalid_row(detector, block_size, gap):
     cells = [gap if row in (0, 7) else f'"{values}"' for row, values in enumerate(X.tolist())]
-    result = mahalcli.check(detector, write("X.csv", "embedding\n" + "\n".join(cells) + "\n\n"))
+    with pytest.warns(MahalWarning, match="blank lines at its end as spacing"):
+        result = mahalcli.check(detector, write("X.csv", "embedding\n" + "\n".join(cells) + "\n\n"))
     assert (result.rows, result.invalid, result.passed) == (300, 2, False)
 
 
@@ -206,3 +208,43 @@ def test_a_long_outage_and_a_bad_first_row_are_not_lost(detector):
     for first in "r0,ERROR", "r0":
         with pytest.raises(MahalError):
             read(write("X.csv", "\n".join(["id,embedding", first, *(f"r,{c}" for c in cells)])))
+
+
+def test_missing_embeddings_at_the_end_of_one_column_are_invalid_rows(detector, block_size):
+    write("X.csv", "embedding\n" + "".join(f'"{values}"\n' for values in X.tolist()) + "\n" * 20)
+    result = mahalcli.check(detector, "X.csv")
+    assert (result.rows, result.invalid) == (320, 20)
+
+
+@pytest.mark.parametrize("line", ['{id},"{values}"', "{values}\t{id}", "{values};{id}"])
+@quiet
+def test_a_first_row_with_an_embedding_is_data(line):
+    ids = ["guest", *range(1001, 1300)]
+    rows = (line.format(id=id, values=values) for id, values in zip(ids, X.tolist(), strict=True))
+    assert_close(read(write("X.csv", "\n".join(rows))), X)
+
+
+def test_a_key_that_first_appears_late_is_found():
+    late = [{"embedding": row} for row in X.tolist()]
+    records = ({"latency": 0.5 + k} | more for k, more in enumerate([{}] * 250 + late))
+    rows = read(write("log.jsonl", "\n".join(map(json.dumps, records))))
+    assert np.isnan(rows[:250]).all()
+    assert_close(rows[250:], X)
+
+
+def test_a_kept_column_that_stands_in_for_a_feature_is_named(detector):
+    pd.DataFrame(X).add_prefix("f").rename(columns={"f7": "latency"}).to_csv("X.csv", index=False)
+    with pytest.warns(MahalWarning, match="took 'latency' as features"):
+        mahalcli.score(detector, "X.csv", keep="latency")
+
+
+@quiet
+def test_token_ids_are_not_the_features_and_a_fractional_target_is_one():
+    pd.DataFrame({"input_ids": [list(range(32))] * 300, "pooled": list(X)}).to_parquet("X.parquet")
+    assert_close(read("X.parquet"), X)
+    assert mahalcli.fit(pd.DataFrame(X).rename(columns={7: "target"}), y).dim == 8
+
+
+def test_sparks_sparse_text_is_not_left_out():
+    write("X.csv", "w,v\n" + '0.5,"(8,[0,3],[1.0,2.5])"\n' * 30)
+    assert "'v' may hold the features" in refusal("fit", "X.csv", "--no-labels")

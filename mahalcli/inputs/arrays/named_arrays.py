@@ -26,7 +26,7 @@ from mahalcli.inputs.source import (
 
 @dataclass(frozen=True)
 class SingleArray:
-    """A .npy file or an array in memory. Keys do not apply: they may be for another file."""
+    """A .npy file or an array in memory. A key is no error: it may be for another file."""
 
     array: StoredArray
 
@@ -36,11 +36,17 @@ class SingleArray:
                 f"{self.array.name}: holds one array, so {flag_for(key)} cannot find '{name}'.",
                 "Give ids or texts in a file of their own with --ids.",
             )
+        self._note_idle(Role.FEATURES, request.features_key)
         _note_bfloat16(self.array)
         return Contents(as_features(self.array, request.dim, request.is_shard))
 
     def labels(self, key: str | None) -> Source:
+        self._note_idle(Role.LABELS, key)
         return as_labels(self.array)
+
+    def _note_idle(self, role: Role, key: str | None) -> None:
+        if key is not None:
+            warn(f"{self.array.name}: holds one array, so {flag_for(role)} has no effect on it.")
 
     def ids(self, key: str | None) -> Source:
         return as_values(self.array)

@@ -24,6 +24,7 @@ _DRESSED = re.compile(
     re.I,
 )
 _LIST = re.compile(r"(array\(|tensor\()?[\[({].*[\])}]", re.DOTALL)
+_SPARK_SPARSE = re.compile(r"\([0-9]+, ?\[.*\], ?\[.*\]\)")
 _FRACTION = re.compile(r"[0-9]\.[0-9]")
 _PACKED = re.compile(r"""(?=.*[G-Zg-z])[A-Za-z0-9+/]{40,}=*|b['"].*\\x.{24,}""")  # base64, bytes
 
@@ -62,6 +63,8 @@ def kind_of(cells: list[str]) -> Kind:
 
 def _is_mostly_fractions(cell: str) -> bool:
     is_cut_short = "..." in cell and cell[0] in "[at"  # as NumPy and PyTorch print long arrays
+    if _SPARK_SPARSE.fullmatch(cell):
+        return True
     fractions = len(_FRACTION.findall(cell))
     enough = fractions >= (2 if is_cut_short or cell[0] == "[" else VECTOR)
     return enough and 3 * sum(map(str.isdigit, cell)) > len(cell)

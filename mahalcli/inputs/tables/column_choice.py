@@ -13,6 +13,7 @@ from mahalcli.inputs.source import OR_NO_LABELS, Request
 from mahalcli.inputs.tables.column import Column
 
 LABEL_ID_NAME = re.compile(r"(label|class|target|category)_?(id|idx|index)", re.IGNORECASE)
+TOKENS_NAME = re.compile(r"(.*_)?(ids|mask|tokens)", re.IGNORECASE)
 SHORT_LIST = 16  # a narrower list beside a wider one may be a box or a position
 
 
@@ -72,6 +73,9 @@ def _warn_of_left_out(name: str, unused: list[Column], first: Column, request: R
 def _warn_of_guesses(name: str, features: list[Column], request: Request) -> None:
     if request.columns and features[0].name is None and features[0].kind != "list":
         warn(f"{name}: has no header, so its columns were matched to the model's by position.")
+    kept = [c for c in features if c.name in request.keep and c.kind == "number"]
+    if kept and not request.columns:
+        warn(f"{name}: took {listed(kept)} as features too. Choose them with --features-key.")
     whole = [column for column in features if not column.fractional]
     # A constant column is most likely a dead unit, unless it stands where labels do.
     odd = [c for c in whole if len(set(c.sample)) > 1 or c in (features[0], features[-1])]
@@ -180,7 +184,7 @@ def _check_unique(name: str, columns: list[Column]) -> None:
 def _by_content(
     name: str, columns: list[Column], request: Request, by_name_only: bool
 ) -> list[Column]:
-    candidates = [column for column in columns if not column.named_as_label]
+    candidates = [c for c in columns if not c.named_as_label or (by_name_only and c.fractional)]
     numbers = _plain_numbers(candidates, request, by_name_only)
     if embedding := _embedding(name, candidates, numbers, request.dim):
         return [embedding]
@@ -237,7 +241,8 @@ def _embedding(
     fitting = [column for column in usual or lists if column.width in (dim, 0)]
     if not lists or (len(numbers) == dim and not fitting and not usual):
         return None
-    widest = max(column.width for column in lists)
+    tokens = [c for c in lists if TOKENS_NAME.fullmatch(c.name or "") and not c.fractional]
+    widest = max((column.width for column in lists if column not in tokens), default=1)
     # Beside other numbers, a list of whole numbers may be token ids, and a short one a box.
     wide = [c for c in lists if c.width > 2 * len(numbers) and c.width >= min(SHORT_LIST, widest)]
     fractions = sum(column.fractional for column in numbers)

@@ -17,6 +17,7 @@ from mahalcli.arrays import Array, as_objects
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.shapes import from_one_hot
 from mahalcli.inputs.file import File, not_utf8
+from mahalcli.inputs.paths import path_columns
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
 from mahalcli.inputs.tables.arrow.columns import describe
 from mahalcli.inputs.tables.arrow.structure import is_list, is_spark_vector
@@ -27,6 +28,7 @@ from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, 
 from mahalcli.inputs.tables.table import Reader, Table, Wanted
 
 LOOK_AHEAD = 1000  # lines, for a key that has been null so far
+PROBES = 128
 BARE = "embedding"  # the key of a line that is just a list, or null
 _BLANK = re.compile(rb"[ \t\r]*(\n|\Z)")
 _SCALARS = pa.string(), pa.int64(), pa.bool_()
@@ -71,6 +73,10 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
         return replace(like, name=file.name, read=_reader(file, like.columns), source=source)
     records = [first, *islice(lines, SAMPLE_ROWS - 1)]
     columns = _columns(records)
+    if request.features_key is None and not any(column.kind == "list" for column in columns):
+        known = {key for record in records for key in record}
+        if late := [record for record in _probes(file) if record.keys() - known]:
+            columns = _columns(records := records + late)
     # A log may open with failed requests, which say nothing of the embedding.
     while any(column.kind == "empty" for column in columns) or not _has_features(columns):
         filled = {key for record in records for key, value in record.items() if value}
@@ -80,7 +86,8 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
             break
         columns = _columns(records := [*records, record])
     for key in request.side_keys.values():
-        if not find(columns, key):  # such as an error that few requests have
+        # Such as an error that few requests have.
+        if not find(columns, key) and key not in path_columns(file.name):
             warn(
                 f"{file.name}: its first lines have no key '{key}'. It is null where it is missing."
             )
@@ -90,6 +97,13 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
                 )
             )
     return Table(file.name, columns, _reader(file, columns), source, list(first))
+
+
+def _probes(file: File) -> Iterator[dict[str, Any]]:
+    """A line now and then from further on, where a key may first appear."""
+    for offset, text in islice(line_blocks(file, 2**18), PROBES):
+        start = text.rstrip().rfind(b"\n") + 1
+        yield from (record for _, record in _records(file, text[start:], offset + start))
 
 
 def _has_features(columns: list[Column]) -> bool:

@@ -91,11 +91,13 @@ class Table:
                 "Name a column of integers or text with --labels-key.",
             )
         hint = "" if column.name else "If the first line is a header, name it with --labels-key."
+        # A record or a list may have more in it further on, which its first type would drop.
+        is_plain = str(column.stored_type) in ("int64", "double", "bool", "string")
         return self._source(
             key,
             [column],
             length_hint=hint,
-            stored_type=column.stored_type if self.is_typed else None,
+            stored_type=column.stored_type if self.is_typed or is_plain else None,
         )
 
 

@@ -102,6 +102,8 @@ def _of_objects(values: list[Any], kind: Any) -> Any:
         ]
         return pa.array(np.array(plain, "M8[ns]"), kind, from_pandas=True)
     kinds = {type(value) for value in values if value is not None}
+    if (bool in kinds and kind != pa.bool_()) or (float in kinds and kind == pa.int64()):
+        kind = None  # a log's first lines had it, and pyarrow would convert without a word
     if len(kinds) < 2 or kinds == {int, float}:  # pyarrow would make 1.0 of true, without a word
         for attempt in kind, None, pa.uint64():
             with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError, warn
@@ -42,12 +43,11 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
         _write_shards(stream, Path(name), form)
     else:
         check_output(name, stream.data.paths)
-        _write(stream, name, form)
+        _write(stream, name, form, stream.data.stored_types)
     stream.warn()
 
 
-def _write(stream: ScoreStream, name: str, form: str) -> None:
-    types = stream.data.stored_types
+def _write(stream: ScoreStream, name: str, form: str, types: dict[str, Any]) -> None:
     # Parquet readers take a partition's column from the path, and refuse a second one.
     in_path = (
         set(stream.data.side) & set(path_columns(name)) - {"file"} if form == "parquet" else ()
@@ -82,7 +82,7 @@ def _write_shards(stream: ScoreStream, directory: Path, form: str) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         check_output(str(target), data.paths if target.exists() else ())
     names = list(map(str, targets))
-    job = partial(_write_shard, stream.detector, stream.selection, names, form)
+    job = partial(_write_shard, stream.detector, stream.selection, names, form, data.stored_types)
     for tally in stream.engine.each_shard(job, data.counted() if len(names) > 1 else data):
         stream.tally.merge(tally)
 
@@ -105,9 +105,10 @@ def _write_shard(
     selection: Selection,
     names: list[str],
     form: str,
+    types: dict[str, Any],
     part: Dataset,
     engine: Engine,
 ) -> Tally:
     stream = ScoreStream(detector, part, selection, None, engine)
-    _write(stream, names[part.shards[0].index], form)
+    _write(stream, names[part.shards[0].index], form, part.stored_types | types)
     return stream.tally

@@ -5,7 +5,7 @@ from collections import Counter
 
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
-from mahalcli.inputs.tables.cells import NUMBER, is_missing, is_value, kind_of
+from mahalcli.inputs.tables.cells import NUMBER, is_missing, is_value, kind_of, list_items
 from mahalcli.inputs.tables.column import ID_NAME
 
 COUNTED_HEADER = 5  # cells that count up from 0 or 1, from which a row is no coincidence
@@ -65,7 +65,8 @@ def _is_data(row: Row, width: int, numeric: list[int], usually_filled: int) -> b
     values = sum(is_value(cell) or is_missing(cell) for cell in filled)
     if re.match("#( |$)", row[0]) and 0 in numeric:  # #N/A is a cell
         return any(NUMBER.fullmatch(cell) and not cell.isdigit() for cell in filled)
-    return 2 * values > len(filled) or (values > 1 and not filled[0].isalpha())
+    has_vector = any(not item.isdigit() for cell in filled for item in list_items(cell))
+    return has_vector or 2 * values > len(filled) or (values > 1 and not filled[0].isalpha())
 
 
 def _with_bad_rows_above(rows: list[Row], first: int, width: int, numeric: list[int]) -> int:

@@ -18,6 +18,7 @@ from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, parsed_ahead
 from mahalcli.inputs.tables.table import Table, Wanted
 
 LONGEST_VALUE = 2**25  # bytes, after which a quote that is still open was a stray one
+SPARE_LINES = 3  # blank ones that may end a table of one column. More are missing values
 
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
@@ -62,7 +63,7 @@ class _Reader:
 
         start = blanks = 0
         threads = pa.cpu_count() if self.file.size > BLOCK_BYTES else 1
-        for offset, text, block in parsed_ahead(quickly, self._texts(), threads):
+        for offset, text, block in parsed_ahead(quickly, self._texts(wanted), threads):
             if block is None:
                 table, blank = parser.as_text(text, offset)
                 block, blanks = converter.block(table, wanted, start), blanks + blank
@@ -87,7 +88,7 @@ class _Reader:
                 "pandas writes a row of NaN that way. If they are only spacing, remove them."
             )
 
-    def _texts(self) -> Iterator[tuple[int, bytes]]:
+    def _texts(self, wanted: Wanted) -> Iterator[tuple[int, bytes]]:
         """Whole records."""
         layout, rest, offset = self.layout, b"", 0
         for offset, text in line_blocks(self.file, start=layout.start):
@@ -96,8 +97,18 @@ class _Reader:
                 text, rest = mend_quotes(rest + text, layout.delimiter, len(rest) > LONGEST_VALUE)
             if len(layout.columns) == 1:  # blank lines count only once a row follows them
                 end = len(text.rstrip())
-                text, rest = text[:end], text[end:].partition(b"\n")[2] + rest
+                blanks = text[end:].partition(b"\n")[2] if end else text
+                text, rest = text[:end], blanks + rest
             if text:
                 yield offset, text
         if rest.strip():
             yield offset, mend_quotes(rest, layout.delimiter, True)[0]
+        elif len(layout.columns) == layout.numeric_columns == 1 and not self.skips_blank_rows:
+            if rest.count(b"\n") > SPARE_LINES and not layout.is_spaced:
+                yield offset, rest
+            elif (b"\n" in rest or layout.is_spaced) and Role.FEATURES in wanted:
+                where = "after every row" if layout.is_spaced else "at its end"
+                warn(
+                    f"{self.file.name}: took the blank lines {where} as spacing. If they are "
+                    "missing rows, write NA in them."
+                )
