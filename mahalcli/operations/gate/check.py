@@ -25,7 +25,7 @@ from mahalcli.operations.batch import (
     side_request,
     split_names,
 )
-from mahalcli.operations.gate.base import Finding, Rules, ShardTest
+from mahalcli.operations.gate.base import Finding, GateTest, Rules, ShardTest
 from mahalcli.operations.gate.changed_columns import ColumnChange
 from mahalcli.operations.gate.gathering import TEST_NAMES, TESTS, Kinds, Look, Seen, look
 from mahalcli.operations.gate.new_groups import Group, renumbered, with_ids
@@ -42,6 +42,7 @@ from mahalcli.operations.gate.row_counts import flagged_rule
 
 TOGETHER = "All files"
 TOLD_REASONS = 3
+OVERLAP = 1.1  # arguments for each distinct row, from which they are no independent samples
 
 
 def check(
@@ -126,6 +127,7 @@ class _Verdict:
         self._whole, self._overview, self._sightings = Seen(kinds), Overview(), Sightings()
         self._files: list[FileCount] = []
         self._batches: list[Batch] = []
+        self._distinct_rows = 0.0  # summed over the arguments
         self._findings: dict[str, list[tuple[str, Finding]]] = {kind.name: [] for kind in kinds}
 
     def _seen_in(self, shard: Shard) -> Iterator[Seen]:
@@ -154,6 +156,7 @@ class _Verdict:
             self._findings[key] += found
             failed += [] if found[0][1].passed else [key]
         self._batches.append(Batch(**vars(argument.count(name, rules)), failed=failed))
+        self._distinct_rows += argument.distinct_rows
         if len(shards) == len(self._data.shards):
             self._whole = argument
         else:
@@ -164,8 +167,7 @@ class _Verdict:
         rules.detector.provenance.warn_of_training_rows(data.name, self._sightings, SCORE_TOO_WELL)
         if len(self._batches) > 1:
             for key, test in whole.tests.items():
-                parts = [finding for _, finding in self._findings[key]]
-                self._findings[key].append((TOGETHER, test.judge_together(rules, parts)))
+                self._findings[key].append((TOGETHER, self._together(test)))
         failures = {kind.title: self._reasons(kind.name) for kind in self._kinds}
         tests = [self._outcome(kind.name, failures[kind.title]) for kind in self._kinds]
         worst, groups = self._overview.worst_rows(self._files), self._groups()
@@ -191,6 +193,13 @@ class _Verdict:
             groups,
             evidence,
         )
+
+    def _together(self, test: GateTest) -> Finding:
+        parts = [finding for _, finding in self._findings[test.name]]
+        overlap = self._distinct_rows > OVERLAP * self._whole.distinct_rows
+        if overlap and test.is_strict and any(part.tested for part in parts):
+            return Finding(True, "The batches share rows, so each was judged on its own.")
+        return test.judge_together(self._rules, parts)
 
     def _named(self, name: str, finding: Finding) -> str:
         return f"{name}: {finding.reason}" if len(self._files) > 1 else finding.reason

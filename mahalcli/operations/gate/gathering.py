@@ -34,6 +34,12 @@ class Seen:
         for name, test in self.tests.items():
             test.merge(other.tests[name])
 
+    @property
+    def distinct_rows(self) -> float:
+        """0 where they are not counted."""
+        test = self.tests.get(Duplicates.name)
+        return test.distinct.estimate if isinstance(test, Duplicates) else 0
+
     def count(self, name: str, rules: Rules) -> FileCount:
         return FileCount(name, self.rows, self.share.flagged, most_flagged(rules, self.share.rows))
 

@@ -215,3 +215,11 @@ def test_small_arguments_add_up_and_a_tiny_one_changes_no_verdict(model):
         np.save(f"{name}.npy", rows)
     with pytest.warns(MahalWarning, match="tiny.npy: Not tested"):
         assert mahalcli.check(model, ["a.npy", "b.npy", "tiny.npy"], strict=True).passed
+
+
+def test_rolling_windows_count_no_row_as_several(model):
+    names = [f"{start}.npy" for start in range(0, 150, 5)]
+    for start, name in zip(range(0, 150, 5), names, strict=True):
+        np.save(name, np.random.default_rng(0).permutation(CLEAN)[start : start + 120])
+    result = mahalcli.check(model, names, strict=True, skip="flagged")
+    assert result.passed and "share rows" in result.tests[-1].reason
