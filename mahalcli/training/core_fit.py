@@ -28,7 +28,7 @@ EMBEDDING_COLUMNS = 128  # from which a row's kind shows in its direction more t
 # Clusters fitted to the same rows have absorbed much of their spread, and unevenly.
 CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
-FAR_OFF = 3  # times the typical row's distance from the middle of all rows
+FAR_OFF = 3  # times the typical row's or class's distance from the middle of all rows
 GROSS = 6  # times a column's 90% quantile of deviation: about ten standard deviations
 
 
@@ -121,7 +121,9 @@ def _strays(sample: Rows, settings: Settings) -> Array:
     strays: Array = np.bincount(sample.labels)[sample.labels] < ROWS_EACH
     if strays.any():
         overall = _plain_oddness(settings.prepare(sample.features), 0 * sample.labels)[0]
-        strays &= overall > FAR_OFF * np.median(overall)
+        # Where one class has most rows, the typical row says nothing of how far classes lie apart.
+        by_class = [np.median(overall[members]) for members in members_of(sample.labels)]
+        strays &= overall > FAR_OFF * max(np.median(overall), np.median(by_class))
     return strays
 
 

@@ -77,6 +77,14 @@ def test_outliers_in_tiny_classes_do_not_hide_each_other(odd_labels):
     assert set(mahalcli.scan(rows, labels, top=5).row) == set(range(5))
 
 
+def test_rare_classes_beside_a_huge_one_are_no_outliers():
+    random, labels = np.random.default_rng(0), np.r_[[0] * 1000, np.repeat(np.arange(1, 9), 9)]
+    rows = 4 * random.normal(size=(9, 16))[labels] + random.normal(size=(len(labels), 16))
+    rows[:10] += 2 * random.normal(size=(10, 16))
+    flagged = mahalcli.scan(rows, labels).ood
+    assert flagged[:10].all() and flagged[1000:].mean() < 0.2
+
+
 def test_a_small_column_of_a_table_counts_beside_huge_ones():
     rows = np.random.default_rng(0).normal(size=(500, 6)) * [1e7, 1e7, 1e7, 1e7, 1, 1]
     rows[7, 5] = 1000
