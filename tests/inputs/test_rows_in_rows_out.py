@@ -239,10 +239,28 @@ def test_a_kept_column_that_stands_in_for_a_feature_is_named(detector):
 
 
 @quiet
-def test_token_ids_are_not_the_features_and_a_fractional_target_is_one():
+def test_token_ids_are_not_the_features():
     pd.DataFrame({"input_ids": [list(range(32))] * 300, "pooled": list(X)}).to_parquet("X.parquet")
     assert_close(read("X.parquet"), X)
-    assert mahalcli.fit(pd.DataFrame(X).rename(columns={7: "target"}), y).dim == 8
+
+
+def test_a_frames_fractional_target_is_no_feature():
+    with pytest.warns(MahalWarning, match="left out.*'target'"):
+        assert mahalcli.fit(pd.DataFrame(X).assign(target=y + 0.5), y).dim == 8
+
+
+def test_an_interval_may_name_a_column():
+    pd.DataFrame(X).add_prefix("f").rename(columns={"f7": "(0.5, 1.0]"}).to_csv(
+        "X.csv", index=False
+    )
+    assert_close(read("X.csv"), X)
+
+
+@pytest.mark.parametrize("late", [{"latency": 0.5}, {"box": [1, 2, 3, 4]}])
+def test_a_late_side_key_changes_nothing(late):
+    rows = pd.DataFrame(X).add_prefix("f").to_dict("records")
+    records = [*rows[:250], *(row | late for row in rows[250:])]
+    assert_close(read(write("log.jsonl", "\n".join(map(json.dumps, records)))), X)
 
 
 def test_sparks_sparse_text_is_not_left_out():

@@ -184,7 +184,7 @@ def _check_unique(name: str, columns: list[Column]) -> None:
 def _by_content(
     name: str, columns: list[Column], request: Request, by_name_only: bool
 ) -> list[Column]:
-    candidates = [c for c in columns if not c.named_as_label or (by_name_only and c.fractional)]
+    candidates = [column for column in columns if not column.named_as_label]
     numbers = _plain_numbers(candidates, request, by_name_only)
     if embedding := _embedding(name, candidates, numbers, request.dim):
         return [embedding]

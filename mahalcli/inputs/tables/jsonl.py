@@ -23,7 +23,7 @@ from mahalcli.inputs.tables.arrow.columns import describe
 from mahalcli.inputs.tables.arrow.structure import is_list, is_spark_vector
 from mahalcli.inputs.tables.arrow.values import block_of
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
-from mahalcli.inputs.tables.column_choice import find
+from mahalcli.inputs.tables.column_choice import SHORT_LIST, find
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead
 from mahalcli.inputs.tables.table import Reader, Table, Wanted
 
@@ -74,8 +74,9 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
     records = [first, *islice(lines, SAMPLE_ROWS - 1)]
     columns = _columns(records)
     if request.features_key is None and not any(column.kind == "list" for column in columns):
-        known = {key for record in records for key in record}
-        if late := [record for record in _probes(file) if record.keys() - known]:
+        late = list(_probes(file))
+        lists = (column for column in _columns(late) if column.kind == "list")
+        if any(column.named_as_features or column.width >= SHORT_LIST for column in lists):
             columns = _columns(records := records + late)
     # A log may open with failed requests, which say nothing of the embedding.
     while any(column.kind == "empty" for column in columns) or not _has_features(columns):
@@ -100,7 +101,7 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
 
 
 def _probes(file: File) -> Iterator[dict[str, Any]]:
-    """A line now and then from further on, where a key may first appear."""
+    """A line now and then from further on, where the embedding may first appear."""
     for offset, text in islice(line_blocks(file, 2**18), PROBES):
         start = text.rstrip().rfind(b"\n") + 1
         yield from (record for _, record in _records(file, text[start:], offset + start))

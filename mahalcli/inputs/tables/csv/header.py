@@ -36,9 +36,11 @@ def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple
     """The index of the first row of data, and the header above it if there is one."""
     full = [row for row in rows if len(row) == width and any(row)]
     later = full[len(full) // 2 :][:20]
-    numeric = [j for j in range(width) if kind_of([row[j] for row in later]) in ("number", "list")]
+    kinds = [kind_of([row[j] for row in later]) for j in range(width)]
+    numeric = [j for j, kind in enumerate(kinds) if kind in ("number", "list")]
+    lists = [j for j in numeric if kinds[j] == "list"]
     filled = usual_width([[cell for cell in row if cell] for row in later])
-    data = (i for i, row in enumerate(rows) if _is_data(row, width, numeric, filled))
+    data = (i for i, row in enumerate(rows) if _is_data(row, width, numeric, lists, filled))
     found = next(data, len(rows) - 1)
     first = _with_bad_rows_above(rows, found, width, numeric)
     above = [row for row in rows[:first] if any(row)]
@@ -56,7 +58,9 @@ def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple
     return first, header
 
 
-def _is_data(row: Row, width: int, numeric: list[int], usually_filled: int) -> bool:
+def _is_data(
+    row: Row, width: int, numeric: list[int], lists: list[int], usually_filled: int
+) -> bool:
     if len(row) != width or not any(row):
         return False
     if not numeric:
@@ -65,7 +69,7 @@ def _is_data(row: Row, width: int, numeric: list[int], usually_filled: int) -> b
     values = sum(is_value(cell) or is_missing(cell) for cell in filled)
     if re.match("#( |$)", row[0]) and 0 in numeric:  # #N/A is a cell
         return any(NUMBER.fullmatch(cell) and not cell.isdigit() for cell in filled)
-    has_vector = any(not item.isdigit() for cell in filled for item in list_items(cell))
+    has_vector = any(not item.isdigit() for j in lists for item in list_items(row[j]))
     return has_vector or 2 * values > len(filled) or (values > 1 and not filled[0].isalpha())
 
 
