@@ -144,6 +144,7 @@ def main() -> None:
         "gate": lambda: gate(text, np.load(directory / "clinc150/val_features.npy")),
         "clean": lambda: strict_gate.clean(sets),
         "new_classes": lambda: strict_gate.new_classes(sets),
+        "few_rows": lambda: strict_gate.few_rows(sets),
         "faults": lambda: strict_gate.faults(sets),
         "loop": lambda: strict_gate.loop(sets),
         "clusters": lambda: unlabelled.clusters(sets, directory),

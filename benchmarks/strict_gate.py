@@ -110,6 +110,27 @@ def new_classes(sets: dict[str, DataSet]) -> None:
     )
 
 
+def few_rows(sets: dict[str, DataSet]) -> None:
+    """A new fit for each batch, since the luck of a small training set decides most."""
+    rows = []
+    for data in (sets[name] for name in ("clinc150 near", "banking77")):
+        for size in 600, 1200, 2000:
+            random, failed = np.random.default_rng(size), []
+            for index in range(BATCHES):
+                classes = random.choice(np.unique(data.labels), 30, replace=False)
+                known = random.permutation(np.flatnonzero(np.isin(data.labels, classes)))
+                train, batch = known[:size], data.train[known[size : size + 1000]]
+                model = mahalcli.fit(data.train[train], data.labels[train], covariance="oas")
+                pool = data.new_classes[index % len(data.new_classes)]
+                mixed = np.vstack([batch[50:], random.choice(pool, 50, replace=False)])
+                failed.append(
+                    [not mahalcli.check(model, b, strict=True).passed for b in (batch, mixed)]
+                )
+            rows.append((data.name, f"{size:,}", *map(percent, np.transpose(failed))))
+    title = f"% of {BATCHES} 1,000-row batches that fail, with 30 classes and --covariance oas"
+    table(title, "Data | Training rows | Clean | 5% new", rows)
+
+
 def faults(sets: dict[str, DataSet]) -> None:
     changes: dict[str, Callable[[Array], Any]] = {
         "stuck": lambda column: np.median(column),

@@ -24,6 +24,9 @@ from mahalcli.stats.sampling import drawn
 SUSPECT_LEVELS = (0.5, 0.15)
 OTHER_DIRECTIONS = 12  # those in which no known class differs weigh as much as this many together
 NATURAL_SHARE = 0.002  # groups up to this share are normal, even if calibration had none
+# So are those that had up to this many calibration rows. The search cannot find so few, all the
+# less where a fit on few rows has absorbed them.
+UNSEEN_ROWS = 5
 HEADROOM = 1.25  # on the natural share: a lump's outline varies, as well as its count
 LEAST_SUPPORT = 7.0  # below this, a group may be a few paraphrases of one row
 FALSE_FAILURES = 0.005
@@ -120,8 +123,8 @@ def _search(
 
 
 def support_by_chance(rows: int, baseline: Baseline, share: float) -> float:
-    most = most_by_chance(rows, baseline.rows, max(HEADROOM * share, NATURAL_SHARE), FALSE_FAILURES)
-    return max(most, LEAST_SUPPORT)
+    natural = max(HEADROOM * share, NATURAL_SHARE, UNSEEN_ROWS / baseline.rows)
+    return max(most_by_chance(rows, baseline.rows, natural, FALSE_FAILURES), LEAST_SUPPORT)
 
 
 def candidates(

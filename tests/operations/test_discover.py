@@ -84,3 +84,14 @@ def test_merged_shards_do_not_all_store_the_same_positions():
     shards = (apart(labels, seed, classes=100) for seed in range(20))
     merged = mahalcli.merge(mahalcli.fit(*shard, store_rows=300) for shard in shards)
     assert len(merged.stored.labels) == 300 and len(set(merged.stored.labels)) > 85
+
+
+def test_lumps_that_few_training_rows_could_not_show_are_no_classes():
+    rates = np.random.default_rng(0).gamma(0.3, 1, (4, 40)) + 0.01
+    found = 0
+    for random in map(np.random.default_rng, range(20)):
+        labels = random.integers(4, size=700)
+        rows = random.poisson(rates[labels]).astype(float)
+        groups = mahalcli.discover(mahalcli.fit(rows[:200], labels[:200]), rows[200:]).groups
+        found += any(group.significant for group in groups)
+    assert found == 0
