@@ -13,6 +13,7 @@ from mahalcli.arrays import Array, block_rows, blocks
 from mahalcli.errors import MahalError, counted
 from mahalcli.inputs.file import File
 from mahalcli.inputs.source import Block, Contents, Key, Role, Source
+from mahalcli.schema import Schema
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike] | ArrayLike
@@ -26,6 +27,7 @@ class Chunk(NamedTuple):
     name: str  # of the file
     offset: int  # the first row's number in that file
     epsilon: float  # how coarsely the features may have been rounded
+    texts: dict[float, str] = {}  # the text of each category code in it
 
     @property
     def numbers(self) -> Array:
@@ -56,6 +58,8 @@ class Dataset:
     # A part of a larger dataset knows where it begins, and may cover a range of one shard.
     start: int = 0
     span: tuple[int, int] | None = None
+    schema: Schema | None = None
+    encoder: str | None = None
 
     @property
     def side(self) -> dict[Key, Source]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, listed
+from mahalcli.schema import Schema
 
 FEATURE_NAMES = ("features", "embeddings", "embedding", "x", "feats", "feature", "emb", "vectors")
 LABEL_NAMES = ("labels", "label", "y", "targets", "target", "class", "classes", "category")
@@ -89,6 +90,13 @@ class Request(NamedTuple):
     columns: tuple[str, ...] | None = None
     skips_blank_rows: bool = False  # where a row without values could only be an error
     is_shard: bool = False  # one of several files, so it may be empty or a single vector
+    schema: Schema | None = None  # of the model that will score it
+    encoder: str | None = None  # likewise
+    exclude: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()
+    by: str | None = None  # the column that splits the rows into batches
+    auto: bool = False  # whether text may be categories
 
     @property
     def side_keys(self) -> dict[Key, str]:

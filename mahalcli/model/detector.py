@@ -14,9 +14,10 @@ from mahalcli.model.calibration import Baseline, Calibration
 from mahalcli.model.methods import METHODS
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
+from mahalcli.schema import Schema
 from mahalcli.stats.sampling import Rows
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LOWEST_SCORE = float(np.finfo(np.float64).min)  # stands for overflow, as JSON has no infinity
 
 
@@ -47,6 +48,10 @@ class Detector:
     stored: Rows | None = None  # a sample of the training rows, to calibrate again
     store_limit: int = 0
     format_version: int = FORMAT_VERSION  # of the file that it came from
+    schema: Schema | None = None  # None for plain arrays, and before format 3
+    encoder: str | None = None  # that made the training rows, if their file said so
+    # The classes that `update` added since the last `calibrate`. Batches need not hold them.
+    taught: Array = field(default_factory=lambda: np.empty(0, np.intp))
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes, {self.dim} columns, {self.settings.flags}>"
@@ -98,6 +103,8 @@ class Detector:
             "calibration": calibration.kind if calibration else None,
             "calibration_rows": calibration.rows if calibration else 0,
             "finest_alpha": calibration.finest_alpha if calibration else None,
+            "encoder": self.encoder,
+            "schema": self.schema.describe() if self.schema else None,
         }
 
     def measure(self, stored: Array, epsilon: float, per_class: bool = False) -> Measured:

@@ -32,6 +32,8 @@ class Settings:
     rcond: float | None = None
     no_labels: bool = False
     clusters: int | str | None = None  # a number or "auto". It implies `no_labels`
+    neighbours: int = 0
+    auto: bool = False  # whether `--auto` chose these
 
     def __post_init__(self) -> None:
         # Such as normalize=1 or a NumPy scalar, which a model file must not keep as they came.
@@ -52,6 +54,11 @@ class Settings:
                 f"--rcond does not apply to {self.covariance}, which supplies its own precision.",
                 "Leave one of them out.",
             )
+
+    @property
+    def searches_locally(self) -> bool:
+        """Whether new classes are looked for against the stored rows."""
+        return self.auto or bool(self.neighbours)
 
     @property
     def flags(self) -> str:

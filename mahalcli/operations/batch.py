@@ -41,8 +41,18 @@ def open_batch(
     single_pass: bool = True,
 ) -> Dataset:
     """Checked against the model's width, and matched to its column names."""
-    request = request._replace(dim=detector.dim, columns=detector.columns)
-    return open_dataset(features, labels, request, single_pass)
+    return open_dataset(features, labels, for_model(request, detector), single_pass)
+
+
+def for_model(request: Request, detector: Detector) -> Request:
+    """Asking for the columns that the model was fitted on."""
+    return request._replace(
+        dim=detector.dim,
+        columns=detector.columns,
+        schema=detector.schema,
+        encoder=detector.encoder,
+        auto=detector.settings.auto,
+    )
 
 
 def scoring_pass(detector: Detector, description: str, per_class: bool = False) -> Pass:

@@ -14,6 +14,7 @@ from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import IN_MEMORY, MERGEABLE, Settings
+from mahalcli.operations.batch import Names, split_names
 from mahalcli.training.covariance import estimate, fourth_moments
 from mahalcli.training.self_calibration import calibrated
 from mahalcli.training.sklearn_covariance import warn_of_cost
@@ -39,6 +40,7 @@ def fit(
     labels_key: str | None = None,
     delimiter: str | None = None,
     header: bool | None = None,
+    exclude: Names = (),
     engine: Engine | None = None,
 ) -> Detector:
     """Fit and calibrate a detector on arrays or files, as `mahal fit` does."""
@@ -52,7 +54,9 @@ def fit(
     engine = engine or Threads()
     request = Request(features_key, labels_key, delimiter, header)
     request = request._replace(
-        needs_labels=not settings.no_labels, skips_blank_rows=not drop_invalid
+        needs_labels=not settings.no_labels,
+        skips_blank_rows=not drop_invalid,
+        exclude=split_names(exclude),
     )
     single_pass = covariance != "ledoit-wolf" and clusters is None
     training = open_training(
@@ -90,7 +94,9 @@ def fit(
         store_rows,
     )
     with engine.progress("Factorising and calibrating", 0):
-        return replace(totals.apply(finish), columns=data.columns)
+        return replace(
+            totals.apply(finish), columns=data.columns, schema=data.schema, encoder=data.encoder
+        )
 
 
 def _finish(

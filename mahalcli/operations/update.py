@@ -15,6 +15,7 @@ from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import Provenance, Sightings
 from mahalcli.model.scores import finite_features
+from mahalcli.operations.batch import for_model
 from mahalcli.storage.new_classes import holds_new_classes
 from mahalcli.training.pooling import Part
 from mahalcli.training.totals import Totals
@@ -46,9 +47,7 @@ def update(
     if labels is not None and not needs_labels:
         raise MahalError("The model was fitted with --no-labels.", "Update it without labels.")
     request = Request(features_key, labels_key, delimiter, header, needs_labels=needs_labels)
-    request = request._replace(
-        dim=detector.dim, columns=detector.columns, skips_blank_rows=not drop_invalid
-    )
+    request = for_model(request._replace(skips_blank_rows=not drop_invalid), detector)
     training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
     if settings.clusters and not needs_labels:
         nearest = partial(_nearest, replace(detector, moments=None, stored=None))

@@ -23,6 +23,7 @@ from mahalcli.model.detector import FORMAT_VERSION, Detector
 from mahalcli.model.methods import METHODS
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
+from mahalcli.schema import Schema
 from mahalcli.stats.column_profile import QUANTILES, Profile
 from mahalcli.stats.sampling import Rows
 from mahalcli.storage.atomic import Guard, is_stream, open_output
@@ -71,6 +72,9 @@ def _to_arrays(detector: Detector) -> dict[str, Any]:
         "rcond": settings.rcond,
         "columns": detector.columns,
         "clusters": settings.clusters and str(settings.clusters),
+        "schema": detector.schema and detector.schema.to_json(),
+        "encoder": detector.encoder,
+        "taught_classes": detector.taught if len(detector.taught) else None,
         **_provenance_arrays(detector.provenance),
     }
     for prefix, gaussian in (("", detector.gaussian), ("background_", detector.background)):
@@ -204,6 +208,9 @@ def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detec
         stored,
         arrays.scalar("stored_limit", "i") if stored else 0,
         arrays.scalar("format_version", "iu"),
+        Schema.from_json(arrays.scalar("schema", "U")) if has("schema") else None,
+        arrays.scalar("encoder", "U") if has("encoder") else None,
+        arrays.get("taught_classes", "i", (None,)) if has("taught_classes") else np.empty(0, int),
     )
 
 

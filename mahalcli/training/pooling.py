@@ -89,6 +89,8 @@ class Part(NamedTuple):
         return replace(
             calibrated(fitted, summary, self.store_limit) if self.stored else fitted.detector,
             columns=template.columns,
+            schema=template.schema,
+            encoder=template.encoder,
             provenance=self.provenance,
             stored=self.stored,
             store_limit=self.store_limit,

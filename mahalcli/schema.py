@@ -1,0 +1,45 @@
+"""What each input column is used for. `fit` decides it, and later files are read by it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+FEATURE_ROLES = ("number", "category", "vector")
+
+
+class Field(NamedTuple):
+    name: str
+    role: str  # one of FEATURE_ROLES, or label, batch or unused
+    reason: str
+    width: int = 1  # of a vector
+
+
+@dataclass(frozen=True)
+class Schema:
+    fields: tuple[Field, ...]
+
+    @property
+    def features(self) -> tuple[Field, ...]:
+        """In the order of the feature matrix."""
+        return tuple(field for field in self.fields if field.role in FEATURE_ROLES)
+
+    def describe(self) -> list[dict[str, str]]:
+        return [{"name": f.name, "role": f.role, "reason": f.reason} for f in self.fields]
+
+    def to_json(self) -> str:
+        return json.dumps([field._asdict() for field in self.fields])
+
+    @classmethod
+    def from_json(cls, text: str) -> "Schema":
+        return cls(tuple(Field(**field) for field in json.loads(text)))
+
+
+def category_code(text: str) -> float:
+    """The number that stands for a category's value in a feature matrix.
+
+    It is a hash, so shards, workers and models agree on it without sharing a vocabulary. Model
+    files hold these, so the function must never change.
+    """
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return float(int.from_bytes(digest, "little") >> 12)  # float64 holds 52 bits exactly
