@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 FEATURE_ROLES = ("number", "category", "vector")
@@ -13,26 +14,40 @@ class Field(NamedTuple):
     role: str  # one of FEATURE_ROLES, or label, batch or unused
     reason: str
     width: int = 1  # of a vector
+    position: int = 0  # in the file, for later ones without a header
 
 
 @dataclass(frozen=True)
 class Schema:
     fields: tuple[Field, ...]
+    are_layers: bool = False  # whether each vector is a layer, rather than a part of one vector
+    from_archive: bool = False  # whether the fields are named arrays, rather than columns
 
-    @property
+    @cached_property
     def features(self) -> tuple[Field, ...]:
         """In the order of the feature matrix."""
         return tuple(field for field in self.fields if field.role in FEATURE_ROLES)
+
+    @property
+    def has_categories(self) -> bool:
+        return any(field.role == "category" for field in self.fields)
+
+    def names(self, *roles: str) -> tuple[str, ...]:
+        return tuple(field.name for field in self.fields if field.role in roles)
 
     def describe(self) -> list[dict[str, str]]:
         return [{"name": f.name, "role": f.role, "reason": f.reason} for f in self.fields]
 
     def to_json(self) -> str:
-        return json.dumps([field._asdict() for field in self.fields])
+        fields = [field._asdict() for field in self.fields]
+        return json.dumps(
+            {"fields": fields, "are_layers": self.are_layers, "from_archive": self.from_archive}
+        )
 
     @classmethod
     def from_json(cls, text: str) -> "Schema":
-        return cls(tuple(Field(**field) for field in json.loads(text)))
+        stored = dict(json.loads(text))
+        return cls(tuple(Field(**field) for field in stored.pop("fields", ())), **stored)
 
 
 def category_code(text: str) -> float:

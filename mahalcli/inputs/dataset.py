@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
     name: str  # of the file
     offset: int  # the first row's number in that file
     epsilon: float  # how coarsely the features may have been rounded
-    texts: dict[float, str] = {}  # the text of each category code in it
+    texts: dict[float, str] = {}  # of the category codes in it  # noqa: RUF012, never changed
 
     @property
     def numbers(self) -> Array:
@@ -128,7 +128,9 @@ class Dataset:
     def by_shard(self) -> list["Dataset"]:
         """One part per shard. Their row numbers are right once the lengths are known."""
         starts = accumulate((shard.features.rows or 0 for shard in self.shards), initial=self.start)
-        return [Dataset((s,), start=n) for s, n in zip(self.shards, starts, strict=False)]
+        part = Dataset((), schema=self.schema, encoder=self.encoder)
+        pairs = zip(self.shards, starts, strict=False)
+        return [replace(part, shards=(shard,), start=start) for shard, start in pairs]
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         start = self.start
@@ -141,8 +143,9 @@ class Dataset:
 def _feature_blocks(shard: Shard, size: int, first: int, stop: int | None) -> Iterator[Block]:
     if shard.one_pass:
         for block in shard.one_pass(size):
+            texts = {Role.TEXTS: block.pop(Role.TEXTS, {})}
             for span in blocks(len(block[Role.FEATURES]), size):
-                yield {key: values[span] for key, values in block.items()}
+                yield {key: values[span] for key, values in block.items()} | texts
         return
     cursor = shard.features.cursor(size, first)
     while len(rows := cursor.take(size if stop is None else min(size, stop - first))):
@@ -163,14 +166,15 @@ def _shard_chunks(
     }
     found = _feature_blocks(shard, size, first, stop) if source.rows != 0 else iter(())
     for block in found:
-        rows = block.pop(Role.FEATURES)
+        rows, texts = block.pop(Role.FEATURES), block.pop(Role.TEXTS, {})
         cursors = {key: cursor for key, cursor in cursors.items() if key not in block}
         for key, cursor in cursors.items():
             block[key] = cursor.take(len(rows))
             if len(block[key]) < len(rows):
                 total = offset + len(rows) + sum(len(rest[Role.FEATURES]) for rest in found)
                 raise unequal(source.name, total, shard.others[key], offset + len(block[key]))
-        yield Chunk(rows, block, start + offset - first, shard.index, source.name, offset, epsilon)
+        number = start + offset - first
+        yield Chunk(rows, block, number, shard.index, source.name, offset, epsilon, texts)
         offset += len(rows)
     if (labels := cursors.get(Role.LABELS)) and span is None and shard.labels_offset is None:
         spare = sum(iter(lambda: len(labels.take(size)), 0))

@@ -3,14 +3,17 @@
 import glob
 import os
 import re
+from itertools import islice
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs.file import data_suffix
 from mahalcli.inputs.formats import DATA_SUFFIXES
+from mahalcli.inputs.source import natural_order
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 # What Spark and Hadoop leave beside their shards.
 _MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_.*)")
 
@@ -53,6 +56,13 @@ def _directory(path: Path) -> list[str]:
     # Spark names JSON Lines .json. Beside other data, that is rather a description of it.
     if lines := [name for name in others if data_suffix(name) == ".json" and not shards]:
         shards, others = lines, [name for name in others if data_suffix(name) != ".json"]
+    if not shards and any(
+        data_suffix(file.name) in IMAGES for file in islice(path.rglob("*"), 999)
+    ):
+        raise MahalError(
+            f"{path}: the directory holds images, not features.",
+            f"Turn them into features first: mahal embed {path} -o features.parquet",
+        )
     if not shards:
         nested = (file.suffix for file in path.glob("*/*") if file.suffix in DATA_SUFFIXES)
         raise MahalError(
@@ -70,10 +80,11 @@ def _directory(path: Path) -> list[str]:
     return sorted(shards, key=natural_order)
 
 
-def natural_order(name: str) -> tuple[list[int | str], str]:
-    """Sorts part-2 before part-10."""
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+def partitions_below(argument: str, name: str) -> list[str]:
+    """The keys of the folders that were found under the argument, rather than typed in it."""
+    typed = PurePath(argument).parts
+    found = (part for part in PurePath(name).parts[:-1] if "=" in part and part not in typed)
+    return [unquote(part.partition("=")[0]) for part in found]
 
 
 def path_columns(name: str) -> dict[str, str]:

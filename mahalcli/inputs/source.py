@@ -1,5 +1,6 @@
 """The types that every file format is read through."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -9,7 +10,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, listed
-from mahalcli.schema import Schema
+from mahalcli.schema import FEATURE_ROLES, Schema
 
 FEATURE_NAMES = ("features", "embeddings", "embedding", "x", "feats", "feature", "emb", "vectors")
 LABEL_NAMES = ("labels", "label", "y", "targets", "target", "class", "classes", "category")
@@ -21,10 +22,11 @@ class Role(Enum):
     FEATURES = 0
     LABELS = 1
     IDS = 2
+    TEXTS = 3  # not rows, but a dict from the category codes among the features to their texts
 
 
 Key = Role | str  # a string is the name of a column that is kept
-Block = dict[Key, Array]  # equally long
+Block = dict[Key, Any]  # equally long arrays
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,16 @@ class Source:
     text_epsilon: float = 0.0  # of the digits written, in a text file
     from_text: bool = False  # values that may spell numbers
     length_hint: str = ""  # what may explain an unexpected number of rows
-    left_out: tuple[str, ...] = ()  # a table's columns that are not features
+    schema: Schema | None = None  # of the file that the features are from
+    encoder: str | None = None  # that made them, if the file records it
     stored_type: Any = None  # in Arrow's or NumPy's terms, for Parquet output to keep
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """A table's columns that are not features."""
+        if self.schema is None or self.schema.from_archive:
+            return ()
+        return self.schema.names("label", "batch", "unused")
 
     def cursor(self, size: int, start: int = 0) -> "Cursor":
         cursor = Cursor(self.read(size, start if self.seekable else 0))
@@ -99,6 +109,19 @@ class Request(NamedTuple):
     auto: bool = False  # whether text may be categories
 
     @property
+    def wants_labels(self) -> bool:
+        return self.needs_labels or self.likes_labels
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The model's columns or vectors. Empty if they had no names of their own."""
+        vectors = self.schema.names("vector") if self.schema else ()
+        names = self.columns or (
+            self.schema.names(*FEATURE_ROLES) if self.schema and vectors else ()
+        )
+        return () if all(map(str.isdecimal, names)) and not self.columns else names
+
+    @property
     def side_keys(self) -> dict[Key, str]:
         ids: dict[Key, str] = {} if self.ids_key is None else {Role.IDS: self.ids_key}
         return ids | {name: name for name in self.keep}
@@ -125,6 +148,23 @@ class Container(Protocol):
 
     def keys(self) -> list[str]:
         """The names of its arrays or columns."""
+
+    def possible_labels(self) -> list[str]:
+        """Those that could hold classes."""
+
+
+def natural_order(name: str) -> tuple[list[int | str], str]:
+    """Sorts part-2 before part-10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def numbered_layers(vectors: Iterable[str]) -> tuple[str, ...]:
+    """layer1, layer2 and so on, as `mahal embed` names them, unless one is named `features`."""
+    names = list(vectors)
+    layers = [name for name in names if re.fullmatch("layer_?[0-9]+", name)]
+    is_all = len(layers) > 1 and not any(name.lower() in FEATURE_NAMES for name in names)
+    return tuple(sorted(layers, key=natural_order)) if is_all else ()
 
 
 def choose_ids(name: str, keys: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, Layout, StoredArray, nati
 from mahalcli.inputs.arrays.shapes import as_features, as_labels, as_values, check_width
 from mahalcli.inputs.source import (
     FEATURE_NAMES,
+    ID_NAMES,
     LABEL_NAMES,
     Contents,
     Key,
@@ -21,7 +23,10 @@ from mahalcli.inputs.source import (
     Source,
     choose_ids,
     flag_for,
+    natural_order,
+    numbered_layers,
 )
+from mahalcli.schema import Field, Schema
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,12 @@ class SingleArray:
                 f"{self.array.name}: holds one array, so {flag_for(key)} cannot find '{name}'.",
                 "Give ids or texts in a file of their own with --ids.",
             )
+        for flag in ("by",) if request.dim else ("by", "exclude", "categories", "layers"):
+            if getattr(request, flag):
+                raise MahalError(
+                    f"{self.array.name}: holds one array, so --{flag} has no names to find.",
+                    "Save it as a table with a header, or as named arrays.",
+                )
         self._note_idle(Role.FEATURES, request.features_key)
         _note_bfloat16(self.array)
         return Contents(as_features(self.array, request.dim, request.is_shard))
@@ -52,6 +63,9 @@ class SingleArray:
         return as_values(self.array)
 
     def keys(self) -> list[str]:
+        return []
+
+    def possible_labels(self) -> list[str]:
         return []
 
 
@@ -92,6 +106,10 @@ def _is(key: str, names: tuple[str, ...]) -> bool:
     return key.rpartition("/")[2].lower() in names  # HDF5 keeps arrays in groups
 
 
+def _group(key: str) -> str:
+    return key.rpartition("/")[0]
+
+
 def _check_length(source: Source, features: Source) -> None:
     if source.rows != features.rows:
         raise MahalError(
@@ -114,23 +132,32 @@ class NamedArrays:
     typed: bool = False  # whether the format says which arrays are bfloat16
 
     def contents(self, request: Request) -> Contents:
-        keys = self._features_keys(request)
-        features = self._features(keys, request)
-        rest = [key for key in self.arrays if key not in keys and key != request.ids_key]
-        fitting = [key for key in rest if self._shape(key)[:1] == (features.rows,)]
-        named = [key for key in fitting if key == request.labels_key or _is(key, LABEL_NAMES)]
+        if request.categories and not request.schema:
+            raise MahalError(f"{self.name}: --categories needs a table.", "Save it as Parquet.")
+        excluded = [] if request.schema else self._matching(request.exclude, "--exclude")
+        roles = dict.fromkeys(excluded, ("unused", "named by --exclude"))
+        if request.by is not None:
+            roles[self._named(request.by, "--by")] = "batch", "named by --by"
+        free = [key for key in self.arrays if key not in roles]
+        keys, reason, are_layers = self._features_keys(free, request)
+        parts = self._parts(keys, request)
+        features = parts[0] if len(parts) == 1 else self._side_by_side(keys, parts)
         others: dict[Key, Source] = {}
         for role, key in request.side_keys.items():
             others[role] = side = as_values(self.arrays[self._named(key, flag_for(role))])
             _check_length(side, features)
-        if request.needs_labels and (rest or request.labels_key):
-            others[Role.LABELS] = self._labels(request.labels_key, rest, fitting)
-        elif request.likes_labels and len(named) == 1:
-            others[Role.LABELS] = as_labels(self.arrays[named[0]])
-        return Contents(features, others)
+        rest = [key for key in free if key not in keys and key != request.ids_key]
+        if label := self._label_beside(keys[0], rest, features.rows, request):
+            others[Role.LABELS], roles[label[0]] = as_labels(self.arrays[label[0]]), label[1:]
+        fields = [Field(k, "vector", reason, p.dim) for k, p in zip(keys, parts, strict=True)]
+        unused = "unused", "beside the features"
+        fields += [Field(key, *roles.get(key, unused)) for key in self.arrays if key not in keys]
+        return Contents(replace(features, schema=Schema(tuple(fields), are_layers, True)), others)
 
     def labels(self, key: str | None) -> Source:
-        return self._labels(key, list(self.arrays), list(self.arrays))
+        keys = list(self.arrays)
+        key = self._guess_label(keys, keys) if key is None else self._named(key, "--labels-key")
+        return as_labels(self.arrays[key])
 
     def ids(self, key: str | None) -> Source:
         if key is None:
@@ -140,13 +167,19 @@ class NamedArrays:
     def keys(self) -> list[str]:
         return list(self.arrays)
 
-    def _features(self, keys: list[str], request: Request) -> Source:
+    def possible_labels(self) -> list[str]:
+        plain = (key for key in self.arrays if self._shape(key) and not self._is_matrix(key))
+        return [key for key in plain if not _is(key, ID_NAMES)]
+
+    def _parts(self, keys: list[str], request: Request) -> list[Source]:
         for key in keys if not self.typed else ():
             _note_bfloat16(self.arrays[key])
         if len(keys) == 1:
-            return as_features(self.arrays[keys[0]], request.dim, request.is_shard)
+            return [as_features(self.arrays[keys[0]], request.dim, request.is_shard)]
         # Beside others, an array of one value per row is a column.
-        parts = [as_features(self.arrays[key], 1) for key in keys]
+        return [as_features(self.arrays[key], 1) for key in keys]
+
+    def _side_by_side(self, keys: list[str], parts: list[Source]) -> Source:
         for part in parts:
             _check_length(part, parts[0])
         name, dim = f"{self.name}[{','.join(keys)}]", sum(part.dim for part in parts)
@@ -154,14 +187,48 @@ class NamedArrays:
         epsilon = max(part.epsilon for part in parts)
         return replace(parts[0], name=name, read=partial(_joined, parts), dim=dim, epsilon=epsilon)
 
-    def _features_keys(self, request: Request) -> list[str]:
+    def _features_keys(self, free: list[str], request: Request) -> tuple[list[str], str, bool]:
+        """The arrays, the reason, and whether they are layers."""
         if (given := request.features_key) is not None:
             keys = [given] if given in self.arrays else [key.strip() for key in given.split(",")]
-            return [self._named(key, "--features-key") for key in dict.fromkeys(keys)]
-        keys = [key for key in self.arrays if key != request.labels_key]
+            keys = [self._named(key, "--features-key") for key in dict.fromkeys(keys)]
+            return keys, "named by --features-key", False
+        known, schema = request.feature_names, request.schema
+        if schema and known and all(key in self.arrays for key in known):
+            if schema.has_categories:
+                raise MahalError(f"{self.name}: categories need a table.", "Save it as Parquet.")
+            # In a second archive, a name such as arr_0 may be that of the labels.
+            if len(known) > 1 or not known[0].startswith("arr_"):
+                return list(known), "one of the model's", schema.are_layers
+        if request.layers and not schema:
+            return self._matching(request.layers, "--layers"), "named by --layers", True
+        free = [key for key in free if key != request.labels_key]
+        if (
+            request.auto
+            and not schema
+            and (layers := numbered_layers(filter(self._is_matrix, free)))
+        ):
+            return list(layers), "a layer, by its name", True
+        if schema and (vectors := schema.names("vector")):
+            # Archives name their features freely, but one that the fit passed over is no stand-in.
+            passed = set(schema.names("unused")) - {"arr_0", "arr_1"}
+            free = [
+                k for k in free if _is(k, FEATURE_NAMES) or not (k in passed or len(vectors) > 1)
+            ]
+            if not any(request.dim in self._shape(key) or _is(key, FEATURE_NAMES) for key in free):
+                missing = [repr(key) for key in vectors if key not in self.arrays]
+                if missing and (len(vectors) > 1 or set(self.arrays) & passed):
+                    raise MahalError(
+                        f"{self.name}: lacks the arrays {listed(missing)}. It has {self._list()}.",
+                        "Rename its arrays, or list them in the model's order with --features-key.",
+                    )
+        key = self._guess_features(free, request.dim)
+        return [key], "named as features" if _is(key, FEATURE_NAMES) else "the one matrix", False
+
+    def _guess_features(self, keys: list[str], dim: int | None) -> str:
         wide = [key for key in keys if self._is_matrix(key)]
         unlabelled = [key for key in wide if not _is(key, LABEL_NAMES)]
-        as_model = [key for key in keys if request.dim in self._shape(key)[1:]]
+        as_model = [key for key in keys if dim in self._shape(key)[1:]]
         usual = [key for key in keys if _is(key, FEATURE_NAMES)]
         # savez(file, X, y) with one-hot labels leaves two matrices.
         positional = ["arr_0"] if set(keys) == {"arr_0", "arr_1"} and self._one_hot() else []
@@ -169,7 +236,7 @@ class NamedArrays:
         chosen = self._only(choices, "features", "--features-key")
         if not usual and (unread := [k for k in keys if self.arrays[k].problem and k != chosen]):
             warn(f"{self.name}: took '{chosen}' as the features, and cannot read {listed(unread)}.")
-        return [chosen]
+        return chosen
 
     def _one_hot(self) -> bool:
         try:
@@ -178,15 +245,44 @@ class NamedArrays:
             return False
         return True
 
-    def _labels(self, key: str | None, keys: list[str], fitting: list[str]) -> Source:
-        if key is not None:
-            return as_labels(self.arrays[self._named(key, "--labels-key")])
+    def _label_beside(
+        self, features: str, rest: list[str], rows: int | None, request: Request
+    ) -> tuple[str, str, str] | None:
+        """The array, its role and the reason."""
+        key = request.labels_key
+        if key is not None and (request.needs_labels or (request.likes_labels and key in rest)):
+            return self._named(key, "--labels-key"), "label", "named by --labels-key"
+        # A group with a matrix of its own is another set of rows, such as test/ beside train/.
+        own = _group(features)
+        foreign = {_group(key) for key in rest if self._is_matrix(key)} - {own, ""}
+        near = [key for key in rest if _group(key) == own and self._shape(key)[:1] == (rows,)]
+        rest = near if own and near else [key for key in rest if _group(key) not in foreign]
+        fitting = [key for key in rest if self._shape(key)[:1] == (rows,)]
+        named = [key for key in fitting if _is(key, LABEL_NAMES)]
+        if request.needs_labels and rest:
+            key = self._guess_label(rest, fitting)
+        elif request.likes_labels and len(named) == 1:
+            key = named[0]
+        else:
+            return None
+        if key not in named and not key.startswith("arr_") and not request.dim:
+            warn(f"{self.name}: took '{key}' as the labels. Choose with --labels-key.")
+        return key, "label", "named as labels" if key in named else "the one possible array"
+
+    def _guess_label(self, keys: list[str], fitting: list[str]) -> str:
         # `classes` often lists the class names, so an array with a value per row comes first.
         usual = [key for key in keys if _is(key, LABEL_NAMES)]
         usual = [key for key in usual if key in fitting] or usual
         narrow = [key for key in fitting if not self._is_matrix(key)]
         choices = [usual] if set(usual) & set(fitting) else [keys, narrow, fitting, usual]
-        return as_labels(self.arrays[self._only(choices, "labels", "--labels-key")])
+        return self._only(choices, "labels", "--labels-key")
+
+    def _matching(self, patterns: tuple[str, ...], flag: str) -> list[str]:
+        keys = []
+        for pattern in patterns:
+            found = [key for key in self.arrays if fnmatchcase(key, pattern)]
+            keys += sorted(found, key=natural_order) or [self._named(pattern, flag)]
+        return list(dict.fromkeys(keys))
 
     def _shape(self, key: str) -> tuple[int, ...]:
         return self.arrays[key].layouts[0].shape
@@ -198,7 +294,7 @@ class NamedArrays:
         key = key if key in self.arrays else key.removeprefix("/")  # as HDF5 tools print it
         if key not in self.arrays:
             raise MahalError(
-                f"{self.name}: has no array '{key}'. It holds {self._contents()}.",
+                f"{self.name}: has no array '{key}'. It holds {self._list()}.",
                 f"Name one of them with {flag}.",
             )
         return key
@@ -208,9 +304,9 @@ class NamedArrays:
             if len(keys) == 1:
                 return keys[0]
         raise MahalError(
-            f"{self.name}: cannot tell which array holds the {role}: {self._contents()}.",
+            f"{self.name}: cannot tell which array holds the {role}: {self._list()}.",
             f"Name it with {flag}.",
         )
 
-    def _contents(self) -> str:
+    def _list(self) -> str:
         return listed((f"{key} {self._shape(key)}" for key in self.arrays), 20) or "no arrays"

@@ -1,10 +1,12 @@
 """What a cell of text spells: a number, a list of them, or something else."""
 
 import re
+from statistics import median
 from typing import Literal
 
 # "opaque" could hold features but cannot be read, and "other" plainly does not hold any.
-Kind = Literal["number", "list", "nested", "opaque", "text", "other", "empty"]
+# No reader reports "category": it is what a column becomes once it has that role.
+Kind = Literal["number", "list", "nested", "opaque", "text", "other", "empty", "category"]
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>", "[]")
 BOOLEANS = ("false", "true")
@@ -23,6 +25,16 @@ _DRESSED = re.compile(
     r"([ed][-+]?[0-9]+)?[-\s)\]%$€£]*",
     re.I,
 )
+_CLOCK = r"[0-9]{1,2}:[0-9]{2}.*"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+TIME = re.compile(
+    r"([0-9]{4}[-/.][01]?[0-9]([-/.][0-9]{1,2})?|[0-3]?[0-9][-/.][0-3]?[0-9][-/.]([0-9]{2}){1,2}"
+    rf"|([a-z]+,? )?([0-9]{{1,2}}[- /]{_MONTH}|{_MONTH} [0-9]{{1,2}},?)[- /][0-9]{{2,4}})"
+    rf"([T :,]+{_CLOCK})?|([0-9]+ days? )?{_CLOCK}",
+    re.I,
+)
+_ZERO_PADDED = re.compile(r"0[0-9]+")
+_LETTERS_AND_DIGITS = re.compile(r"(?=.*[A-Za-z])(?!#).*[0-9].*")
 _LIST = re.compile(r"(array\(|tensor\()?[\[({].*[\])}]", re.DOTALL)
 _SPARK_SPARSE = re.compile(r"\([0-9]+, ?\[.*\], ?\[.*\]\)")
 _FRACTION = re.compile(r"[0-9]\.[0-9]")
@@ -59,6 +71,24 @@ def kind_of(cells: list[str]) -> Kind:
     if packed or 2 * sum(map(_is_mostly_fractions, some)) > len(some):
         return "opaque"
     return "text"
+
+
+def are_codes(filled: list[str]) -> bool:
+    """Whether cells that are mostly whole numbers are rather codes, such as 007 or AB 1042."""
+    odd = [cell for cell in filled if not cell.isdecimal() or cell[0] == "0"]
+    if any(NUMBER.fullmatch(cell) and not cell.lstrip("-+").isdecimal() for cell in odd):
+        return False
+    # One cell with letters is more likely a slip, which reading will name.
+    lettered = sum(bool(_LETTERS_AND_DIGITS.fullmatch(cell)) for cell in odd)
+    return lettered > 1 or any(map(_ZERO_PADDED.fullmatch, odd))
+
+
+def digits_epsilon(numbers: list[str]) -> float:
+    """How coarsely these numbers were rounded when they were written."""
+    mantissas = [re.split("[eE]", cell)[0] for cell in numbers[:2000] if re.search("[.,]", cell)]
+    digits = [len(re.sub("[^0-9]", "", mantissa).lstrip("0")) for mantissa in mantissas]
+    digits = [count for count in digits if count]
+    return min(10.0 ** (1 - median(digits)), 1e-2) if digits else 0.0
 
 
 def _is_mostly_fractions(cell: str) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,27 +11,32 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
-from mahalcli.arrays import Array, as_objects
+from mahalcli.arrays import MAX_COLUMNS, Array, as_objects
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.shapes import from_one_hot
 from mahalcli.inputs.file import File, not_utf8
 from mahalcli.inputs.paths import path_columns
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
 from mahalcli.inputs.tables.arrow.columns import describe
-from mahalcli.inputs.tables.arrow.structure import is_list, is_spark_vector
-from mahalcli.inputs.tables.arrow.values import block_of
-from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
-from mahalcli.inputs.tables.column_choice import SHORT_LIST, find
+from mahalcli.inputs.tables.arrow.memory import MISFITS, as_cells
+from mahalcli.inputs.tables.arrow.structure import MAX_NESTING, is_list, is_spark_vector, too_deep
+from mahalcli.inputs.tables.arrow.values import block_of, features_of
+from mahalcli.inputs.tables.cells import digits_epsilon
+from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column, text_column
+from mahalcli.inputs.tables.guesses import SHORT_LIST
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead
+from mahalcli.inputs.tables.lookup import find, with_names
 from mahalcli.inputs.tables.table import Reader, Table, Wanted
 
-LOOK_AHEAD = 1000  # lines, for a key that has been null so far
-PROBES = 128
 BARE = "embedding"  # the key of a line that is just a list, or null
 _BLANK = re.compile(rb"[ \t\r]*(\n|\Z)")
-_SCALARS = pa.string(), pa.int64(), pa.bool_()
+_SCALARS = pa.string(), pa.int64(), pa.bool_(), pa.float64()
+
+Record = dict[str, Any]
+Path = tuple[str, ...]  # of keys, through nested records
 
 
 def _bad_line(file: File, number: int, problem: str) -> MahalError:
@@ -41,28 +46,33 @@ def _bad_line(file: File, number: int, problem: str) -> MahalError:
     )
 
 
-def _record(line: bytes) -> dict[str, Any]:
-    """Raises ValueError."""
-    try:
-        record = json.loads(line.decode("utf-8-sig"))
-    except RecursionError as error:
-        raise ValueError("nested too deeply") from error
-    if not isinstance(record, dict | list | None):
-        raise ValueError("a bare value")
-    return record if isinstance(record, dict) else {BARE: record}
-
-
-def _records(file: File, text: bytes, offset: int) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(file: File, text: bytes, offset: int) -> Iterator[tuple[int, Record]]:
     """Each with its line's index in the text, which begins at this offset in the file."""
     for index, line in enumerate(text.split(b"\n")):
+        if not line.strip():
+            continue
         try:
-            if line.strip():
-                yield index, _record(line)
+            record = json.loads(line.decode("utf-8-sig"))
+            if not isinstance(record, dict | list | None):
+                raise ValueError("a bare value")
+            if line.count(b"{") + line.count(b"[") > MAX_NESTING:
+                _check_depth([record])
+        except RecursionError as error:
+            raise too_deep(f"{file.name}, line {line_number(file, offset) + index}") from error
         except UnicodeDecodeError as error:
             raise not_utf8(f"{file.name}, line {line_number(file, offset) + index}") from error
         except ValueError as error:
             problem = f"is not a JSON object ({getattr(error, 'msg', error)})"
             raise _bad_line(file, line_number(file, offset) + index, problem) from error
+        yield index, record if isinstance(record, dict) else {BARE: record}
+
+
+def _check_depth(level: list[Any]) -> None:
+    for _ in range(MAX_NESTING):
+        items = (item for v in level for item in (v.values() if isinstance(v, dict) else v or ()))
+        level = [item for item in items if isinstance(item, dict | list)]
+    if level:
+        raise RecursionError
 
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
@@ -70,86 +80,123 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
     first = next(lines, {})
     source = partial(Source, rows_estimate=file.size // len(json.dumps(first)))
     if isinstance(like, Table) and like.layout == list(first):
+        source = partial(source, text_epsilon=_epsilon(like.columns))
         return replace(like, name=file.name, read=_reader(file, like.columns), source=source)
     records = [first, *islice(lines, SAMPLE_ROWS - 1)]
     columns = _columns(records)
-    if request.features_key is None and not any(column.kind == "list" for column in columns):
-        late = list(_probes(file))
-        lists = (column for column in _columns(late) if column.kind == "list")
-        if any(column.named_as_features or column.width >= SHORT_LIST for column in lists):
-            columns = _columns(records := records + late)
-    # A log may open with failed requests, which say nothing of the embedding.
-    while any(column.kind == "empty" for column in columns) or not _has_features(columns):
-        filled = {key for record in records for key, value in record.items() if value}
-        patience = LOOK_AHEAD * (1 if _has_features(columns) else 100)
-        later = (r for r in islice(lines, patience) if any(r[key] for key in r.keys() - filled))
-        if (record := next(later, None)) is None:
-            break
-        columns = _columns(records := [*records, record])
+    if not _are_enough(columns, request):
+        # Writers leave out a key where it is null, and a log may open with failed requests.
+        early = {column.path for column in columns if column.kind != "empty"}
+        for record in _with_new_keys(file, records):
+            records.append(record)
+            if any(isinstance(v, list) for _, v in _filled(record)) and _are_enough(
+                _columns(records), request
+            ):
+                break
+        columns = [
+            replace(c, kind="empty", sample=np.empty(0), texts=())
+            if c.path not in early and c.kind in ("number", "text")
+            else c
+            for c in _columns(records)
+            if c.path in early or c.kind != "list" or _is_embedding(c) or request.dim or not early
+        ]
     for key in request.side_keys.values():
         # Such as an error that few requests have.
-        if not find(columns, key) and key not in path_columns(file.name):
-            warn(
-                f"{file.name}: its first lines have no key '{key}'. It is null where it is missing."
-            )
-            columns.append(
-                Column(
-                    len(columns), key, "other", path=tuple(key.split(".")), stored_type=pa.null()
-                )
-            )
+        if not (find(columns, key) or key in path_columns(file.name) or key == request.by):
+            warn(f"{file.name}: its first lines have no key '{key}'. It is null where missing.")
+            path = tuple(key.split("."))
+            columns.append(Column(len(columns), key, "other", path=path, stored_type=pa.null()))
+    source = partial(source, text_epsilon=_epsilon(columns))
     return Table(file.name, columns, _reader(file, columns), source, list(first))
 
 
-def _probes(file: File) -> Iterator[dict[str, Any]]:
-    """A line now and then from further on, where the embedding may first appear."""
-    for offset, text in islice(line_blocks(file, 2**18), PROBES):
-        start = text.rstrip().rfind(b"\n") + 1
-        yield from (record for _, record in _records(file, text[start:], offset + start))
+def _epsilon(columns: list[Column]) -> float:
+    lists = [column for column in columns if column.kind == "list" and column.fractional]
+    numbers = [c.sample[:200] for c in lists or columns[:64] if c.fractional]
+    return digits_epsilon([repr(value) for sample in numbers for value in sample.tolist()])
 
 
-def _has_features(columns: list[Column]) -> bool:
-    is_awaited = any(column.named_as_features and column.kind == "empty" for column in columns)
-    return not is_awaited and any(c.width and (c.kind == "list" or c.fractional) for c in columns)
+def _is_embedding(column: Column) -> bool:
+    is_likely = column.named_as_features or (column.width >= SHORT_LIST and column.fractional)
+    return column.kind == "list" and column.width > 0 and is_likely
 
 
-def _values(records: list[Any], path: tuple[str, ...]) -> list[Any]:
+def _are_enough(columns: list[Column], request: Request) -> bool:
+    """Whether these show all that will be read, so that later lines need no search for keys."""
+    filled = [column for column in columns if column.kind != "empty" and column.width]
+    if not all(find(filled, key) for key in (request.by, request.labels_key) if key):
+        return False
+    if request.wants_labels and any(c.named_as_label and c.kind == "empty" for c in columns):
+        return False
+    names = request.feature_names
+    is_known = bool(names) and len(with_names(filled, names)) == len(names)
+    return is_known or any(map(_is_embedding, filled))
+
+
+def _filled(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each value in a record that is neither null nor empty, with the keys that lead to it."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+        value = value[0]
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _filled(item, (*path, key))
+    elif value is not None and value != []:
+        yield path, value
+
+
+def _with_new_keys(file: File, first: list[Record]) -> Iterator[Record]:
+    """Each record of the file that gives some key its first value."""
+    known = {path for record in first for path, _ in _filled(record)}
+    for offset, text in line_blocks(file):
+        if _has_only_keys(text, {key for path in known for key in path}):
+            continue
+        for _, record in _records(file, text, offset):
+            if new := {path for path, _ in _filled(record)} - known:
+                known |= new
+                yield record
+            if len(known) > MAX_COLUMNS:
+                return
+
+
+def _has_only_keys(text: bytes, keys: Iterable[str]) -> bool:
+    """Or others that are null. A regular expression tells that far sooner than a parser."""
+    names = "|".join(re.escape(json.dumps(key)) for key in keys) or '""'
+    string = r'"(?:[^"\\]|\\.)*"'
+    pattern = rf'\A(?:[^"]|(?:{names})\s*:|{string}\s*(?:[,\]}}]|:\s*null))*\z'
+    with suppress(pa.ArrowException):
+        is_object = text.lstrip()[:1] == b"{"
+        return is_object and bool(pc.match_substring_regex(pa.scalar(text), pattern).as_py())
+    return False
+
+
+def _values(records: list[Any], path: Path) -> list[Any]:
     for key in path:
         records = [r[0] if isinstance(r, list) and len(r) == 1 else r for r in records]
         records = [record.get(key) if isinstance(record, dict) else None for record in records]
     return records
 
 
-def _columns(records: list[dict[str, Any]]) -> list[Column]:
-    def found(path: tuple[str, ...], position: int) -> Iterator[Column]:
-        values = _values(records, path)
+def _columns(records: list[Record]) -> list[Column]:
+    def found(path: Path, position: int, parents: list[Any]) -> Iterator[Column]:
+        name, values = ".".join(path), _values(parents, path[-1:])
         inner = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in values]
         keys = dict.fromkeys(key for value in inner if isinstance(value, dict) for key in value)
-        array = _as_arrow(values)
-        if keys and not is_spark_vector(array.type):
+        if keys and not {"type", "values"} <= set(keys) <= {"type", "size", "indices", "values"}:
             in_list = any(isinstance(value, list) for value in values)
             stand_in = pa.list_(pa.null()) if in_list else pa.null()
-            yield Column(position, ".".join(path), "other", path=path, stored_type=stand_in)
+            yield Column(position, name, "other", path=path, stored_type=stand_in)
+            present = [value for value in values if value is not None]
             for key in keys:
-                yield from found((*path, key), position)
-        else:
-            yield describe(position, path, array)
+                yield from found((*path, key), position, present)
+            return
+        try:
+            yield describe(position, path, pa.array(values))
+        except MISFITS:  # mixed types, such as Spark's "NaN" among numbers
+            cells = as_cells(values).drop_null().to_pylist()
+            yield replace(text_column(position, name, cells), path=path)
 
     keys = dict.fromkeys(key for record in records for key in record)
-    return [column for position, key in enumerate(keys) for column in found((key,), position)]
-
-
-def _as_arrow(values: list[Any]) -> Any:
-    """Of the usual type, where there are several. Reading then names the line that differs."""
-    with suppress(pa.ArrowException, OverflowError, UnicodeError):
-        return pa.array(values)
-    kinds = [float if type(value) is int else type(value) for value in values if value is not None]
-    usual, alike = max(set(kinds), key=kinds.count), []
-    for value in values:
-        with suppress(pa.ArrowException, OverflowError, UnicodeError):
-            if type(value) in (usual, int if usual is float else usual):
-                alike.append(pa.array([value]))
-    fitting = [array for array in alike if array.type == alike[-1].type]
-    return pa.concat_arrays(fitting) if fitting else pa.array(["text"])
+    return [c for position, key in enumerate(keys) for c in found((key,), position, records)]
 
 
 def _reader(file: File, columns: list[Column]) -> Reader:
@@ -157,78 +204,70 @@ def _reader(file: File, columns: list[Column]) -> Reader:
     return partial(_read, file, {c.path for c in records if is_list(c.stored_type)})
 
 
-def _as_floats(kind: Any) -> Any:
-    """A later line may hold 0.5 where the first ones held 0 and 1."""
-    if kind in (None, pa.list_(pa.null())):  # a list that the first lines lack
-        return pa.list_(pa.float64())
-    if is_list(kind):
-        return pa.list_(_as_floats(kind.value_type))
+def _feature_type(column: Column) -> Any:
+    kind = pa.null() if column.stored_type is None else column.stored_type
+    if column.kind == "category":
+        return kind if kind in _SCALARS else pa.string()
     if is_spark_vector(kind):
         lists = [(name, pa.list_(pa.float64())) for name in ("indices", "values")]
         return pa.struct([("type", pa.int64()), ("size", pa.int64()), *lists])
+    return _as_floats(pa.list_(kind) if kind == pa.null() and column.kind == "list" else kind)
+
+
+def _as_floats(kind: Any) -> Any:
+    """A later line may hold 0.5 where the first ones held 0 and 1."""
+    if is_list(kind):
+        return pa.list_(_as_floats(kind.value_type))
     return kind if kind in (pa.bool_(), pa.string()) else pa.float64()
 
 
-def _schema(
-    kinds: dict[tuple[str, ...], Any], in_lists: set[tuple[str, ...]], depth: int = 0
-) -> Any:
+def _fields(kinds: dict[Path, Any], in_lists: set[Path], depth: int = 0) -> Any:
     """The fields that lead to these paths, and no others."""
-    groups: dict[str, dict[tuple[str, ...], Any]] = {}
+    groups: dict[str, dict[Path, Any]] = {}
     for path, kind in kinds.items():
         groups.setdefault(path[depth], {})[path] = kind
     fields = []
     for key, group in groups.items():
         path, kind = next(iter(group.items()))
         if len(path) > depth + 1:
-            kind = pa.struct(_schema(group, in_lists, depth + 1))
+            kind = pa.struct(_fields(group, in_lists, depth + 1))
             kind = pa.list_(kind) if path[: depth + 1] in in_lists else kind
         fields.append((key, kind))
     return fields
 
 
-def _read(file: File, in_lists: set[tuple[str, ...]], wanted: Wanted, size: int) -> Iterator[Block]:
-    features = wanted.get(Role.FEATURES, [])
-    side: dict[Key, Column] = {
-        key: columns[0] for key, columns in wanted.items() if key is not Role.FEATURES
-    }
-    numeric = {column.path: _as_floats(column.stored_type) for column in features}
-    fields = _schema(numeric, in_lists)
+def _read(file: File, in_lists: set[Path], wanted: Wanted, size: int) -> Iterator[Block]:
+    side = {key: columns[0] for key, columns in wanted.items() if key is not Role.FEATURES}
+    kinds = {column.path: _feature_type(column) for column in wanted.get(Role.FEATURES, [])}
     # pyarrow would pad or trim records and lists to those of the first lines.
     is_plain = all(
-        c.stored_type in (*_SCALARS, pa.float64())
-        and numeric.get(c.path, c.stored_type) == c.stored_type
+        c.stored_type in _SCALARS and kinds.setdefault(c.path, c.stored_type) == c.stored_type
         for c in side.values()
     )
-    all_fields = (
-        _schema(numeric | {c.path: c.stored_type for c in side.values()}, in_lists)
-        if is_plain
-        else None
-    )
+    schema = pa.schema(_fields(kinds, in_lists))
+    parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
+    floats = [key for key, column in side.items() if column.stored_type == pa.float64()]
 
     def quickly(text: bytes) -> Block | None:
-        if not all_fields or text[:64].lstrip()[:1] != b"{":
+        if not (is_plain and text[:64].lstrip()[:1] == b"{" and (lines := _plain_lines(text))):
             return None
-        lines = _plain_lines(text)
         reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
-        parsing = pyarrow.json.ParseOptions(
-            pa.schema(all_fields), unexpected_field_behavior="ignore"
-        )
         with suppress(pa.ArrowInvalid, MahalError):
             if (
-                lines
-                and len(table := pyarrow.json.read_json(pa.BufferReader(text), reading, parsing))
+                len(table := pyarrow.json.read_json(pa.BufferReader(text), reading, parsing))
                 == lines
             ):
-                return block_of(file.name, table.combine_chunks().to_batches()[0], wanted, 0)
+                block = block_of(file.name, table.combine_chunks().to_batches()[0], wanted, 0)
+                # A whole number this large may have been rounded on its way to a float.
+                if not any((np.abs(block[key].astype(float)) >= 2**53).any() for key in floats):
+                    return block
         return None
 
     start = 0
     threads = pa.cpu_count() if file.size > BLOCK_BYTES else 1
     for offset, text, found in parsed_ahead(quickly, line_blocks(file), threads):
-        for block in (
-            [found] if found else _line_by_line(file, text, offset, fields, features, side, start)
-        ):
-            start += len(next(iter(block.values())))
+        if block := found or _line_by_line(file, text, offset, wanted, start):
+            start += len(block[next(iter(wanted))])
             yield block
 
 
@@ -241,41 +280,37 @@ def _plain_lines(text: bytes) -> int:
     return (text[:1] == b"{") + len(starts) - len(others) if are_blank else 0
 
 
-def _line_by_line(
-    file: File,
-    text: bytes,
-    offset: int,
-    fields: Any,
-    features: list[Column],
-    side: dict[Key, Column],
-    start: int,
-) -> Iterator[Block]:
-    """Several times slower, but it takes side values of any type, and can name a bad line."""
+def _line_by_line(file: File, text: bytes, offset: int, wanted: Wanted, start: int) -> Block:
+    """Several times slower, but it takes values of any type, and can name a bad line."""
     numbered = list(_records(file, text, offset))
-    records = [record for _, record in numbered]
-    if not records:
-        return
-    block: Block = {
-        key: _side(file, key, _values(records, c.path), start) for key, c in side.items()
-    }
+    records, block = [record for _, record in numbered], Block()
+    for key, columns in wanted.items() if records else ():
+        if key is not Role.FEATURES:
+            block[key] = _side(file, key, _values(records, columns[0].path), start)
+            continue
+        try:
+            block |= _features(file, records, columns, start)
+        except MahalError:
+            for row, (index, record) in enumerate(numbered, start):
+                try:
+                    _features(file, [record], columns, row)
+                except MahalError as error:
+                    cause = error.args[0].removeprefix(f"{file.name}: ").rstrip(".")
+                    problem = f"does not hold features like the first lines: {cause[:200]}"
+                    raise _bad_line(file, line_number(file, offset) + index, problem) from error
+            raise
+    return block
 
-    def numbers(some: list[dict[str, Any]], row: int) -> Array:
-        batch = pa.RecordBatch.from_pylist(some, pa.schema(fields))
-        wanted: Wanted = {Role.FEATURES: features}
-        return block_of(file.name, batch, wanted, row)[Role.FEATURES]
 
-    errors = pa.ArrowException, MahalError, OverflowError, TypeError, UnicodeError
-    try:
-        yield block | ({Role.FEATURES: numbers(records, start)} if features else {})
-    except errors:
-        for row, (index, record) in enumerate(numbered, start):
-            try:
-                numbers([record], row)
-            except errors as error:
-                cause = error.args[0].removeprefix(f"{file.name}: ").rstrip(".")
-                problem = f"does not hold features like the first lines: {cause[:200]}"
-                raise _bad_line(file, line_number(file, offset) + index, problem) from error
-        raise
+def _features(file: File, records: list[Record], columns: list[Column], start: int) -> Block:
+    def array(column: Column) -> Any:
+        values = _values(records, column.path)
+        with suppress(*MISFITS):
+            if column.kind != "category":
+                return pa.array(values, _feature_type(column))
+        return as_cells(values)
+
+    return features_of(file.name, map(array, columns), columns, start)
 
 
 def _side(file: File, key: Key, values: list[Any], start: int) -> Array:

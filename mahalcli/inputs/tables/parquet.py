@@ -16,7 +16,7 @@ from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout
 from mahalcli.inputs.file import COPY_AGAIN, File
 from mahalcli.inputs.source import Block, Container, Request, Role, Source
-from mahalcli.inputs.tables.arrow.columns import describe_all
+from mahalcli.inputs.tables.arrow.columns import class_names, describe_all, recorded_encoder
 from mahalcli.inputs.tables.arrow.structure import descend, is_list
 from mahalcli.inputs.tables.arrow.values import block_of, float_rows
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
@@ -49,11 +49,13 @@ def _open(file: File) -> Iterator[Any]:
 def open_file(file: File, request: Request, like: Container | None) -> Container:
     with _open(file) as parquet:
         schema = parquet.schema_arrow
-        read, source = partial(_read, file), partial(Source, rows=parquet.metadata.num_rows)
-        if isinstance(like, Table) and isinstance(like.layout, pa.Schema) and like.layout == schema:
+        encoder, layout = recorded_encoder(file.name, schema), (schema, class_names(schema))
+        read = partial(_read, file)
+        source = partial(Source, rows=parquet.metadata.num_rows, encoder=encoder)
+        if isinstance(like, Table) and isinstance(like.layout, tuple) and like.layout == layout:
             return replace(like, name=file.name, read=read, source=source)
-        columns = describe_all(_first_values(parquet), schema)
-    return Table(file.name, columns, read, source, schema, is_typed=True)
+        columns = describe_all(file.name, _first_values(parquet), schema)
+    return Table(file.name, columns, read, source, layout, is_typed=True)
 
 
 def _first_values(parquet: Any) -> Iterator[tuple[str, Any]]:
@@ -88,7 +90,8 @@ def _read(file: File, wanted: Wanted, size: int) -> Iterator[Block]:
         # A row group at a time: over a whole file, pyarrow keeps what it has read.
         groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
         is_large = any(group.total_byte_size > LARGE_GROUP for group in groups)
-        by_way_of_disk = is_large and len(features) > 2 * OPEN_COLUMNS
+        is_numeric = all(column.kind != "category" for column in features)
+        by_way_of_disk = is_large and is_numeric and len(features) > 2 * OPEN_COLUMNS
         for index, group in enumerate(groups):
             if by_way_of_disk:
                 rows = _transposed_on_disk(name, parquet, index, features, size, start)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,15 @@ from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.shapes import check_width, from_one_hot
 from mahalcli.inputs.source import Block, Contents, Key, Request, Role, Source, choose_ids, flag_for
-from mahalcli.inputs.tables.column import Column
-from mahalcli.inputs.tables.column_choice import choose, choose_label, feature_names, require_column
+from mahalcli.inputs.tables.cells import is_missing
+from mahalcli.inputs.tables.column import Column, text_column
+from mahalcli.inputs.tables.guesses import guess_label
+from mahalcli.inputs.tables.lookup import require_column
+from mahalcli.inputs.tables.roles import Choice, assign_roles
+from mahalcli.text import as_text
+
+CATEGORY_ROWS = 1000  # in which a column's values must repeat for it to be a category
+FEWEST_VALUES = 20  # by which to judge a column that is mostly empty
 
 Wanted = dict[Key, list[Column]]  # one column each, except for the features
 # (wanted, block size hint) -> blocks. They may hold the features alone, if that is cheaper.
@@ -26,60 +34,85 @@ class Table:
     read: Reader
     source: Callable[..., Source]  # Source, with what the format knows filled in
     layout: Any = None  # the reader's own, by which it knows a shard that is laid out alike
-    by_name_only: bool = False
     is_typed: bool = False  # whether the columns' types hold for every row
     # Shared by such shards, since choosing takes longer than reading a small one.
-    choices: dict[Request, tuple[list[Column], Column | None]] = field(default_factory=dict)
+    choices: dict[Request, Choice] = field(default_factory=dict)
 
     def contents(self, request: Request) -> Contents:
         if request.is_shard and self.source(self.name, None).rows == 0:
             return Contents(self._source(Role.FEATURES, []))
         if request not in self.choices:
-            self.choices[request] = choose(self.name, self.columns, request, self.by_name_only)
-        chosen, label = self.choices[request]
-        if not chosen[0].width:  # a list column without rows has no width of its own
-            chosen = [replace(chosen[0], width=request.dim or 0), *chosen[1:]]
+            is_guess = request.auto and request.dim is None
+            columns = self._looked_further() if is_guess else self.columns
+            self.choices[request] = assign_roles(self.name, columns, request)
+        chosen, label, schema = self.choices[request]
         dim = sum(column.width for column in chosen)
         check_width(self.name, dim)
-        names = feature_names(chosen)
-        if request.columns and names and names != request.columns:
-            by_name = {name.lower(): column for name, column in zip(names, chosen, strict=True)}
-            if set(names) == set(request.columns):
-                by_name = dict(zip(names, chosen, strict=True))
-            keys = [key if key in by_name else key.lower() for key in request.columns]
-            if sorted(keys) == sorted(by_name):
-                chosen, names = [by_name[key] for key in keys], request.columns
         wanted: Wanted = {Role.LABELS: [label]} if label else {}
         for key, name in request.side_keys.items():
             wanted[key] = [require_column(self.name, self.columns, name, flag_for(key))]
         epsilon = max(column.epsilon for column in chosen)
-        used = {column.position for column in chosen}
-        unused = (c for c in self.columns if c.position not in used and len(c.path) < 2)
-        left_out = tuple(column.name for column in unused if column.name)
+        names = _feature_names(chosen, request)
         return Contents(
             self._source(
-                Role.FEATURES, chosen, dim=dim, columns=names, epsilon=epsilon, left_out=left_out
+                Role.FEATURES, chosen, dim=dim, columns=names, epsilon=epsilon, schema=schema
             ),
             {key: self._values(key, columns[0]) for key, columns in wanted.items()},
             partial(self.read, {Role.FEATURES: chosen} | wanted),
         )
+
+    def _looked_further(self) -> list[Column]:
+        """Telling categories from identifiers takes more rows than telling text from numbers."""
+        unsure = [c for c in self.columns if c.kind in ("text", "number", "empty")]
+        unsure = [c for c in unsure if (c.kind == "text" or c.is_blank) and c.name != ""]
+        found = self._first_cells(unsure, CATEGORY_ROWS)
+        found |= self._first_cells([c for c in unsure if len(found[c]) < FEWEST_VALUES], None)
+
+        def renewed(column: Column) -> Column:
+            if column.kind == "text":
+                return replace(column, texts=tuple(found[column]))
+            seen = text_column(column.position, column.name, found[column])
+            return replace(seen, path=column.path, stored_type=column.stored_type)
+
+        return [renewed(column) if found.get(column) else column for column in self.columns]
+
+    def _first_cells(self, columns: list[Column], rows: int | None) -> dict[Column, list[str]]:
+        """What is not missing in the first rows, or in as many as it takes to find a few."""
+        found: dict[Column, list[str]] = {column: [] for column in columns}
+        wanted: Wanted = {str(index): [column] for index, column in enumerate(columns)}
+        for block in self.read(wanted, rows or 2**14) if columns else ():
+            for key, (column,) in wanted.items():
+                values = [value for value in block[key][:rows] if value is not None]
+                cells = (cell for v in values if not is_missing(cell := as_text(v).strip()))
+                found[column] += islice(cells, CATEGORY_ROWS - len(found[column]))
+            rows = rows and max(rows - len(block["0"]), 0)
+            if rows == 0 or (rows is None and min(map(len, found.values())) >= FEWEST_VALUES):
+                break
+        return found
 
     def labels(self, key: str | None) -> Source:
         columns = [column for column in self.columns if not column.named_as_id]
         if key is None and _is_one_hot(columns):
             numbers = self._source(Role.FEATURES, columns)
             return replace(numbers, read=partial(_one_hot_labels, numbers), from_text=False)
-        return self._values(Role.LABELS, choose_label(self.name, self.columns, key))
+        if key is None:
+            return self._values(Role.LABELS, guess_label(self.name, self.columns))
+        return self._values(
+            Role.LABELS, require_column(self.name, self.columns, key, "--labels-key")
+        )
 
     def ids(self, key: str | None) -> Source:
         if key is None:
             plain = [c for c in self.columns if c.kind in ("number", "text")]
             plain = [c for c in plain if not c.fractional] or plain
-            key = choose_ids(self.name, [column.name or str(column.position) for column in plain])
+            key = choose_ids(self.name, [column.key for column in plain])
         return self._values(Role.IDS, require_column(self.name, self.columns, key, "--ids-key"))
 
     def keys(self) -> list[str]:
         return [column.name for column in self.columns if column.name]
+
+    def possible_labels(self) -> list[str]:
+        return [column.key for column in self.columns if column.has_few_values]
 
     def _source(self, key: Key, chosen: list[Column], **facts: Any) -> Source:
         return self.source(self.name, partial(_read_one, self.read, key, chosen), **facts)
@@ -99,6 +132,16 @@ class Table:
             length_hint=hint,
             stored_type=column.stored_type if self.is_typed or is_plain else None,
         )
+
+
+def _feature_names(features: list[Column], request: Request) -> tuple[str, ...] | None:
+    """None where the columns have no names of their own, unless a category needs one."""
+    names = tuple(column.key for column in features)
+    kinds = {column.kind for column in features}
+    is_named = all(c.name for c in features) and names != tuple(map(str, range(len(names))))
+    if "list" in kinds or not (is_named or "category" in kinds):
+        return None
+    return request.columns if request.columns and len(request.columns) == len(names) else names
 
 
 def _read_one(

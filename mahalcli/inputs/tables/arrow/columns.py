@@ -1,6 +1,8 @@
 """What each column holds, judged from its type and its first values."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mahalcli.arrays import epsilon_of
+from mahalcli.errors import MahalError
+from mahalcli.inputs.tables.arrow.categories import as_text
 from mahalcli.inputs.tables.arrow.structure import (
     as_record,
     is_bytes,
@@ -29,14 +33,39 @@ from mahalcli.inputs.tables.column import Column, text_column
 PACKED_BYTES = 32  # values that are all longer than a hash, and equally long, may be raw floats
 
 
-def describe_all(named: Iterable[tuple[str, Any]], schema: Any) -> list[Column]:
+def recorded_encoder(name: str, schema: Any) -> str | None:
+    """As `mahal embed` writes it."""
+    try:
+        encoder = json.loads((schema.metadata or {}).get(b"mahal", "{}")).get("encoder")
+    except (ValueError, AttributeError) as error:
+        raise MahalError(
+            f"{name}: its record of the encoder is damaged.", "Embed again."
+        ) from error
+    return None if encoder is None else str(encoder)
+
+
+def class_names(schema: Any) -> dict[str, tuple[str, ...]]:
+    """Hugging Face stores a column of classes as codes, and their names beside the table."""
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        described = ((key, about) for key, about in features.items() if isinstance(about, dict))
+        return {
+            k: tuple(map(str, v["names"])) for k, v in described if v.get("_type") == "ClassLabel"
+        }
+    return {}
+
+
+def describe_all(name: str, named: Iterable[tuple[str, Any]], schema: Any) -> list[Column]:
     """From each column's name and first values."""
-    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [
-        replace(describe(position, path, values), is_index=name in indexes)
-        for position, (name, stored) in enumerate(named)
-        for path, values in leaves((name,), stored)
-    ]
+    indexes, classes = (schema.pandas_metadata or {}).get("index_columns", []), class_names(schema)
+    columns = []
+    for position, (key, stored) in enumerate(named):
+        for path, values in leaves(name, (key,), stored):
+            column = replace(describe(position, path, values), is_index=key in indexes)
+            if key in classes and types.is_integer(values.type):
+                column = replace(column, is_coded=True, value_names=classes[key])
+            columns.append(column)
+    return columns
 
 
 def describe(position: int, path: tuple[str, ...], stored: Any) -> Column:
@@ -45,8 +74,8 @@ def describe(position: int, path: tuple[str, ...], stored: Any) -> Column:
     if is_text(values.type):
         column = _of_text(values, position, name)
         # Digits kept as text are a code, such as a postal one. Fractions are not.
-        is_code = column.kind == "number" and not column.fractional
-        column = Column(position, name, "text") if is_code else column
+        if column.kind == "number" and not column.fractional:
+            column = Column(position, name, "text", texts=tuple(filter(None, as_text(values))))
         return replace(column, path=path, stored_type=stored.type)
     kind, width, items = _kind(stored), 1, values
     if kind == "list" and is_spark_vector(values.type):
@@ -61,7 +90,10 @@ def describe(position: int, path: tuple[str, ...], stored: Any) -> Column:
         sample = _of_text(first).sample if is_text(first.type) else to_floats(first)
         if types.is_floating(items.type):
             epsilon = epsilon_of(np.dtype(f"f{items.type.bit_width // 8}"))
-    return Column(position, name, kind, sample, width, epsilon, False, path, stored.type)
+    is_coded = types.is_boolean(values.type) or types.is_dictionary(stored.type)
+    return Column(
+        position, name, kind, sample, width, epsilon, path, stored.type, is_coded=is_coded
+    )
 
 
 def _of_text(cells: Any, position: int = 0, name: str | None = None) -> Column:

@@ -12,6 +12,8 @@ from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
 from mahalcli.inputs.tables.column import Column
 
+MAX_NESTING = 32  # levels of records and lists. Describing a value takes the square of its depth
+
 
 def is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
@@ -72,12 +74,21 @@ def as_record(values: Any) -> Any | None:
     return values if is_record and not is_spark_vector(values.type) else None
 
 
-def leaves(path: tuple[str, ...], values: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+def too_deep(name: str) -> MahalError:
+    return MahalError(
+        f"{name}: values are nested over {MAX_NESTING} levels deep, which is the limit.",
+        "Flatten or remove that column.",
+    )
+
+
+def leaves(name: str, path: tuple[str, ...], values: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
     """The column itself, and then all that is nested in it."""
+    if len(path) > MAX_NESTING:
+        raise too_deep(name)
     yield path, values
     if (record := as_record(values)) is not None:
         for field, child in zip(record.type, record.flatten(), strict=True):
-            yield from leaves((*path, field.name), child)
+            yield from leaves(name, (*path, field.name), child)
 
 
 def descend(name: str, values: Any, column: Column) -> Any:

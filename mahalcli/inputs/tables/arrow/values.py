@@ -1,8 +1,8 @@
 """From Arrow arrays to features, labels, ids and kept columns."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from mahalcli.arrays import Array, as_objects
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.shapes import from_one_hot, python_values
 from mahalcli.inputs.source import Block, Key, Role
+from mahalcli.inputs.tables.arrow.categories import category_codes, text_of_bytes
 from mahalcli.inputs.tables.arrow.structure import (
     as_numpy,
     descend,
@@ -56,6 +57,20 @@ def parse_floats(cells: Any) -> Array | None:
     return None
 
 
+def bad_cell(name: str, cells: Any, columns: list[Column], start: int) -> MahalError:
+    """For `cells`, one column after another, of which some are not numbers."""
+    low, high, rows = 0, len(cells), len(cells) // len(columns)
+    while high - low > 1:  # pyarrow does not say where the bad cell is
+        middle = (low + high) // 2
+        low, high = (low, middle) if parse_floats(cells[low:middle]) is None else (middle, high)
+    return MahalError(
+        f"{name}: row {start + low % rows}, {columns[low // rows]}: "
+        f"'{cells[low].as_py()[:60]}' is not a number.",
+        "Write it plainly, as in -1234.5. Or, when fitting, name its column in --exclude or "
+        "--categories.",
+    )
+
+
 def spark_sizes(vectors: Any) -> Array:
     sizes = list_lengths(pc.struct_field(vectors, "values"))
     if vectors.type.get_field_index("size") < 0:
@@ -89,7 +104,7 @@ def float_rows(name: str, values: Any, column: Column, start: int) -> Array:
     values = plain(values)
     if column.kind not in ("number", "list"):
         raise not_numbers(name, column)
-    if values.type in (pa.null(), pa.list_(pa.null())):
+    if values.null_count == len(values) or values.type == pa.list_(pa.null()):
         return np.full((len(values), column.width), np.nan)
     if is_spark_vector(values.type):
         return _spark_rows(name, values, column, start)
@@ -98,14 +113,23 @@ def float_rows(name: str, values: Any, column: Column, start: int) -> Array:
         is_gap = pc.is_in(pc.ascii_lower(inner), pa.array([*MISSING, "nan"], inner.type))
         values = pc.ascii_split_whitespace(pc.if_else(is_gap, None, inner))
     lengths = np.ones(len(values), int)
-    if column.kind == "list":
+    if column.kind == "list" and not is_list(values.type):
+        lengths, values = (
+            lengths * 0,
+            values.filter(pc.invert(pc.is_null(values, nan_is_null=True))),
+        )
+        if len(values):
+            raise not_numbers(name, column)
+    elif column.kind == "list":
         values = without_axes_of_one(values)
         lengths, values = list_lengths(values), pc.list_flatten(values)
-    if is_list(values.type):
+    if not (is_number(values.type) or is_text(values.type) or values.type == pa.null()):
         raise not_numbers(name, column)
     for row in np.flatnonzero((lengths != column.width) & (lengths != 0))[:1]:
         raise ragged(name, start + row, lengths[row], column)
     flat = parse_floats(values) if is_text(values.type) else to_floats(values)
+    if flat is None and column.kind == "number":
+        raise bad_cell(name, values, [column], start)
     if flat is None:
         raise MahalError(
             f"{name}: {column} holds more than numbers, in or after row {start}.",
@@ -134,20 +158,19 @@ def _kept(values: Any) -> Array:
         return as_objects(values.cast(pa.string()).to_pylist())
 
 
-def _text_of_bytes(value: bytes | None) -> str:
-    if value is None:
-        return ""
-    with suppress(UnicodeDecodeError):
-        if (text := value.decode()).isprintable():
-            return text
-    return str(UUID(bytes=value)) if len(value) == 16 else value.hex()
+def _with_names(values: Any, column: Column) -> Any:
+    """Codes as the names that the file gives them. One without a name, such as -1, stays."""
+    if not column.value_names:
+        return values
+    codes = pc.index_in(values, pa.array(range(len(column.value_names)), values.type))
+    return pc.coalesce(pa.array(column.value_names).take(codes), values.cast(pa.string()))
 
 
 def side_values(name: str, key: Key, values: Any, column: Column, start: int) -> Array:
     """A kept column as it is. Labels and ids as numbers or text."""
     if not isinstance(key, Role):
         return _kept(values)
-    values = plain(values)
+    values = plain(_with_names(values, column))
     if key is Role.LABELS and column.kind == "list" and not is_text(values.type):
         rows = float_rows(name, values, column, start)
         return rows[:, 0] if column.width == 1 else from_one_hot(name, rows, start)
@@ -157,19 +180,25 @@ def side_values(name: str, key: Key, values: Any, column: Column, start: int) ->
     if is_number(values.type) and (key is Role.LABELS or types.is_floating(values.type)):
         return to_floats(values)
     if is_bytes(values.type):
-        return as_objects([_text_of_bytes(value) for value in values.to_pylist()])
+        return as_objects([text_of_bytes(value) for value in values.to_pylist()])
     if types.is_nested(values.type):
         return _kept(values)
     values = values.cast(pa.string())
     return texts(pc.fill_null(values, "") if values.null_count else values)
 
 
-def side_by_side(parts: list[Array]) -> Array:
-    if len(parts) == 1:
-        return parts[0]
-    if all(part.shape[1] == 1 for part in parts):  # several times faster than hstack
-        return np.ascontiguousarray(np.stack([part[:, 0] for part in parts]).T)
-    return np.hstack(parts)
+def features_of(name: str, arrays: Iterable[Any], columns: list[Column], start: int) -> Block:
+    """The columns side by side, with the texts of any categories."""
+    found: dict[float, str] = {}
+    parts = [
+        category_codes(_with_names(values, column), found)
+        if column.kind == "category"
+        else float_rows(name, values, column, start)
+        for values, column in zip(arrays, columns, strict=True)
+    ]
+    if len(parts) > 1 and all(part.shape[1] == 1 for part in parts):  # faster than hstack
+        parts = [np.ascontiguousarray(np.stack([part[:, 0] for part in parts]).T)]
+    return {Role.FEATURES: np.hstack(parts) if len(parts) > 1 else parts[0], Role.TEXTS: found}
 
 
 def block_of(name: str, batch: Any, wanted: Wanted, start: int) -> Block:
@@ -179,11 +208,12 @@ def block_of(name: str, batch: Any, wanted: Wanted, start: int) -> Block:
         arrays = (descend(name, batch.column(column.path[0]), column) for column in columns)
         if key is not Role.FEATURES:
             block[key] = side_values(name, key, next(arrays), columns[0], start)
-        elif all(len(column.path) == 1 and column.stored_type in floats for column in columns):
+        elif all(
+            c.kind == "number" and not c.path[1:] and c.stored_type in floats for c in columns
+        ):
             # In one go: a call per column costs more than a small shard does.
             tensor = batch.select([column.name for column in columns]).to_tensor(null_to_nan=True)
             block[key] = np.asarray(tensor.to_numpy())
         else:
-            pairs = zip(arrays, columns, strict=True)
-            block[key] = side_by_side([float_rows(name, *pair, start) for pair in pairs])
+            block |= features_of(name, arrays, columns, start)
     return block

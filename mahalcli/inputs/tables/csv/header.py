@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
@@ -94,7 +95,7 @@ def _header_among_data(
     """The index of a header that looks like data: one of numbers, or of words above words."""
     # Without numbers to go by, a title can pass for the first row.
     for index in range(found, min(found + (1 if numeric else 3), len(rows))):
-        if _names_a_column(rows, index, request):
+        if _names_columns(name, rows, index, request):
             return index
     body = [row for row in rows[found + 1 :] if len(row) == width]
     is_alone = not (numeric or body) and width > 1
@@ -122,17 +123,42 @@ def _check_titles(
             )
 
 
-def _names_a_column(rows: list[Row], index: int, request: Request) -> bool:
-    """Words may head words. A row with a fraction in it is data, whatever its words."""
-    row, later = rows[index], rows[index + 1 :]
+def _names_columns(name: str, rows: list[Row], index: int, request: Request) -> bool:
+    """For a row that looks like data, since it has whole numbers or stands above words."""
+    row, later = (
+        rows[index],
+        [other for other in rows[index + 1 :] if len(other) == len(rows[index])],
+    )
     if any(is_value(cell) and not cell.isdigit() for cell in row):
         return False
-    given = {key.lower() for key in (request.labels_key, request.ids_key) if key}
-    for j, cell in enumerate(row):
-        is_name = cell.lower() in (*given, *LABEL_NAMES) or ID_NAME.fullmatch(cell)
-        if is_name and not is_value(cell) and all(other[j : j + 1] != [cell] for other in later):
-            return True
-    return False
+    given = request.labels_key, request.ids_key, request.by, *request.categories
+    known = {key.lower() for key in (*given, *request.feature_names, *LABEL_NAMES) if key}
+    # A name does not recur in its column, as a value may.
+    words = [
+        cell
+        for j, cell in enumerate(row)
+        if not is_value(cell) and all(o[j] != cell for o in later)
+    ]
+    if not any(w.lower() in known or (ID_NAME.fullmatch(w) and w.count(" ") < 2) for w in words):
+        repeats = any(2 * len(set(cells)) <= len(cells) for cells in zip(*later, strict=True))
+        return request.auto and repeats and len(words) == len(row)
+    digits = [j for j, cell in enumerate(row) if cell.isdecimal()]
+    steps = {int(row[k]) - int(row[j]) for j, k in pairwise(digits)}
+    is_series = len(steps) < 2 and steps != {0}  # such as 0, 1, 2 or years
+    if (
+        is_series
+        or request.header
+        or any("." in o[j] or "," in o[j] for o in later for j in digits)
+    ):
+        return True
+    raise _header_or_data(name)
+
+
+def _header_or_data(name: str) -> MahalError:
+    return MahalError(
+        f"{name}: the first row, of whole numbers, could be a header or data.",
+        "Pass --header or --no-header.",
+    )
 
 
 def _is_numbered_header(name: str, row: Row, body: list[Row]) -> bool:
@@ -151,10 +177,7 @@ def _is_numbered_header(name: str, row: Row, body: list[Row]) -> bool:
         warn(f"{name}: took the first row, which counts up, as a header. If not, pass --no-header.")
         return True
     if len(digits) >= 3 and (counts_up or (mostly_floats and len(body) >= 5)):
-        raise MahalError(
-            f"{name}: the first row, of whole numbers, could be a header or data.",
-            "Pass --header or --no-header.",
-        )
+        raise _header_or_data(name)
     return False
 
 

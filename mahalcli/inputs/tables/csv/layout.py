@@ -2,14 +2,14 @@
 
 import csv
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mahalcli.errors import MahalError
 from mahalcli.inputs.file import File, not_utf8
 from mahalcli.inputs.source import Request
-from mahalcli.inputs.tables.cells import NUMBER, is_value, list_items
+from mahalcli.inputs.tables.cells import NUMBER, digits_epsilon, is_value, list_items
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column, text_column
 from mahalcli.inputs.tables.csv.header import Row, counted_rows, find_data, usual_width
 from mahalcli.inputs.tables.csv.quotes import mend_quotes
@@ -34,6 +34,8 @@ class CsvLayout:
     line_bytes: int  # a typical row's
     epsilon: float  # of a typical number's digits
     is_spaced: bool  # with a blank line after every row
+    is_padded: bool  # with a space after every separator
+    quotes_text: bool  # as R does, so that NA without quotes is a missing value and not a word
     stated_rows: int | None  # by the first line of word2vec and fastText files
 
     @property
@@ -67,19 +69,37 @@ def sniff(file: File, request: Request) -> CsvLayout:
     first += skipped
     body = [row for row in rows[first:] if len(row) == width and any(row) and row != header]
     numbers = [cell for row in body for cell in row[:64] if NUMBER.fullmatch(cell)]
+    items = [item for row in body[:20] for cell in row[:64] for item in list_items(cell)]
     preamble = b"".join(lines[: records[first - 1][0] if first else 0])
+    below = lines[len(preamble.splitlines()) :]
+    text, separator = b"".join(below), delimiter.encode()
+    columns = [
+        text_column(j, header[j] if header else None, [row[j] for row in body])
+        for j in range(width)
+    ]
+    if not header and _are_row_ids(columns):
+        columns[0] = replace(columns[0], is_index=True)
     return CsvLayout(
         delimiter,
         _has_decimal_commas(file.name, numbers),
         preamble,
         offset + len(preamble),
         header,
-        [text_column(j, header[j] if header else None, [r[j] for r in body]) for j in range(width)],
+        columns,
         sum(map(len, lines)) // len(lines) + 1,
-        _epsilon(numbers),
-        _is_double_spaced(lines[preamble.count(b"\n") :]),
+        digits_epsilon(items or numbers),
+        _is_double_spaced(below),
+        text.count(separator + b" ") == text.count(separator) > 0,
+        preamble.rstrip().endswith(b'"') and preamble.count(b'"') >= 2 * width - 2 and b'"' in text,
         stated_rows,
     )
+
+
+def _are_row_ids(columns: list[Column]) -> bool:
+    """Whether a nameless first column holds whole numbers that all differ, before fractions."""
+    first = columns[0]
+    are_distinct = not first.fractional and len(np.unique(first.sample)) == len(first.sample) >= 20
+    return are_distinct and 2 * sum(column.fractional for column in columns) >= len(columns)
 
 
 def _is_double_spaced(lines: list[bytes]) -> bool:
@@ -165,10 +185,3 @@ def _has_decimal_commas(name: str, numbers: list[str]) -> bool:
             "Save the numbers with a decimal point and no separators.",
         )
     return len(commas) > sum("." in cell for cell in numbers)
-
-
-def _epsilon(numbers: list[str]) -> float:
-    mantissas = [re.split("[eE]", cell)[0] for cell in numbers[:2000] if re.search("[.,]", cell)]
-    digits = [len(re.sub("[^0-9]", "", mantissa).lstrip("0")) for mantissa in mantissas]
-    digits = [count for count in digits if count]
-    return min(10.0 ** (1 - float(np.median(digits))), 1e-2) if digits else 0.0

@@ -42,7 +42,7 @@ class Parser:
         if layout.header and layout.header[-1].isdigit() and header in text:
             return None
         convert, has_numbers = _conversion(
-            tuple((k, *cs) for k, cs in wanted.items()), layout.decimal_comma
+            tuple((k, *cs) for k, cs in wanted.items()), layout.decimal_comma, layout.quotes_text
         )
         parse = csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=b'"' in text)
         with suppress(pa.ArrowInvalid):
@@ -64,7 +64,8 @@ class Parser:
         parse = _parse_options(
             "\x1f" if is_aligned else layout.delimiter, layout.numeric_columns, keeps_lines
         )
-        convert = csv.ConvertOptions(column_types=dict.fromkeys(_names(width), pa.string()))
+        kinds = dict.fromkeys(_names(width), pa.string())
+        convert = csv.ConvertOptions(column_types=kinds, **_gaps(layout.quotes_text))
         try:
             table = self._parse(text, parse, convert)
         except pa.ArrowInvalid as error:
@@ -110,8 +111,19 @@ class Parser:
         )
 
 
+def _gaps(quotes_text: bool) -> dict[str, Any]:
+    """Which cells are null. Other words for a missing number are left to `parse_floats`."""
+    return {
+        "null_values": ["NA"] * quotes_text,
+        "strings_can_be_null": True,
+        "quoted_strings_can_be_null": False,
+    }
+
+
 @lru_cache(maxsize=8)  # for a run of small shards
-def _conversion(wanted: tuple[tuple[Any, ...], ...], decimal_comma: bool) -> tuple[Any, bool]:
+def _conversion(
+    wanted: tuple[tuple[Any, ...], ...], decimal_comma: bool, quotes_text: bool
+) -> tuple[Any, bool]:
     """For each key with its columns. Also whether any is read as numbers."""
     kinds: dict[str, Any] = {}
     for key, *columns in wanted:
@@ -121,8 +133,8 @@ def _conversion(wanted: tuple[tuple[Any, ...], ...], decimal_comma: bool) -> tup
     options = csv.ConvertOptions(
         column_types=kinds,
         include_columns=list(kinds),
-        null_values=[],
         decimal_point="," if decimal_comma else ".",
+        **_gaps(quotes_text),
     )
     return options, pa.float64() in kinds.values()
 
@@ -169,5 +181,6 @@ def _equal_to(table: Any, cells: list[str]) -> Array:
     for index, cell in enumerate(cells):
         if not same.any():
             break
-        same &= np.asarray(pc.equal(pc.utf8_trim_whitespace(table.column(index)), cell))
+        equal = pc.equal(pc.utf8_trim_whitespace(table.column(index)), cell)
+        same &= np.asarray(equal.fill_null(False))
     return same

@@ -53,7 +53,7 @@ class _Reader:
 
     def read(self, wanted: Wanted, size: int) -> Iterator[Block]:
         parser = Parser(self.file, self.layout, self.skips_blank_rows)
-        converter = Converter(self.file.name, self.layout.decimal_comma)
+        converter = Converter(self.file.name, self.layout)
 
         def quickly(text: bytes) -> Block | None:
             with suppress(pa.ArrowInvalid, MahalError):  # the slow way names the row
@@ -68,7 +68,7 @@ class _Reader:
                 table, blank = parser.as_text(text, offset)
                 block, blanks = converter.block(table, wanted, start), blanks + blank
             if block:
-                start += len(next(iter(block.values())))
+                start += len(block[next(iter(wanted))])
                 yield block
         if Role.FEATURES in wanted:
             self._warn(start, blanks)

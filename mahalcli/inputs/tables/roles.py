@@ -1,0 +1,223 @@
+"""Giving each column of a table its role and a reason, in the same way for every format.
+
+A flag decides first, then the model's schema, and only then a guess.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from mahalcli.errors import MahalError, listed, warn
+from mahalcli.inputs.arrays.shapes import SWAPPED
+from mahalcli.inputs.source import Request, numbered_layers
+from mahalcli.inputs.tables import guesses
+from mahalcli.inputs.tables.column import Column
+from mahalcli.inputs.tables.lookup import (
+    by_position,
+    find,
+    matching,
+    model_columns,
+    require_column,
+    with_names,
+)
+from mahalcli.schema import Field, Schema
+
+Roles = dict[Column, tuple[str, str]]  # each one's role and reason
+
+
+class Choice(NamedTuple):
+    features: list[Column]  # in the model's order, each with the kind that it is read as
+    label: Column | None
+    schema: Schema
+
+
+def assign_roles(name: str, columns: list[Column], request: Request) -> Choice:
+    roles = _named_by_flags(name, columns, request)
+    coded = [] if request.schema else matching(name, columns, request.categories, "--categories")
+    chosen, reason, are_layers = _features(name, columns, roles, coded, request)
+    features = _as_read(name, chosen, coded, request)
+    for stored, column in zip(chosen, features, strict=True):
+        role = "vector" if column.kind == "list" else column.kind
+        roles[stored] = (
+            role,
+            "named by --categories" if stored in coded else reason or _type(stored),
+        )
+
+    taken = {column.place for column in roles}
+    rest = [column for column in columns if column.place not in taken]
+    label = next((column for column, (role, _) in roles.items() if role == "label"), None)
+    if label is None and (found := _label(name, rest, features[0].kind == "list", request)):
+        label, roles[found[0]] = found[0], ("label", found[1])
+    records = {column.path[:-1] for column in columns}  # their fields are listed instead
+    rest = [c for c in rest if c is not label and not (c.path and c.path in records)]
+    roles |= {c: ("unused", _why_unused(c, features[0], reason, request)) for c in rest}
+    if request.features_key is None:
+        _warn_of_left_out(name, {c: roles[c][1] for c in rest}, features[0], request)
+
+    # In the file's order, except that the features follow each other as they are read.
+    following, used = iter(zip(chosen, features, strict=True)), set(chosen)
+    order = sorted(roles, key=lambda column: column.position)
+    pairs = (next(following) if column in used else (column, column) for column in order)
+    fields = (Field(c.key, *roles[c], read.width, c.position) for c, read in pairs)
+    return Choice(features, label, Schema(tuple(fields), are_layers))
+
+
+def _named_by_flags(name: str, columns: list[Column], request: Request) -> Roles:
+    excluded = [] if request.schema else matching(name, columns, request.exclude, "--exclude")
+    roles: Roles = dict.fromkeys(excluded, ("unused", "named by --exclude"))
+    if ids := find(columns, request.ids_key):
+        roles[ids] = "unused", "named by --ids-key"
+    if request.by is not None:
+        roles[require_column(name, columns, request.by, "--by")] = "batch", "named by --by"
+    if request.labels_key is not None and request.needs_labels:
+        require_column(name, columns, request.labels_key, "--labels-key")
+    if label := find(columns, request.labels_key):
+        roles[label] = "label" if request.wants_labels else "unused", "named by --labels-key"
+    return roles
+
+
+def _features(
+    name: str, columns: list[Column], taken: Roles, coded: list[Column], request: Request
+) -> tuple[list[Column], str, bool]:
+    """The columns, the reason unless they were guessed, and whether they are layers."""
+    free = [column for column in columns if column not in taken]
+    if (key := request.features_key) is not None:
+        keys = (key,) if find(free, key) else tuple(map(str.strip, key.split(",")))
+        excluded = [c for c in taken if taken[c][1] == "named by --exclude"]
+        named = matching(name, free + excluded, keys, "--features-key")
+        chosen = _in_model_order([c for c in dict.fromkeys(named + coded) if c in free], request)
+        if chosen:
+            return chosen, "named by --features-key", False
+    elif known := model_columns(name, columns, request):
+        return known, "one of the model's", bool(request.schema and request.schema.are_layers)
+    elif request.layers:
+        layers = matching(name, free, request.layers, "--layers")
+        if others := [column for column in layers if column.kind != "list"]:
+            raise MahalError(f"{name}: {others[0]} holds no lists.", "Give --layers only vectors.")
+        return layers, "named by --layers", True
+    elif request.auto and (numbered := numbered_layers(c.key for c in free if c.kind == "list")):
+        return list(with_names(free, numbered).values()), "a layer, by its name", True
+    elif chosen := _guessed(name, free, coded, request):
+        # Beside free text, a lone category is rather the labels of texts that are yet to embed.
+        is_lone = len(chosen) == 1 and chosen[0].kind == "text" and not (coded or request.dim)
+        if not (is_lone and any(c.is_prose for c in free if c not in chosen)):
+            return chosen, "", False
+    if texts := [column for column in free if column.is_prose]:
+        raise MahalError(
+            f"{name}: has no columns of numbers to use as features, but {texts[0]} holds text.",
+            f"Turn the text into features first: mahal embed {name} -o features.parquet",
+        )
+    raise MahalError(
+        f"{name}: has no columns of numbers to use as features.",
+        f"{SWAPPED} For categories, pass --auto. For raw texts, run mahal embed first.",
+    )
+
+
+def _guessed(name: str, free: list[Column], coded: list[Column], request: Request) -> list[Column]:
+    placed = by_position(free, request)
+    if placed and request.schema and request.schema.has_categories:
+        chosen = placed
+    else:
+        # A column that is named as labels leaves no need to look for them among the numbers.
+        has_label = request.labels_key is not None or any(c.named_as_label for c in free)
+        wish = request._replace(needs_labels=request.needs_labels and not has_label)
+        chosen = guesses.guess_features(name, [c for c in free if c not in coded], wish)
+        if coded:
+            chosen = [column for column in free if column in chosen or column in coded]
+        if placed and sum(column.width for column in chosen) != request.dim:
+            chosen = placed
+        guesses.warn_of_guesses(name, [c for c in chosen if c not in coded], request)
+    if request.columns and chosen and chosen[0].name is None and chosen[0].kind != "list":
+        warn(f"{name}: has no header, so its columns were matched to the model's by position.")
+    return chosen
+
+
+def _in_model_order(chosen: list[Column], request: Request) -> list[Column]:
+    found = with_names(chosen, request.feature_names)
+    return list(found.values()) if len(found) == len(chosen) else chosen
+
+
+def _as_read(
+    name: str, chosen: list[Column], coded: list[Column], request: Request
+) -> list[Column]:
+    """Each as a number, a category or a list, whatever type this file happens to give it."""
+    fields = request.schema.features if request.schema else ()
+    features = []
+    for index, column in enumerate(chosen):
+        field = fields[index] if len(fields) == len(chosen) else None
+        is_category = column in coded or (request.auto and column.is_categorical)
+        if field and field.role == "vector" and (column.is_blank or not column.width):
+            column = replace(column, kind="list", width=field.width)
+        elif column.kind == "list":
+            column = replace(column, width=column.width or request.dim or 0)
+        elif column.kind in ("number", "text", "empty"):
+            is_category = field.role == "category" if field else is_category
+            column = replace(column, kind="category" if is_category else "number")
+        features.append(column)
+    kinds = {column.kind for column in features}
+    if "list" in kinds and ("category" in kinds or coded):
+        raise MahalError(
+            f"{name}: categories cannot be features beside a list of numbers.",
+            "Choose either the list or the plain columns with --features-key.",
+        )
+    return features
+
+
+def _type(column: Column) -> str:
+    if column.kind == "list":
+        return "the list of numbers that looks like an embedding"
+    if column.is_coded:
+        return "true or false, or coded values"
+    return "text whose values repeat" if column.kind == "text" else "holds numbers"
+
+
+def _label(
+    name: str, rest: list[Column], has_vector: bool, request: Request
+) -> tuple[Column, str] | None:
+    """With the reason, where labels are wanted and no flag names them."""
+    rest = [column for column in rest if column.kind != "other"]
+    if not (request.wants_labels and rest):
+        return None
+    if request.schema and (known := with_names(rest, request.schema.names("label"))):
+        return next(iter(known.values())), "the model's labels"
+    if request.needs_labels:
+        label = guesses.guess_label(name, rest)
+        return label, "named as labels" if label.named_as_label else "the one possible column"
+    named = [column for column in rest if column.named_as_label]
+    if request.auto:
+        named = [c for c in named if not (c.fractional or c.is_blank)]
+        if not has_vector:  # in a plain table, a target may be a price
+            named = [c for c in named if c.has_few_values or not c.key.lower().startswith("target")]
+    return (named[0], "named as labels") if len(named) == 1 else None
+
+
+def _why_unused(column: Column, first: Column, how_chosen: str, request: Request) -> str:
+    if request.features_key is not None:
+        return "not named by --features-key"
+    if first.kind == "list":
+        return "beside the layers" if "layer" in how_chosen else f"beside the embedding {first}"
+    return guesses.why_no_feature(column, request) or "not among the features"
+
+
+def _warn_of_left_out(
+    name: str, reasons: dict[Column, str], first: Column, request: Request
+) -> None:
+    expected = {*request.keep, *(f.name for f in (request.schema or Schema(())).fields)}
+    unused = [c for c in reasons if (c.kind != "empty" or c.name) and c.key not in expected]
+    if request.auto and request.dim is None:
+        if unused:
+            warn(f"{name}: left out {listed(f'{c} ({reasons[c]})' for c in unused)}.")
+        return
+    unused = [column for column in unused if column.kind != "other"]
+    if first.kind == "list":  # an embedding column leaves no doubt, unless there is another
+        unused = [c for c in unused if c.kind in ("list", "opaque") and not first.named_as_features]
+    if [(c.position, c.name, c.kind) for c in unused] == [(0, None, "text")]:
+        return  # the word before its vector
+    if request.dim is not None:  # labels and ids beside rows to score are no surprise
+        unused = [c for c in unused if not (c.named_as_label or c.named_as_id)]
+    if unused and request.auto:
+        warn(f"{name}: left out {listed(unused)}, which the model does not have.")
+    elif unused:
+        warn(
+            f"{name}: left out as an index, id, label, text or empty: {listed(unused)}. "
+            "Choose the feature columns with --features-key."
+        )
