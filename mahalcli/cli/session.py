@@ -12,6 +12,7 @@ from mahalcli.engines.base import Engine, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, hold_warnings, require
 from mahalcli.inputs.file import is_pipe
+from mahalcli.inputs.location import resolved
 from mahalcli.inputs.paths import expand
 from mahalcli.storage.atomic import Guard, check_output, is_stream
 from mahalcli.storage.model_file import check_replaceable
@@ -52,7 +53,7 @@ def check_outputs(outputs: list[str | None], *inputs: str | None) -> None:
             paths += expand(argument)
     for name in names:
         check_output(name, paths)
-    files = [os.path.realpath(name) for name in names if not is_stream(name)]
+    files = [resolved(name) for name in names if not is_stream(name)]
     if len(set(files)) < len(files):
         raise MahalError(f"Two outputs would both be written to {files[0]}.", "Give each its own.")
 
@@ -70,4 +71,4 @@ def model_output(output: str | None, model: str, force: bool, *inputs: str | Non
 def guard_for(output: str | None, *models: str) -> Guard | None:
     """Where the new model replaces one that it is made from. Call it before they are read."""
     name = models[0] if output is None else output
-    return Guard(name) if os.path.realpath(name) in map(os.path.realpath, models) else None
+    return Guard(name) if resolved(name) in map(resolved, models) else None

@@ -10,7 +10,6 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from mahalcli.arrays import blocks
@@ -20,6 +19,7 @@ from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, require, warn
 from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
 from mahalcli.inputs.file import display_name, is_pipe
+from mahalcli.inputs.location import absolute
 from mahalcli.version import __version__
 
 if TYPE_CHECKING:  # imported on use, so that the class can be listed without the extra
@@ -131,14 +131,15 @@ class Cluster:
                 f"Workers cannot read {pipes[0] if pipes else 'an array in memory'}.",
                 "Save it as a file on storage that every worker has.",
             )
-        paths = [str(Path(path).absolute()) for path in data.paths]
+        paths = [absolute(path) for path in data.paths]
         sizes = worker.file_sizes(paths)
         for address, seen in self._ask_workers(worker.file_sizes, paths):
             for index, path in enumerate(paths):
                 if seen[index] != sizes[index]:
                     raise MahalError(
                         f"The worker {address} cannot see {path}, or sees a different file.",
-                        "Put it on storage that every worker has at the same path.",
+                        "Put it on storage that every worker has at the same path. For a URL, give "
+                        "every worker the store's package and credentials.",
                     )
         if data.rows is not None:
             return data

@@ -11,13 +11,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle
-from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
 from mahalcli.engines.blas import BlasLimit
+from mahalcli.engines.cgroups import cpu_limit
 from mahalcli.errors import MahalError
 from mahalcli.inputs.dataset import Chunk, Dataset
 
@@ -26,11 +26,10 @@ R = TypeVar("R")
 STATE_BUDGET = 2 * 2**30  # bytes for all threads' statistics; spare cores go to BLAS
 
 
-def usable_cpus(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+def usable_cpus() -> int:
     """The CPUs that this process may run on, within its container's quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota, period = quota_file.read_text().split() if quota_file.is_file() else ("max", "1")
-    return cpus if quota == "max" else min(cpus, math.ceil(int(quota) / int(period)))
+    return min(cpus, cpu_limit() or cpus)
 
 
 def _keep_freed_memory() -> None:

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 from mahalcli.engines.base import A, Pass, T
 from mahalcli.engines.blas import BlasLimit
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import hold_warnings
+from mahalcli.errors import MahalError, hold_warnings
 from mahalcli.inputs.dataset import Chunk, Dataset
+from mahalcli.inputs.location import is_url, stamp
 
 
 class Job:
@@ -66,4 +67,11 @@ def apply_to_outcome(function: Callable[[Any], Any], outcome: Outcome) -> Outcom
 
 def file_sizes(paths: list[str]) -> list[int | None]:
     """None for a file that cannot be read from here."""
-    return [Path(path).stat().st_size if os.access(path, os.R_OK) else None for path in paths]
+
+    def size(path: str) -> int | None:
+        with suppress(MahalError):
+            if (is_url(path) or os.access(path, os.R_OK)) and (found := stamp(path)):
+                return int(found[0])
+        return None
+
+    return list(map(size, paths))

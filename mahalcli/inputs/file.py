@@ -14,19 +14,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from mahalcli.errors import MahalError
+from mahalcli.inputs import location
 
 COPY_AGAIN = "Copy or export the file again."
 BOM = b"\xef\xbb\xbf"
 GZIP_MAGIC = b"\x1f\x8b"
-
-
-def stamp(path: Path) -> tuple[int, int, int] | None:
-    """Changes when the file does."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 class File:
@@ -35,26 +27,30 @@ class File:
     A file that is `read_at_once`, through one handle, may be replaced meanwhile without harm.
     """
 
-    def __init__(self, name: str, path: Path, read_at_once: bool = False) -> None:
+    def __init__(self, name: str, path: str | Path, read_at_once: bool = False) -> None:
         self.name = name  # as the user knows it
-        self.path = path.absolute()  # since a worker has another working directory
-        self.size = path.stat().st_size
-        self._stamp = None if read_at_once else stamp(path)
+        self.path = location.absolute(os.fspath(path))  # or a URL
+        if (found := location.stamp(self.path)) is None:
+            raise no_such_file(name)
+        if found[0] is None:
+            raise MahalError(f"{name}: the server does not say how large it is.", "Download it.")
+        self.size: int = found[0]
+        # An open file outlasts its replacement, but each request to a store sees the newest.
+        self._stamp = () if read_at_once and not location.is_url(self.path) else found
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker may see a copy, so there only the size must agree. The client checks the rest.
         return vars(self) | {"_stamp": (self.size,)}
 
     def check_unchanged(self) -> None:
-        then, now = self._stamp or (), stamp(self.path) or ()
-        if now[: len(then)] != then:
+        if (location.stamp(self.path) or ())[: len(self._stamp)] != self._stamp:
             raise MahalError(
                 f"{self.name}: the file changed while it was being read.",
                 "Run again when it is complete, or read a copy.",
             )
 
     @contextmanager
-    def reading(self) -> Iterator[Path]:
+    def reading(self) -> Iterator[str]:
         """For a library that opens the path itself."""
         self.check_unchanged()
         try:
@@ -66,7 +62,7 @@ class File:
 
     @contextmanager
     def open(self, buffering: int = -1) -> Iterator[IO[bytes]]:
-        with self.reading() as path, path.open("rb", buffering) as stream:
+        with self.reading() as path, location.open_bytes(path, self.size, buffering) as stream:
             yield stream
 
     @contextmanager
@@ -92,12 +88,16 @@ class File:
 
     @property
     def suffix(self) -> str:
-        return data_suffix(self.path.name)
+        return data_suffix(self.path)
 
 
 def data_suffix(name: str) -> str:
     """That of x.csv.gz is .csv."""
     return os.path.splitext(name.lower().removesuffix(".gz"))[1]  # noqa: PTH122, for speed
+
+
+def no_such_file(name: str) -> MahalError:
+    return MahalError(f"No such file: {name}.", "Check the path and the working directory.")
 
 
 def not_utf8(name: str) -> MahalError:
@@ -108,7 +108,7 @@ def not_utf8(name: str) -> MahalError:
 
 
 def is_pipe(name: str) -> bool:
-    return name == "-" or not Path(name).is_file()
+    return name == "-" or not (location.is_url(name) or Path(name).is_file())
 
 
 def display_name(name: str) -> str:
@@ -126,7 +126,7 @@ def open_pipe(name: str) -> IO[bytes]:
 def as_file(name: str, read_at_once: bool = False) -> File:
     if is_pipe(name):
         return spool(display_name(name), b"", open_pipe(name))
-    return File(name, Path(name), read_at_once)
+    return File(name, name, read_at_once)
 
 
 def spool(name: str, start: bytes, stream: IO[bytes]) -> File:

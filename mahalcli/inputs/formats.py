@@ -24,7 +24,7 @@ from mahalcli.inputs.file import (
 from mahalcli.inputs.source import ID_NAMES, Container, Request, Source
 from mahalcli.inputs.value_lines import first_cells, id_lines, label_lines, starts_label_table
 
-HDF5_MAGIC = b"\x89HDF"
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
 class Format(NamedTuple):
@@ -46,8 +46,11 @@ def _is_npy(start: bytes) -> bool:
     return npy.MAGIC.startswith(start[:6])  # so that a truncated one is called that
 
 
-def _is_hdf5(start: bytes) -> bool:
-    return HDF5_MAGIC in (start[:4], start[512:516])  # MATLAB puts a block of its own first
+def _has_user_block(file: File) -> bool:
+    """HDF5 may start after a block of the user's own, of 512 bytes or any double of that."""
+    with file.open(buffering=0) as stream:
+        places = (2**power for power in range(9, file.size.bit_length()))
+        return any(stream.seek(place) and stream.read(8) == HDF5_MAGIC for place in places)
 
 
 _is_json = re.compile(rb'\s*(\{\s*["}]|null\s*[\n]|\[\s*[-+.0-9eE]+\s*,)').match
@@ -55,12 +58,13 @@ _ARROW = "pyarrow", "tables"
 JSONL = Format("JSON Lines", (".jsonl", ".ndjson"), _is_json, "tables.jsonl", _ARROW, True)
 _TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".vec"
 TEXT = Format("a text table", _TEXT_SUFFIXES, bool, "tables.csv.reader", _ARROW, True)
+HDF5 = Format("HDF5", (".h5", ".hdf5"), _starts(HDF5_MAGIC[:4]), "arrays.hdf5", ("h5py", "hdf5"))
 FORMATS = (
     Format(".npy", (".npy",), _is_npy, "arrays.npy"),
     Format("safetensors", (".safetensors",), is_safetensors, "arrays.safetensors"),
     Format(".npz", (".npz",), _starts(*npz.MAGICS), "arrays.npz"),
     Format("Parquet", (".parquet", ".pq"), _starts(b"PAR1"), "tables.parquet", _ARROW),
-    Format("HDF5", (".h5", ".hdf5"), _is_hdf5, "arrays.hdf5", ("h5py", "hdf5")),
+    HDF5,
     JSONL,
     TEXT,
 )
@@ -74,13 +78,14 @@ _REFUSED = {
     rb"\xfd7zXZ": ("compressed with xz", _UNPACK),
     rb"BZh91AY": ("compressed with bzip2", _UNPACK),
     rb"ARROW1": ("an Arrow (Feather) file", "Save it as Parquet."),
+    rb"MATLAB 5": ("a MATLAB file of an older kind", "Save it with -v7.3."),
     rb"<!DOCTYPE": ("a web page, not the data", "Download the raw file."),
 }
 
 
 def first_bytes(file: File) -> bytes:
     """Refuses what is plainly not data."""
-    with file.open() as stream:
+    with file.open(buffering=0) as stream:
         start = stream.read(1024)
     if not start:
         raise MahalError(f"{file.name}: the file is empty (0 bytes).", COPY_AGAIN)
@@ -103,6 +108,8 @@ def _format_of(file: File) -> Format:
         if is_packed:
             raise MahalError(f"{file.name}: this is {form.name}, compressed with gzip.", _UNPACK)
         return form
+    if (b"\0" in start or file.suffix in HDF5.suffixes) and _has_user_block(file):
+        return HDF5
     named = next((other for other in FORMATS if file.suffix in other.suffixes), form)
     if not named.is_text:
         raise MahalError(f"{file.name}: damaged, or not really a {file.suffix} file.", COPY_AGAIN)
@@ -139,10 +146,13 @@ def open_features(
         file = spool(display_name(name), magic, stream)
     else:
         file = as_file(name)
-    may_be_empty = file.suffix in (".json", *JSONL.suffixes, *TEXT.suffixes) and file.size < 512
+    may_be_empty = file.suffix in ("", ".json", *JSONL.suffixes, *TEXT.suffixes) and file.size < 512
     if request.is_shard and may_be_empty:
-        with file.open_text() as text:
-            if text.read(2**16).strip() in ("", '""'):  # the second is pandas'
+        with file.open_unpacked() as stream:
+            if stream.read(2**16).removeprefix(BOM).strip() in (
+                b"",
+                b'""',
+            ):  # the second is pandas'
                 return None, file
     return _open(_format_of(file), file, request, like), file
 

@@ -12,6 +12,7 @@ from mahalcli.inputs.arrays.named_arrays import in_memory
 from mahalcli.inputs.dataset import Data
 from mahalcli.inputs.file import as_file
 from mahalcli.inputs.formats import open_ids
+from mahalcli.inputs.location import public_name
 from mahalcli.inputs.paths import expand
 from mahalcli.inputs.source import Cursor, Source
 
@@ -30,8 +31,8 @@ class Ids:
 
     def __init__(self, data: Data, key: str | None, rows: int | None) -> None:
         if isinstance(data, str | os.PathLike):
-            self._name = os.fspath(data)
-            sources = [open_ids(as_file(name), key) for name in expand(self._name)]
+            self._name = public_name(os.fspath(data))
+            sources = [open_ids(as_file(name), key) for name in expand(os.fspath(data))]
         else:
             self._name = "ids"
             sources = [_given(data)]

@@ -1,26 +1,24 @@
 """From the arguments to a dataset: every file opened, and its header checked, before any work."""
 
 import os
-import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from mahalcli.arrays import Array, blocks
-from mahalcli.errors import MahalError, counted, hold_warnings, listed, warn
+from mahalcli.arrays import Array
+from mahalcli.errors import MahalError, counted, hold_warnings, warn
 from mahalcli.inputs.arrays.named_arrays import NamedArrays, in_memory
 from mahalcli.inputs.arrays.shapes import check_width
-from mahalcli.inputs.dataset import Data, Dataset, Shard, count_rows, unequal
+from mahalcli.inputs.dataset import Data, Dataset, Shard, count_rows
 from mahalcli.inputs.file import File, as_file
 from mahalcli.inputs.formats import open_features, open_labels
-from mahalcli.inputs.paths import expand, partitions_below, path_columns
-from mahalcli.inputs.source import LABEL_NAMES, Container, Contents, Key, Request, Role, Source
-from mahalcli.schema import Field, Schema
+from mahalcli.inputs.label_files import pair_labels
+from mahalcli.inputs.location import public_name
+from mahalcli.inputs.partitions import contents_with_path
+from mahalcli.inputs.paths import expand
+from mahalcli.inputs.source import Container, Contents, Request, Source
+from mahalcli.schema import Schema
 
 
 def path_arguments(data: Any) -> list[str] | None:
@@ -39,7 +37,7 @@ def open_dataset(
     arguments = path_arguments(features)
     # A list of strings is a list of labels, so labels come from one path at most.
     label_names = expand(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else []
-    expanded = [(argument, expand(argument)) for argument in arguments or []]
+    expanded = [(str(public_name(argument)), expand(argument)) for argument in arguments or []]
     paths = (*(name for _, names in expanded for name in names), *label_names)
     if paths.count("-") > 1:
         raise MahalError("Standard input can be read only once.", "Give the others as files.")
@@ -71,7 +69,7 @@ def open_dataset(
         # What is said of a text table is meant for the features, if they are one.
         reading = Request(labels_key=request.labels_key) if is_text else request
         sources = [open_labels(file, reading) for file in label_files]
-        shards = _pair(shards, sources or [in_memory("labels", labels).labels(None)])
+        shards = pair_labels(shards, sources or [in_memory("labels", labels).labels(None)])
         files += label_files
         is_text |= any(source.from_text for source in sources)
     if not is_text and (request.delimiter is not None or request.header is not None):
@@ -116,7 +114,7 @@ def _open_shards(
     for argument, name in ((argument, name) for argument, names in expanded for name in names):
         with hold_warnings() as notes:
             container, file = open_features(name, request, single_pass, like)
-            contents = _as_vector(_contents(container, name, argument, request), request)
+            contents = _as_vector(contents_with_path(container, name, argument, request), request)
         for note in notes:  # once, not for each of a thousand shards
             if note.partition(": ")[2] not in noted:
                 noted.add(note.partition(": ")[2])
@@ -158,66 +156,6 @@ def _like(empty: Shard, request: Request) -> Shard:
     return replace(empty, features=features)
 
 
-def _contents(container: Container | None, name: str, argument: str, request: Request) -> Contents:
-    """With the columns that only the path holds, such as a partition's."""
-    if container is None:
-        nothing = _constant(name, "", 0)
-        labels = [Role.LABELS] if request.wants_labels else []
-        return Contents(nothing, dict.fromkeys([*labels, *request.side_keys], nothing))
-    in_path = path_columns(name)
-    if len(in_path) > 1 or "file" in (request.by, *request.side_keys.values()):
-        own = {key.lower() for key in container.keys()}  # noqa: SIM118
-        in_path = {key: value for key, value in in_path.items() if key.lower() not in own}
-    asked: dict[Key, str] = {key: n for key, n in request.side_keys.items() if n in in_path}
-    fields = []
-    if request.wants_labels and (key := _label_folder(container, name, argument, in_path, request)):
-        asked[Role.LABELS] = key
-        fields.append(Field(key, "label", "the name of each file's folder", position=-1))
-        request = request._replace(labels_key=None, needs_labels=False, likes_labels=False)
-    if request.by is not None and request.by in in_path:
-        fields.append(Field(request.by, "batch", "named by --by", position=-1))
-        request = request._replace(by=None)
-    if not (asked or fields):
-        return container.contents(request)
-    request = request._replace(keep=tuple(key for key in request.keep if key not in asked))
-    contents = container.contents(request._replace(ids_key=None) if Role.IDS in asked else request)
-    features, rows = contents.features, count_rows(contents.features)
-    if schema := features.schema or (Schema(()) if fields else None):
-        features = replace(features, schema=replace(schema, fields=(*schema.fields, *fields)))
-    constants = {key: _constant(name, in_path[column], rows) for key, column in asked.items()}
-    return replace(contents, features=features, others=contents.others | constants)
-
-
-def _label_folder(
-    container: Container, name: str, argument: str, in_path: dict[str, str], request: Request
-) -> str | None:
-    """The key of a folder such as label=cat/ that gives the file's rows their label."""
-    if request.labels_key is not None:
-        return next((key for key in in_path if request.labels_key in (key, key.lower())), None)
-    keys = [key for key in partitions_below(argument, name) if key in in_path]
-    keys = [key for key in keys if key.lower() in LABEL_NAMES]
-    keys = [key for key in keys if not (key == "y" and re.fullmatch(r"(19|20)\d\d", in_path[key]))]
-    if not keys or any(key.lower() in LABEL_NAMES for key in container.keys()):  # noqa: SIM118
-        return None
-    # Folders are also called target= or category= for other reasons.
-    rivals = [] if keys[-1].lower().startswith("label") else container.possible_labels()
-    if (rivals or len(keys) > 1) and request.needs_labels:
-        raise MahalError(
-            f"{name}: the labels could be in the folder {keys[-1]}= or in "
-            f"{listed(map(repr, keys[:-1] + rivals))}.",
-            "Name them with --labels-key.",
-        )
-    return None if rivals or len(keys) > 1 else keys[0]
-
-
-def _constant(name: str, value: str, rows: int) -> Source:
-    return Source(name, partial(_repeat, value, rows), rows, seekable=True, from_text=True)
-
-
-def _repeat(value: str, rows: int, size: int, start: int) -> Iterator[Array]:
-    return (np.full(span.stop - span.start, value, object) for span in blocks(rows - start, size))
-
-
 def _check_width(source: Source, request: Request, earlier: Source | None) -> None:
     expected, other = request.dim, earlier.name if earlier else "the model"
     known, found = ((schema or Schema(())).features for schema in (request.schema, source.schema))
@@ -239,50 +177,3 @@ def _check_width(source: Source, request: Request, earlier: Source | None) -> No
             f"{source.name} has {counted(source.dim, 'column')}, but {other} has {expected:,}.",
             f"Use features from the same encoder and layer.{transposed}",
         )
-
-
-def _has_header(labels: Source, features: Source) -> bool:
-    """One column of text does not show whether it has a header, but one line too many does."""
-    if not (labels.from_text and labels.length_hint):
-        return False
-    values = chain.from_iterable(labels.read(2**16, 0))
-    first = next(values, None)
-    recurs = Counter(value == first for value in values)
-    # pandas heads a Series that has no name with 0.
-    if recurs[True] and not (first == "0" and labels.name.endswith(".csv")):
-        return False
-    rows = count_rows(features) if features.from_text else features.rows or features.rows_estimate
-    if recurs.total() == rows:
-        warn(f"{labels.name}: has one line more than there are rows; took '{first}' as a header.")
-    return recurs.total() == rows
-
-
-def _pair(shards: list[Shard], labels: list[Source]) -> list[Shard]:
-    def paired(shard: Shard, source: Source, offset: int | None) -> Shard:
-        return replace(shard, others=shard.others | {Role.LABELS: source}, labels_offset=offset)
-
-    if len(labels) == len(shards):
-        return [
-            paired(shard, source, 1 if _has_header(source, shard.features) else None)
-            for shard, source in zip(shards, labels, strict=True)
-        ]
-    if len(labels) > 1:
-        raise MahalError(
-            f"Found {counted(len(shards), 'feature file')}, but {len(labels):,} label files.",
-            "Give one labels file per features file, or one for them all.",
-        )
-    data = Dataset(tuple(shards)).counted()
-    if data.rows != (total := count_rows(labels[0])):
-        raise unequal(data.name, data.rows or 0, labels[0], total)
-    source = labels[0]
-    if not source.seekable and len(shards) > 8:
-        # Each shard would read through all the labels before its own.
-        values = source.cursor(2**16).take(total)
-        spans = (values[part.start : part.start + (part.rows or 0)] for part in data.by_shard())
-        own = [replace(source, read=partial(_given, span), rows=len(span)) for span in spans]
-        return [paired(shard, part, None) for shard, part in zip(data.shards, own, strict=True)]
-    return [paired(part.shards[0], source, part.start) for part in data.by_shard()]
-
-
-def _given(values: Array, size: int, start: int) -> Iterator[Array]:
-    yield values

@@ -1,38 +1,43 @@
 """From what the user typed to the files that it stands for: directories, globs and partitions."""
 
-import glob
-import os
 import re
-from itertools import islice
-from pathlib import Path, PurePath
-from urllib.parse import unquote
+from collections import Counter
+from os.path import expanduser
+from pathlib import PurePath
 
 from mahalcli.errors import MahalError, listed, warn
-from mahalcli.inputs.file import data_suffix
+from mahalcli.inputs import lake_tables, location
+from mahalcli.inputs.file import data_suffix, no_such_file
 from mahalcli.inputs.formats import DATA_SUFFIXES
 from mahalcli.inputs.source import natural_order
 
-HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 # What Spark and Hadoop leave beside their shards.
 _MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_.*)")
+_NUMBERED_PART = re.compile(r"(.*)-[0-9]+-of-([0-9]+)\b.*")
 
 
 def expand(argument: str) -> list[str]:
     """The files that an argument stands for, in natural order."""
-    path = Path(argument)
-    if argument and path.is_dir():
-        return _directory(path)
-    if argument == "-" or (argument and path.exists()):
+    argument = location.public_name(argument)
+    if argument and location.is_folder(argument):
+        files = _directory(argument)
+    elif argument == "-" or (argument and location.exists(argument)):
         return [argument]
-    # pathlib has no glob for a pattern that may be absolute.
-    pattern = os.path.expanduser(argument)  # noqa: PTH111
-    typed = set(PurePath(pattern).parts)
-    matches = glob.glob(pattern, recursive=True)  # noqa: PTH207
-    if files := {m for m in matches if not Path(m).is_dir() and not _is_scaffolding(m, typed)}:
-        return sorted(files, key=natural_order)
-    cause = "No file matches" if "*" in argument or "?" in argument else "No such file:"
-    raise MahalError(f"{cause} {argument}.", "Check the path and the working directory.")
+    elif not re.search(r"[*?\[~]", argument):
+        raise no_such_file(argument)
+    else:
+        typed = set(PurePath(expanduser(argument)).parts)  # noqa: PTH111, which fails on ~name
+        files = [name for name in location.glob(argument) if not _is_scaffolding(name, typed)]
+    if not (files := lake_tables.current_files(sorted(set(files), key=natural_order))):
+        raise MahalError(
+            f"No file matches {argument}.", "Check the path and the working directory."
+        )
+    parts = Counter(found.groups() for name in files if (found := _NUMBERED_PART.fullmatch(name)))
+    for (stem, total), count in parts.items():
+        if count < int(total):
+            warn(f"{argument}: found {count:,} of the {int(total):,} parts of {stem}.")
+    return files
 
 
 def _is_scaffolding(name: str, typed: set[str]) -> bool:
@@ -42,53 +47,46 @@ def _is_scaffolding(name: str, typed: set[str]) -> bool:
     return bool(_MARKER.fullmatch(last)) or any(part not in typed for part in hidden)
 
 
-def _directory(path: Path) -> list[str]:
-    shards: list[str] = []
-    others: list[str] = []
-    folders = [path]
+def _directory(path: str) -> list[str]:
+    files, skipped, folders = list[str](), list[str](), [path]
     for folder in folders:
-        for entry in folder.iterdir():
-            if "=" in entry.name and entry.name[0] != "." and entry.is_dir():  # a partition
-                folders.append(entry)
-            elif not entry.name.startswith((".", "_", "README", "LICENSE")):
-                is_data = data_suffix(entry.name) in DATA_SUFFIXES and not entry.is_dir()
-                (shards if is_data else others).append(str(entry))
-    # Spark names JSON Lines .json. Beside other data, that is rather a description of it.
-    if lines := [name for name in others if data_suffix(name) == ".json" and not shards]:
-        shards, others = lines, [name for name in others if data_suffix(name) != ".json"]
-    if not shards and any(
-        data_suffix(file.name) in IMAGES for file in islice(path.rglob("*"), 999)
-    ):
-        raise MahalError(
+        entries = location.entries(folder)
+        if "_temporary" in entries and "_SUCCESS" not in entries:
+            warn(f"{folder}: has _temporary and no _SUCCESS, so its writer may not have finished.")
+        for name, is_folder in entries.items():
+            if is_folder and "=" in name and name[0] != ".":  # a partition
+                folders.append(location.join(folder, name))
+            elif not name.startswith((".", "_", "README", "LICENSE")):
+                (skipped if is_folder else files).append(location.join(folder, name))
+    # Spark names JSON Lines .json, and Hive gives no suffix. Beside data, such files describe it.
+    for suffixes in DATA_SUFFIXES, (".json",), ("",):
+        if shards := [name for name in files if data_suffix(name) in suffixes]:
+            break
+    else:
+        raise _no_data(path, files, skipped)
+    if others := sorted(PurePath(name).name for name in {*files, *skipped} - set(shards)):
+        warn(f"{path}: skipped what is not a data file: {listed(others)}.")
+    return shards
+
+
+def _no_data(path: str, files: list[str], folders: list[str]) -> MahalError:
+    lake_tables.check_readable(path)
+    for _ in range(2):  # as in photos/train/cats/
+        inside = [
+            (location.join(f, n), is_folder)
+            for f in folders[:9]
+            for n, is_folder in location.entries(f).items()
+        ]
+        files = files + [name for name, is_folder in inside if not is_folder]
+        folders = [name for name, is_folder in inside if is_folder]
+    suffixes = [data_suffix(name) for name in files]
+    if set(suffixes) & set(IMAGES):
+        return MahalError(
             f"{path}: the directory holds images, not features.",
             f"Turn them into features first: mahal embed {path} -o features.parquet",
         )
-    if not shards:
-        nested = (file.suffix for file in path.glob("*/*") if file.suffix in DATA_SUFFIXES)
-        raise MahalError(
-            f"{path}: the directory holds no {listed(DATA_SUFFIXES)} files.",
-            f"Name the files, or give a quoted glob such as '{path}/**/*{next(nested, '.npy')}'.",
-        )
-    if (path / "_delta_log").is_dir():
-        warn(
-            f"{path}: a Delta table keeps files that it has replaced, and they are read too. "
-            "Export it as plain Parquet first."
-        )
-    if others:
-        names = sorted(Path(name).name for name in others)
-        warn(f"{path}: skipped what is not a data file: {listed(names)}.")
-    return sorted(shards, key=natural_order)
-
-
-def partitions_below(argument: str, name: str) -> list[str]:
-    """The keys of the folders that were found under the argument, rather than typed in it."""
-    typed = PurePath(argument).parts
-    found = (part for part in PurePath(name).parts[:-1] if "=" in part and part not in typed)
-    return [unquote(part.partition("=")[0]) for part in found]
-
-
-def path_columns(name: str) -> dict[str, str]:
-    """What the path says of every row in the file: its partitions, as in day=3/, and itself."""
-    pairs = (part.split("=", 1) for part in PurePath(name).parts[:-1] if "=" in part)
-    values = {unquote(key): "" if value == HIVE_NULL else unquote(value) for key, value in pairs}
-    return {"file": name} | values
+    nested = next((suffix for suffix in suffixes if suffix in DATA_SUFFIXES), ".npy")
+    return MahalError(
+        f"{path}: the directory holds no {listed(DATA_SUFFIXES)} files.",
+        f"Name the files, or give a quoted glob such as '{path.rstrip('/')}/**/*{nested}'.",
+    )

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mahalcli.errors import MahalError, is_closed_pipe
-from mahalcli.inputs.file import stamp
+from mahalcli.inputs.location import Denied, is_url, remote, stamp
 
 STANDARD_OUTPUT = "-"
 WINDOWS_PAUSES = 0.05, 0.15, 0.3, 0.5, 1.0  # seconds
@@ -40,7 +41,14 @@ class Guard:
     """
 
     def __init__(self, name: str) -> None:
-        self._name, self._stamp = name, stamp(Path(name))
+        self._name, self._stamp = name, stamp(name)
+
+    def check_unchanged(self) -> None:
+        if stamp(self._name) != self._stamp:
+            raise MahalError(
+                f"{self._name}: another command changed it meanwhile, so nothing was saved.",
+                "Run this one again.",
+            )
 
     @contextmanager
     def replacing(self, target: Path) -> Iterator[None]:
@@ -53,11 +61,7 @@ class Guard:
                 f"Run this one again. If no other is running, remove {lock}.",
             ) from error
         try:
-            if stamp(target) != self._stamp:
-                raise MahalError(
-                    f"{self._name}: another command changed it meanwhile, so nothing was saved.",
-                    "Run this one again.",
-                )
+            self.check_unchanged()
             yield
         finally:
             lock.unlink(missing_ok=True)
@@ -119,7 +123,7 @@ def is_stream(name: str) -> bool:
     """A device or pipe, which is written to directly."""
     path = Path(name)
     return _descriptor(name) is not None or (
-        path.exists() and not (path.is_file() or path.is_dir())
+        not is_url(name) and path.exists() and not (path.is_file() or path.is_dir())
     )
 
 
@@ -154,8 +158,30 @@ def _reporting(name: str) -> Iterator[None]:
 
 
 @contextmanager
+def _upload(name: str, guard: Guard | None) -> Iterator[Output]:
+    """Only a complete file is sent. A store has no lock, so the guard checks just before that."""
+    with tempfile.TemporaryDirectory(prefix="mahal-") as folder:
+        copy = Path(folder, "output")
+        with copy.open("wb") as file:
+            yield Output(f"a temporary copy of {name}", file.fileno(), can_seek=True)
+        if guard:
+            guard.check_unchanged()
+        with remote(name, "write") as (system, path):
+            if system.async_impl:  # as object stores are, where an upload appears only when whole
+                system.put_file(str(copy), path)
+                return
+            system.makedirs(path.rpartition("/")[0], exist_ok=True)
+            system.put_file(str(copy), hidden := f"{path}.{os.urandom(6).hex()}.tmp")
+            system.mv(hidden, path)
+
+
+@contextmanager
 def open_output(name: str, durable: bool = False, guard: Guard | None = None) -> Iterator[Output]:
     """`durable` waits for the disk, so that the file also survives a power cut."""
+    if is_url(name):
+        with _upload(name, guard) as output:
+            yield output
+        return
     with _reporting(name):
         streaming = is_stream(name)
         if streaming:
@@ -174,7 +200,7 @@ def open_output(name: str, durable: bool = False, guard: Guard | None = None) ->
                 os.close(descriptor)
         if not streaming:
             with _reporting(name):
-                with suppress(FileNotFoundError):
+                with suppress(OSError):  # there is no earlier file, or the mount has no modes
                     temporary.chmod(stat.S_IMODE(target.stat().st_mode))
                 with guard.replacing(target) if guard else nullcontext():
                     _replace(temporary, target)
@@ -195,18 +221,29 @@ def write_text(name: str, text: str) -> None:
 
 def check_output(name: str, inputs: Iterable[str]) -> None:
     """Find out before the work starts that its result could not, or must not, be written."""
-    with _reporting(name):
-        if is_stream(name):
-            return
-        _, temporary, descriptor = _create_beside(name)
-    os.close(descriptor)
-    temporary.unlink()
-    for path in inputs:
-        with suppress(OSError):
-            if os.path.samestat(
-                os.fstat(0) if path == "-" else Path(path).stat(), Path(name).stat()
-            ):
-                raise MahalError(
-                    f"{name} is one of this command's inputs, and would be overwritten.",
-                    "Write to another path.",
-                )
+    if is_url(name):
+        with suppress(Denied):  # credentials may permit writing alone
+            stamp(name)  # which fails on an unknown scheme, or a store that is out of reach
+        if name.endswith("/"):
+            raise _cannot_write(name, OSError(errno.EISDIR, os.strerror(errno.EISDIR)))
+    else:
+        with _reporting(name):
+            if is_stream(name):
+                return
+            _, temporary, descriptor = _create_beside(name)
+        os.close(descriptor)
+        temporary.unlink()
+    if any(_is_same(name, path) for path in inputs):
+        raise MahalError(
+            f"{name} is one of this command's inputs, and would be overwritten.",
+            "Write to another path.",
+        )
+
+
+def _is_same(name: str, path: str) -> bool:
+    name, path = name.removeprefix("file://"), path.removeprefix("file://")
+    with suppress(OSError):
+        return os.path.samestat(
+            os.fstat(0) if path == "-" else Path(path).stat(), Path(name).stat()
+        )
+    return is_url(name) and name == path

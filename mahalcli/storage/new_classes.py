@@ -2,9 +2,11 @@
 
 import os
 import zipfile
-from pathlib import Path
+from contextlib import suppress
 
 from mahalcli.arrays import Array
+from mahalcli.inputs.file import File
+from mahalcli.inputs.location import is_file, public_name
 from mahalcli.storage.atomic import open_output
 from mahalcli.storage.model_arrays import write_arrays
 
@@ -18,10 +20,8 @@ def save_new_classes(name: str, features: Array, labels: Array) -> None:
 
 
 def holds_new_classes(path: object) -> bool:
-    if not (isinstance(path, str | os.PathLike) and Path(path).is_file()):
+    if not (isinstance(path, str | os.PathLike) and is_file(name := public_name(os.fspath(path)))):
         return False
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.comment == COMMENT
-    except zipfile.BadZipFile:
-        return False
+    with suppress(zipfile.BadZipFile), File(name, name).open() as stream:
+        return zipfile.ZipFile(stream).comment == COMMENT
+    return False

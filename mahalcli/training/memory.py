@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from mahalcli.engines.cgroups import memory_limit
 from mahalcli.errors import MahalError
 from mahalcli.model.methods import METHODS
 from mahalcli.model.settings import Settings
@@ -13,7 +14,6 @@ from mahalcli.model.settings import Settings
 MATRICES = 6  # of D x D, that even the leanest fit holds at its peak
 FOR_EIGENVECTORS = 3
 FOR_BACKGROUND = 2
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def _allowances() -> Iterator[tuple[int, int, str]]:
@@ -33,8 +33,8 @@ def _allowances() -> Iterator[tuple[int, int, str]]:
     for kind, used, flag in (resource.RLIMIT_AS, mapped, "-v"), (resource.RLIMIT_DATA, data, "-d"):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             yield limit, used, f"ulimit {flag} allows"
-    if CGROUP_LIMIT.is_file() and (text := CGROUP_LIMIT.read_text().strip()).isdigit():
-        yield int(text), resident, "this container allows"
+    if allowed := memory_limit():
+        yield allowed, resident, "this container allows"
 
 
 def check_memory(

@@ -11,6 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from mahalcli import Threads, stream_scores
+from mahalcli.engines import cgroups
 from mahalcli.engines.base import Pass
 from mahalcli.engines.blas import BlasLimit
 from mahalcli.engines.threads import usable_cpus
@@ -35,17 +36,40 @@ def test_results_come_in_order_from_threads_with_one_blas_thread_each():
 
 
 @linux
-def test_the_default_respects_affinity_and_quota():
-    quota, allowed = Path("cpu.max"), os.sched_getaffinity(0)
-    quota.write_text("max 100000")
-    assert usable_cpus(quota) == len(allowed)
+def test_the_default_respects_affinity():
+    allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])
     try:
-        assert usable_cpus(quota) == 1
+        assert usable_cpus() == 1
     finally:
         os.sched_setaffinity(0, allowed)
-    quota.write_text("50000 100000")
-    assert usable_cpus(quota) == 1
+
+
+NESTED = {"a/cpu.max": "50000 100000", "a/b/cpu.max": "max 100000", "a/b/memory.max": "900"}
+VERSION_1 = {"cpu/cpu.cfs_quota_us": "99", "cpu/cpu.cfs_period_us": "100"}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/a/b", NESTED | {"memory.max": "max", "a/memory.max": "800"}, (1, 800)),
+        ("0::/", NESTED, (None, None)),
+        (
+            "4:cpu,cpuacct:/x\n5:memory:/x",
+            VERSION_1 | {"memory/x/memory.limit_in_bytes": "7"},
+            (1, 7),
+        ),
+        ("4:cpu:/", VERSION_1 | {"cpu/cpu.cfs_quota_us": "-1"}, (None, None)),
+    ],
+)
+def test_a_containers_limits(monkeypatch, membership, files, limits):
+    for name, content in (files | {"own": membership}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    monkeypatch.setattr(cgroups, "ROOT", Path())
+    monkeypatch.setattr(cgroups, "MEMBERSHIP", Path("own"))
+    assert (cgroups.cpu_limit(), cgroups.memory_limit()) == limits
+    assert usable_cpus() == 1 or not limits[0]
 
 
 def peak_memory(command, stdin):

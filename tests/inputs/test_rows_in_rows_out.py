@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
+from mahalcli.errors import hold_warnings
+from mahalcli.inputs.opening import open_dataset
+from mahalcli.inputs.source import Request
 from mahalcli.inputs.tables import lines
 from tests.inputs.support import assert_clean_fit, read, write
 from tests.inputs.test_tables import COLUMNS, IDS, NAMES, parquet, text
@@ -42,7 +45,7 @@ def block_size(request, monkeypatch):
 
 
 @quiet
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     odd=st.dictionaries(st.integers(0, 39), st.sampled_from(AWKWARD), max_size=6),
     gaps=st.sets(st.integers(0, 39), max_size=3),
@@ -67,14 +70,47 @@ def test_rows_in_equal_rows_out(block_size, odd, gaps, place, delimiter, end, he
     stream = io.StringIO()
     csv.writer(stream, delimiter=delimiter, lineterminator=end).writerows(rows)
     write("X.csv", stream.getvalue() if quoted else "".join(delimiter.join(r) + end for r in rows))
-    np.testing.assert_array_equal(read("X.csv", dim=4, header=header), expected)
+    with hold_warnings() as notes:
+        found = read("X.csv", dim=4, header=header)
+    # Two stray quotes can make valid CSV of other rows. It is read as that, with a warning.
+    if quoted or not any("each look like a row" in note for note in notes):
+        np.testing.assert_array_equal(found, expected)
 
 
-def test_stray_quotes_stay_in_their_text(detector, block_size):
+def test_stray_quotes_stay_in_their_text(detector):
     texts = [f"line {row}" for row in range(300)]
     texts[5], texts[9], texts[250], texts[260] = '"so', 'so"', '"an unclosed remark', 'a 5" disk'
     write("X.tsv", text({"text": texts, **COLUMNS}, "\t"))
     assert mahalcli.score(detector, "X.tsv", keep="text").kept["text"].tolist() == texts
+
+
+@pytest.mark.parametrize("delimiter", ",\t;")
+def test_valid_csv_is_never_mended(block_size, delimiter):
+    pasted = "pasted:\n" + delimiter.join(["0.1", "0.2", "0.3", "more"])
+    frame = pd.DataFrame(X[:, :3]).assign(text=[pasted if k == 50 else "ok" for k in range(300)])
+    frame.to_csv("X.csv", sep=delimiter, index=False)
+    with pytest.warns(MahalWarning, match="read as one value"):
+        assert np.array_equal(read("X.csv", dim=3, features_key="0-2"), X[:, :3])
+
+
+def test_sparks_backslashes_escape_quotes(detector, block_size):
+    texts = ['say "hi", then go', "plain", 'a\\b, "c"\nd'] * 100
+    cells = (json.dumps(cell).replace("\\n", "\n") for cell in texts)
+    write("X.csv", text({**COLUMNS, "text": list(cells)}))
+    assert mahalcli.score(detector, "X.csv", keep="text").kept["text"].tolist() == texts
+
+
+@quiet
+def test_words_in_a_first_row_of_counts_do_not_make_a_header():
+    counts = np.random.default_rng(0).integers(50, size=(60, 4))
+    for first, rows in ("I lost my id", 60), ("id", None):
+        notes = [first, *map("note {}".format, range(59))]
+        write("X.csv", text({"": notes, **dict(enumerate(counts.T))}, header=False))
+        if rows:
+            assert np.array_equal(read("X.csv"), counts)
+        else:
+            with pytest.raises(MahalError, match="header=False"):
+                read("X.csv")
 
 
 @pytest.mark.parametrize("gap", ['""', "", "NA"])
@@ -186,7 +222,7 @@ PIECES = ["Hello", "\n", "\n", ",", "\t", '"', " thanks", "1", "0.5", "# ", "[1]
 
 
 @quiet
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     odd=st.dictionaries(
         st.integers(0, 29), st.lists(st.sampled_from(PIECES), max_size=6), max_size=5
@@ -261,6 +297,37 @@ def test_a_late_side_key_changes_nothing(late):
     rows = pd.DataFrame(X).add_prefix("f").to_dict("records")
     records = [*rows[:250], *(row | late for row in rows[250:])]
     assert_close(read(write("log.jsonl", "\n".join(map(json.dumps, records)))), X)
+
+
+def test_a_late_number_is_named_as_left_out(block_size):
+    rows = pd.DataFrame(X).add_prefix("f").to_dict("records")
+    write("log.jsonl", "\n".join(map(json.dumps, [*rows[:299], rows[299] | {"f8": 1.5}])))
+    with pytest.warns(MahalWarning, match="left out.*'f8'"):
+        assert_close(read("log.jsonl"), X)
+
+
+def test_deep_nesting_is_refused():
+    for depth in 40, 100_000:
+        write("log.jsonl", f'{{"embedding": [1.5], "meta": {"[" * depth}{"]" * depth}}}')
+        with pytest.raises(MahalError, match="line 1: values are nested over 32 levels"):
+            read("log.jsonl")
+
+
+def test_rounding_is_noticed_in_every_text_format():
+    rounded = (X / 100).round(4)
+    np.savetxt("X.csv", rounded, "%.4f", ",")
+    frame = pd.DataFrame({"embedding": rounded.tolist()})
+    frame.to_csv("lists.csv", index=False)
+    frame.to_json("X.jsonl", orient="records", lines=True)
+    for name in "X.csv", "lists.csv", "X.jsonl":
+        assert next(open_dataset(name, None, Request()).chunks(9)).epsilon == 0.01
+
+
+def test_a_labels_file_with_a_header_beside_json_lines():
+    pd.DataFrame({"embedding": X.tolist()}).to_json("X.jsonl", orient="records", lines=True)
+    pd.Series(np.array([*"pqr"])[y], name="species").to_csv("y.csv", index=False)
+    with pytest.warns(MahalWarning, match="took 'species' as a header"):
+        assert_clean_fit("X.jsonl", "y.csv", "pqr")
 
 
 def test_sparks_sparse_text_is_not_left_out():

@@ -98,10 +98,13 @@ def test_the_other_commands_keep_too(detector):
         (["a"], "hello", "hello"),
         ([[1]], [[1.5]], [[1.5]]),
         (1.5, True, "true"),
+        (1.5, 2**53 + 1, str(2**53 + 1)),
+        ([1.5], [True], "[true]"),
+        ({"a": 1.5}, {"a": True}, '{"a": true}'),
         ({}, {}, "{}"),
         ("a", "\ud83d", r"\ud83d"),
     ],
-    ids=range(5),
+    ids=range(8),
 )
 def test_a_value_unlike_the_first_ones_is_not_bent_to_their_type(early, late, written):
     write("log.jsonl", json_lines(ROWS, k=[early] * 299 + [late]))

@@ -1,7 +1,7 @@
 """Choosing the features, the labels and the side columns among a file's arrays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -130,6 +130,7 @@ class NamedArrays:
     name: str
     arrays: dict[str, StoredArray]
     typed: bool = False  # whether the format says which arrays are bfloat16
+    aliases: dict[str, str] = field(default_factory=dict)  # the same for links to one array
 
     def contents(self, request: Request) -> Contents:
         if request.categories and not request.schema:
@@ -146,7 +147,8 @@ class NamedArrays:
         for role, key in request.side_keys.items():
             others[role] = side = as_values(self.arrays[self._named(key, flag_for(role))])
             _check_length(side, features)
-        rest = [key for key in free if key not in keys and key != request.ids_key]
+        used = {self.aliases.get(key, key) for key in keys}
+        rest = [k for k in free if self.aliases.get(k, k) not in used and k != request.ids_key]
         if label := self._label_beside(keys[0], rest, features.rows, request):
             others[Role.LABELS], roles[label[0]] = as_labels(self.arrays[label[0]]), label[1:]
         fields = [Field(k, "vector", reason, p.dim) for k, p in zip(keys, parts, strict=True)]
@@ -254,14 +256,17 @@ class NamedArrays:
             return self._named(key, "--labels-key"), "label", "named by --labels-key"
         # A group with a matrix of its own is another set of rows, such as test/ beside train/.
         own = _group(features)
-        foreign = {_group(key) for key in rest if self._is_matrix(key)} - {own, ""}
+        others = (k for k in rest if self._is_matrix(k) and not _is(k, LABEL_NAMES))
+        foreign = set(map(_group, others)) - {own, ""}
         near = [key for key in rest if _group(key) == own and self._shape(key)[:1] == (rows,)]
-        rest = near if own and near else [key for key in rest if _group(key) not in foreign]
+        rest = [key for key in rest if _group(key) not in foreign]
+        if own and near and not any(_is(key, LABEL_NAMES) and "/" not in key for key in rest):
+            rest = near
         fitting = [key for key in rest if self._shape(key)[:1] == (rows,)]
         named = [key for key in fitting if _is(key, LABEL_NAMES)]
         if request.needs_labels and rest:
             key = self._guess_label(rest, fitting)
-        elif request.likes_labels and len(named) == 1:
+        elif request.likes_labels and len({self.aliases.get(key, key) for key in named}) == 1:
             key = named[0]
         else:
             return None
@@ -301,7 +306,7 @@ class NamedArrays:
 
     def _only(self, choices: list[list[str]], role: str, flag: str) -> str:
         for keys in choices:
-            if len(keys) == 1:
+            if len({self.aliases.get(key, key) for key in keys}) == 1:
                 return keys[0]
         raise MahalError(
             f"{self.name}: cannot tell which array holds the {role}: {self._list()}.",

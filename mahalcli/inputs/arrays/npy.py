@@ -62,7 +62,7 @@ def _parsed(version: int, header: bytes) -> Layout | None:
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
     size, segments = file.size, []
-    with file.open() as stream:
+    with file.open(buffering=2**13) as stream:
         reader = ByteReader(file.name, stream)
         while layout := read_header(reader):
             segments.append((reader.position, layout))

@@ -1,7 +1,6 @@
 """The .npz format: .npy members in a zip archive, streamed, compressed or not."""
 
 import lzma
-import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -71,7 +70,7 @@ def open_member(
         expected, held = reader.position + layout.nbytes, info.file_size
         if info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             ratio = DEFLATE_BEST_RATIO if info.compress_type == zipfile.ZIP_DEFLATED else 1
-            held = min(held, ratio * os.fstat(archive.fp.fileno()).st_size)  # type: ignore[union-attr]
+            held = min(held, ratio * archive.start_dir)  # the members lie before the directory
         # With spare bytes, reading would stop short of the end, where the checksum is tested.
         if expected != held and not layout.dtype.hasobject:
             raise truncated(reader.name, expected, held)

@@ -38,15 +38,21 @@ def _slices(matrix: Any, width: int, size: int, start: int) -> Iterator[Array]:
 def open_sparse(file: File, members: Members) -> StoredArray:
     form = str(_cursor(members["format"]).take(1)[0])
     shape = tuple(_cursor(members["shape"]).take(2).tolist())
+    if "coords" in members and len(shape) == 2:
+        form += " with coords"
+    return stored_sparse(file.name, form, shape, members)
+
+
+def stored_sparse(name: str, form: str, shape: Shape, members: Members) -> StoredArray:
     readers = {"csr": _by_rows, "csc": _sorted_on_disk, "coo": _sorted_on_disk}
     if form not in readers or len(shape) != 2 or min(shape) < 0:
         raise MahalError(
-            f"{file.name}: a sparse matrix of format '{form}' and shape {shape}.",
+            f"{name}: a sparse matrix of format '{form}' and shape {shape}.",
             "Save it as two-dimensional CSR: scipy.sparse.save_npz(FILE, matrix.tocsr())",
         )
     layout = Layout(shape, members["data"].layouts[0].dtype)
-    read = partial(_checked, file.name, partial(readers[form], members, shape))
-    return StoredArray(file.name, (layout,), read)
+    read = partial(_checked, name, partial(readers[form], members, shape))
+    return StoredArray(name, (layout,), read)
 
 
 def _cursor(member: StoredArray) -> Cursor:

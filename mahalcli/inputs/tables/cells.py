@@ -8,7 +8,7 @@ from typing import Literal
 # No reader reports "category": it is what a column becomes once it has that role.
 Kind = Literal["number", "list", "nested", "opaque", "text", "other", "empty", "category"]
 
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>", "[]")
+MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>", "[]", "\\n")  # the last is Hive's \N
 BOOLEANS = ("false", "true")
 # Around the numbers of a list, as Python, NumPy, PyTorch and PostgreSQL print it.
 LIST_PUNCTUATION = (

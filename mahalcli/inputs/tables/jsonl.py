@@ -18,7 +18,7 @@ from mahalcli.arrays import MAX_COLUMNS, Array, as_objects
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.shapes import from_one_hot
 from mahalcli.inputs.file import File, not_utf8
-from mahalcli.inputs.paths import path_columns
+from mahalcli.inputs.partitions import path_columns
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
 from mahalcli.inputs.tables.arrow.columns import describe
 from mahalcli.inputs.tables.arrow.memory import MISFITS, as_cells

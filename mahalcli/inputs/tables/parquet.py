@@ -1,5 +1,6 @@
 """Parquet files, streamed through pyarrow."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout
 from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.location import REQUEST_BYTES, is_url, open_bytes
 from mahalcli.inputs.source import Block, Container, Request, Role, Source
 from mahalcli.inputs.tables.arrow.columns import class_names, describe_all, recorded_encoder
 from mahalcli.inputs.tables.arrow.structure import descend, is_list
@@ -31,10 +33,18 @@ LARGE_GROUP = 2**27  # bytes, from which that adds up
 def _open(file: File) -> Iterator[Any]:
     with file.reading() as path:
         try:
-            with pa.OSFile(bytes(path)) as stream:
+            is_remote = is_url(path)
+            with (
+                open_bytes(path, file.size, 0)
+                if is_remote
+                else pa.OSFile(os.fsencode(path)) as stream
+            ):
                 # Without a buffer size, a whole row group is read at once.
                 yield pq.ParquetFile(
-                    stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+                    stream,
+                    buffer_size=REQUEST_BYTES if is_remote else 2**16,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
                 )
         except (MahalError, MemoryError):
             raise

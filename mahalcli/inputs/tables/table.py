@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,18 @@ class Table:
             {key: self._values(key, columns[0]) for key, columns in wanted.items()},
             partial(self.read, {Role.FEATURES: chosen} | wanted),
         )
+
+    def with_constants(self, values: dict[str, str]) -> "Table":
+        """With columns that hold one value, which the file leaves to its folder's name."""
+        numbered = enumerate(values.items(), 1 + max(column.position for column in self.columns))
+        constants = {Column(at, key, "text", texts=(text,)): text for at, (key, text) in numbered}
+        read = partial(
+            _read_with_constants,
+            self.name,
+            self.read,
+            {c.position: t for c, t in constants.items()},
+        )
+        return replace(self, columns=[*self.columns, *constants], read=read, choices={})
 
     def _looked_further(self) -> list[Column]:
         """Telling categories from identifiers takes more rows than telling text from numbers."""
@@ -142,6 +154,27 @@ def _feature_names(features: list[Column], request: Request) -> tuple[str, ...] 
     if "list" in kinds or not (is_named or "category" in kinds):
         return None
     return request.columns if request.columns and len(request.columns) == len(names) else names
+
+
+def _read_with_constants(
+    name: str, read: Reader, constants: dict[int, str], wanted: Wanted, size: int
+) -> Iterator[Block]:
+    from mahalcli.inputs.tables.arrow.memory import as_cells
+    from mahalcli.inputs.tables.arrow.values import features_of
+
+    features = wanted.get(Role.FEATURES, [])
+    is_own = np.array([column.position not in constants for column in features])
+    if is_own.all():
+        yield from read(wanted, size)
+        return
+    fixed, own = list(compress(features, ~is_own)), list(compress(features, is_own))
+    if not own or any(column.width != 1 for column in own):
+        raise MahalError(f"{name}: a folder's name can be a feature only beside plain columns.")
+    row = features_of(name, (as_cells([constants[c.position]]) for c in fixed), fixed, 0)
+    for block in read(wanted | {Role.FEATURES: own}, size):
+        rows = np.empty((len(block[Role.FEATURES]), len(features)))
+        rows[:, is_own], rows[:, ~is_own] = block[Role.FEATURES], row[Role.FEATURES]
+        yield block | {Role.FEATURES: rows, Role.TEXTS: block.get(Role.TEXTS, {}) | row[Role.TEXTS]}
 
 
 def _read_one(

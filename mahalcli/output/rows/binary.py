@@ -105,13 +105,23 @@ def _of_objects(values: list[Any], kind: Any) -> Any:
     if (bool in kinds and kind != pa.bool_()) or (float in kinds and kind == pa.int64()):
         kind = None  # a log's first lines had it, and pyarrow would convert without a word
     if len(kinds) < 2 or kinds == {int, float}:  # pyarrow would make 1.0 of true, without a word
-        for attempt in kind, None, pa.uint64():
+        is_mixable = kinds & {list, dict} and kind is None  # in JSON, whose lists have no type
+        truths = _booleans(values) if is_mixable else 0
+        for attempt in kind, None, *[pa.uint64()] * (kinds == {int}):
             with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
                 array = pa.array(values, attempt, from_pandas=True)
-                if "struct<>" not in str(array.type):  # which Parquet cannot hold
+                is_exact = not truths or _booleans(array.to_pylist()) == truths
+                if is_exact and "struct<>" not in str(array.type):  # which Parquet cannot hold
                     return array.cast(pa.string()) if array.type == pa.null() else array
     texts = [None if v is None else as_text(v).encode(errors="backslashreplace") for v in values]
     return pa.array(texts, pa.string())
+
+
+def _booleans(value: Any) -> int:
+    """How many there are, at any depth."""
+    if isinstance(value, dict | list):
+        return sum(map(_booleans, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, bool)
 
 
 def _conforming(table: Any, schema: Any) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 
 from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError, warn
+from mahalcli.inputs import location
 from mahalcli.inputs.dataset import Dataset, PathLike
-from mahalcli.inputs.paths import path_columns
+from mahalcli.inputs.partitions import path_columns
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
 from mahalcli.operations.score import ScoreStream, Selection, Tally
@@ -19,7 +20,7 @@ from mahalcli.storage.atomic import check_output
 
 
 def is_directory(name: str) -> bool:
-    return name.endswith(("/", os.sep)) or Path(name).is_dir()
+    return name.endswith(("/", os.sep)) or location.is_folder(name)
 
 
 def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None) -> None:
@@ -40,7 +41,7 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
             "csv, jsonl or parquet."
         )
     if is_directory(name):
-        _write_shards(stream, Path(name), form)
+        _write_shards(stream, name, form)
     else:
         check_output(name, stream.data.paths)
         _write(stream, name, form, stream.data.stored_types)
@@ -59,32 +60,37 @@ def _write(stream: ScoreStream, name: str, form: str, types: dict[str, Any]) -> 
     write_rows(name, form, columns(stream.empty()), map(columns, stream.selected()))
 
 
-def _write_shards(stream: ScoreStream, directory: Path, form: str) -> None:
+def _write_shards(stream: ScoreStream, directory: str, form: str) -> None:
     data = stream.data
     if stream.ids or stream.selection.top or not data.paths:
         raise MahalError(
             "A file per shard needs input files, and cannot be combined with --ids or --top.",
             "Give -o one file.",
         )
-    paths = [Path(path).absolute() for path in data.paths[: len(data.shards)]]
-    targets = [directory.absolute() / f"{stem}.{form}" for stem in _stems(paths)]
-    if {target.parent.resolve() for target in targets} & {path.resolve().parent for path in paths}:
+    paths = [location.absolute(path) for path in data.paths[: len(data.shards)]]
+    stems = [f"{stem.as_posix()}.{form}" for stem in _stems(list(map(Path, paths)))]
+    names = [location.join(location.absolute(directory), stem) for stem in stems]
+    if _folders(names) & _folders(paths):
         raise MahalError(
             f"{directory} holds the features, and the scores would be mixed in with them.",
             "Give -o another directory, or a file.",
         )
-    if repeated := [target for target, count in Counter(targets).items() if count > 1]:
+    if repeated := [Path(stem) for stem, count in Counter(stems).items() if count > 1]:
         raise MahalError(
             f"Several shards are named {repeated[0].stem}, so their scores would share a file.",
             "Score them in separate runs, or give -o one file.",
         )
-    for target in targets:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        check_output(str(target), data.paths if target.exists() else ())
-    names = list(map(str, targets))
+    for name in names[:1] if location.is_url(directory) else names:
+        if not location.is_url(name):
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+        check_output(name, data.paths if Path(name).exists() else ())
     job = partial(_write_shard, stream.detector, stream.selection, names, form, data.stored_types)
     for tally in stream.engine.each_shard(job, data.counted() if len(names) > 1 else data):
         stream.tally.merge(tally)
+
+
+def _folders(names: list[str]) -> set[str]:
+    return {location.parent(location.resolved(name)) for name in names}
 
 
 def _stems(paths: list[Path]) -> list[Path]:

@@ -12,12 +12,13 @@ from mahalcli.inputs.source import Request
 from mahalcli.inputs.tables.cells import NUMBER, digits_epsilon, is_value, list_items
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column, text_column
 from mahalcli.inputs.tables.csv.header import Row, counted_rows, find_data, usual_width
-from mahalcli.inputs.tables.csv.quotes import mend_quotes
+from mahalcli.inputs.tables.csv.quotes import whole_records
 from mahalcli.inputs.tables.lines import line_blocks
 
 SAMPLE_BYTES = 2**21
 ALIGNED = "  "  # stands for any run of spaces, as in columns padded to one width
-DELIMITERS = ("\t", ";", ",", "|", " ")  # the earlier wins a tie: commas also stand in numbers
+# The earlier wins a tie, since commas also stand in numbers. The first is Hive's.
+DELIMITERS = ("\x01", "\t", ";", ",", "|", " ")
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -138,7 +139,7 @@ def _records(
     """The rows that are not blank lines, each with the number of its last line."""
     text = b"".join(lines)
     if delimiter != ALIGNED:
-        text = mend_quotes(text, delimiter, whole)[0] or mend_quotes(text, delimiter, True)[0]
+        text = whole_records(text, delimiter, whole)[0] or whole_records(text, delimiter, True)[0]
     try:
         decoded = [line.decode() for line in text.splitlines(keepends=True)]
     except UnicodeDecodeError as error:

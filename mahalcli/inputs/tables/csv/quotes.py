@@ -1,118 +1,121 @@
-"""Telling a quote that opens a value of several lines from a stray one.
+"""Cutting text into whole records, and telling a quote that opens a value from a stray one.
 
-CSV parsers take every quote at the start of a cell as opening a value, and so swallow all the rows
-up to the next quote. Here a stray quote is escaped, and a parser then reads it as text.
+Text that is valid CSV is never changed. Other text was written by joining cells without quoting
+them, or by Spark. There the quotes are rewritten, or a parser would swallow rows up to the next.
 """
 
 import re
 from functools import cache
-from itertools import combinations
+from typing import NamedTuple
 
-from mahalcli.inputs.tables.cells import is_missing, is_value, list_items
+from mahalcli.errors import warn
 
-_OPENS_LIST = re.compile(rb'"(array\(|tensor\()?[\[({]+\s*[-+]?[0-9.]')
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 
 
+class _Patterns(NamedTuple):
+    plain: re.Pattern[bytes]  # valid text, as far as each value stays on its line
+    harmless: re.Pattern[bytes]  # the same, with quotes that no parser takes as opening a value
+    value: re.Pattern[bytes]  # from a quote that opens a cell up to the one that may close it
+    close: re.Pattern[bytes]
+    by_spark: re.Pattern[bytes]  # a whole value in which a backslash escapes a quote
+    cell: re.Pattern[bytes]
+
+
 @cache
-def _patterns(delimiter: str) -> tuple[re.Pattern[bytes], ...]:
+def _patterns(delimiter: str) -> _Patterns:
     d = re.escape(delimiter).encode()
-    inside = rb'[^"%s]*+(?:""[^"%s]*+)*+'
-    one_line, any_lines = inside % (rb"\r\n", rb"\r\n"), inside % (b"", b"")
-    closes = rb'"(?= *(?:[%s\r\n]|\Z))' % d
-    sound = [rb'[^"]++', rb'(?<=[^%s\r\n])"' % d, b'"' + one_line + closes]
+    opening, close = rb'(?<![^%s\r\n])"' % d, rb'"(?= *(?:[%s\r\n]|\Z))' % d
+    plain = [rb'[^"]++', opening + rb'[^"\r\n]*+(?:""[^"\r\n]*+)*+' + close]
+    harmless = [*plain, rb'(?<=[^%s\r\n])"' % d]
     if delimiter == ",":  # as in: "Yes, please" she said. Parsers agree that it is one cell
-        sound.append(rb'"[^"\r\n,]*+, [^"\r\n]*+"(?!")')
-    cells = rb'(?:^|%s)("%s%s|[^%s]*)' % (d, one_line, closes, d)
-    rest_of_cell = rb"[^%s\r\n]*" % d
-    patterns = b"(?:%s)*+" % b"|".join(sound), b'"' + any_lines, closes, cells, rest_of_cell
-    return tuple(map(re.compile, patterns))
+        harmless.append(rb'"[^"\r\n,]*+, [^"\r\n]*+"(?!")')
+    patterns = (
+        *(b"(?:%s)*+" % b"|".join(choices) for choices in (plain, harmless)),
+        opening + rb'[^"]*+(?:""[^"]*+)*+',
+        close,
+        opening + rb'((?:[^"\\]|\\(?s:.))*+)' + close,
+        rb"[^%s\r\n]*" % d,
+    )
+    return _Patterns(*map(re.compile, patterns))
 
 
-def _marks(line: bytes, cells: re.Pattern[bytes]) -> list[str]:
-    """For each cell: f for a fraction, i for an integer, m for missing, t for text, or a list's."""
-
-    def mark(cell: str) -> str:
-        if items := list_items(cell):
-            return f"list of {len(items)}"
-        return (
-            "m"
-            if is_missing(cell)
-            else "t"
-            if not is_value(cell)
-            else "i"
-            if cell.lstrip("-").isdigit()
-            else "f"
-        )
-
-    return [mark(cell.decode(errors="replace").strip('" ')) for cell in cells.findall(line)]
+def _end(pattern: re.Pattern[bytes], text: bytes, start: int) -> int:
+    found = pattern.match(text, start)
+    return found.end() if found else start
 
 
-def _are_alike(one: list[str], other: list[str]) -> bool:
-    """Whether both lines hold features, in the same places. Prose has a number or two at most."""
-    for marks in one, other:
-        if set(marks) <= {*"imt"} and len(marks) - marks.count("t") < 3:
-            return False
-    fractions, whole = (one, other) if "f" in one else (other, one)
-    if len(one) != len(other) or (fractions.count("f") > 1 < whole.count("i") and "f" not in whole):
-        return False
-    pairs = [{a, b} for a, b in zip(one, other, strict=True) if a != b and "m" not in (a, b)]
-    return sum(pair != {"f", "i"} for pair in pairs) <= (len(one) > 2)  # a text may be a number
+def whole_records(
+    text: bytes, delimiter: str, is_last: bool, name: str = ""
+) -> tuple[bytes, bytes]:
+    """Whole records as valid CSV, and the start of a record that is still open.
 
-
-def _swallows_rows(
-    before: bytes, value: bytes, after: bytes | None, cells: re.Pattern[bytes]
-) -> bool:
-    """A record has its features once. `after` is None where the value has not ended yet."""
-    if list_items(value[1:].decode(errors="replace").strip()):
-        return False
-    lines = [line for line in (before + value + b'"' + (after or b"")).splitlines() if line.strip()]
-    if after is None:
-        first, *others = (_marks(line, cells) for line in lines[:3])
-        return (
-            len(others) == 2
-            and not _OPENS_LIST.match(value)
-            and all(_are_alike(first, o) for o in others)
-        )
-    width = len(cells.findall(before + b"x" + after))
-    rows = [
-        marks for line in lines[:8] + lines[8:][-1:] if len(marks := _marks(line, cells)) == width
-    ]
-    return any(_are_alike(*pair) for pair in combinations(rows, 2))
-
-
-def mend_quotes(text: bytes, delimiter: str, is_last: bool) -> tuple[bytes, bytes]:
-    """Whole records with stray quotes escaped, and the start of a record that is still open."""
+    With the file's `name`, warns of a value that may be several rows between two stray quotes.
+    """
     if b'"' not in text:
         return text, b""
-    sound, opened, closes, cells, rest_of_cell = _patterns(delimiter)
-    pieces: list[bytes] = []
-    copied = position = 0
-    record, spanned = 0, 0  # where the record starts, and where its last long value ended
-    escapes, grown = 0, 0  # the bytes that escaping has added: so far, and before the record
+    # Word vectors are separated by spaces, and their words may be quotes.
+    if delimiter != " " and (cut := _valid_length(text, delimiter, is_last, name)) is not None:
+        return text[:cut], text[cut:]
+    if b'\\"' in text:
+        standard = _patterns(delimiter).by_spark.sub(_without_backslashes, text)
+        if (cut := _valid_length(standard, delimiter, True, name)) is not None:
+            return standard, b""
+        if not is_last and (
+            cut := _valid_length(re.sub(rb'\\["\\]', b"__", text), delimiter, False)
+        ):
+            return whole_records(text[:cut], delimiter, True, name)[0], text[cut:]
+    return _with_stray_quotes_escaped(text, delimiter, is_last)
 
-    def end_of(pattern: re.Pattern[bytes], start: int) -> int:
-        found = pattern.match(text, start)
-        return found.end() if found else start
 
-    while (quote := end_of(sound, position)) < len(text):
-        line = max(text.rfind(b"\n", 0, quote), text.rfind(b"\r", position, quote)) + 1
-        if line >= spanned and line > record:
-            record, grown = line, escapes
-        end = end_of(opened, quote)
-        is_open = end == len(text) and not is_last
-        is_value_of_lines = is_open or bool(closes.match(text, end))
-        if is_value_of_lines:
-            after = None if is_open else text[end + 1 : end_of(_REST_OF_LINE, end)]
-            is_value_of_lines = not _swallows_rows(text[line:quote], text[quote:end], after, cells)
-        if is_value_of_lines and is_open:
-            mended = b"".join([*pieces, text[copied:]])
-            cut = record + grown
-            return mended[:cut], mended[cut:]
-        if is_value_of_lines:
-            position = spanned = end + 1
-        else:
-            position = end_of(rest_of_cell, quote)
-            pieces += [text[copied:quote], b'"', text[quote:position].replace(b'"', b'""'), b'"']
-            copied, escapes = position, escapes + 2 + text.count(b'"', quote, position)
+def _without_backslashes(value: re.Match[bytes]) -> bytes:
+    return b'"%s"' % re.sub(rb'\\(["\\])', rb"\1", value[1]).replace(b'"', b'""')
+
+
+def _valid_length(text: bytes, delimiter: str, is_last: bool, name: str = "") -> int | None:
+    """Of the whole records, or None unless all the text is valid."""
+    patterns, position, record, is_doubtful = _patterns(delimiter), 0, 0, False
+    while (quote := _end(patterns.plain, text, position)) < len(text):
+        line = max(text.rfind(b"\n", position, quote), text.rfind(b"\r", position, quote)) + 1
+        record = line or record
+        end = _end(patterns.value, text, quote)
+        if end == len(text) and not is_last:
+            break
+        if end == quote or not patterns.close.match(text, end):
+            return None
+        is_doubtful = is_doubtful or _holds_rows(text, record, quote, end, delimiter)
+        position = end + 1
+    if is_doubtful and name:
+        warn(
+            f"{name}: a quoted value spans lines that each look like a row, and was read as one "
+            "value. If they are rows, remove or double their quotes."
+        )
+    return record if quote < len(text) else len(text)
+
+
+def _holds_rows(text: bytes, line: int, quote: int, end: int, delimiter: str) -> bool:
+    """True if each line that this value touches has as many cells as its whole record has.
+
+    Its opening quote is then likely a stray one.
+    """
+    separator, stop = delimiter.encode(), _end(_REST_OF_LINE, text, end)
+    cells = text.count(separator, line, quote) + text.count(separator, end, stop)
+    lines = filter(bytes.strip, text[line:stop].splitlines())
+    return cells > 0 and all(other.count(separator) == cells for other in lines)
+
+
+def _with_stray_quotes_escaped(text: bytes, delimiter: str, is_last: bool) -> tuple[bytes, bytes]:
+    patterns, pieces = _patterns(delimiter), list[bytes]()
+    copied = position = record = 0
+    while (quote := _end(patterns.harmless, text, position)) < len(text):
+        line = max(text.rfind(b"\n", position, quote), text.rfind(b"\r", position, quote)) + 1
+        record, end = line or record, _end(patterns.value, text, quote)
+        if end == len(text) and not is_last and record >= copied:
+            return b"".join([*pieces, text[copied:record]]), text[record:]
+        if patterns.close.match(text, end) and not _holds_rows(text, record, quote, end, delimiter):
+            position = end + 1
+            continue
+        position = _end(patterns.cell, text, quote)
+        pieces += [text[copied:quote], b'"', text[quote:position].replace(b'"', b'""'), b'"']
+        copied = position
     return b"".join([*pieces, text[copied:]]), b""

@@ -12,7 +12,7 @@ from mahalcli.inputs.file import File
 from mahalcli.inputs.source import Block, Container, Request, Role, Source
 from mahalcli.inputs.tables.csv.layout import ALIGNED, CsvLayout, sniff
 from mahalcli.inputs.tables.csv.parsing import Parser
-from mahalcli.inputs.tables.csv.quotes import mend_quotes
+from mahalcli.inputs.tables.csv.quotes import whole_records
 from mahalcli.inputs.tables.csv.values import Converter
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, parsed_ahead
 from mahalcli.inputs.tables.table import Table, Wanted
@@ -91,10 +91,13 @@ class _Reader:
     def _texts(self, wanted: Wanted) -> Iterator[tuple[int, bytes]]:
         """Whole records."""
         layout, rest, offset = self.layout, b"", 0
+        name = self.file.name if Role.FEATURES in wanted else ""  # to warn once
         for offset, text in line_blocks(self.file, start=layout.start):
             if layout.delimiter != ALIGNED:
                 offset -= len(rest)
-                text, rest = mend_quotes(rest + text, layout.delimiter, len(rest) > LONGEST_VALUE)
+                text, rest = whole_records(
+                    rest + text, layout.delimiter, len(rest) > LONGEST_VALUE, name
+                )
             if len(layout.columns) == 1:  # blank lines count only once a row follows them
                 end = len(text.rstrip())
                 blanks = text[end:].partition(b"\n")[2] if end else text
@@ -102,7 +105,7 @@ class _Reader:
             if text:
                 yield offset, text
         if rest.strip():
-            yield offset, mend_quotes(rest, layout.delimiter, True)[0]
+            yield offset, whole_records(rest, layout.delimiter, True, name)[0]
         elif len(layout.columns) == layout.numeric_columns == 1 and not self.skips_blank_rows:
             if rest.count(b"\n") > SPARE_LINES and not layout.is_spaced:
                 yield offset, rest

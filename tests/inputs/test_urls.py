@@ -1,0 +1,190 @@
+"""A URL stands wherever a path does. The store is moto's S3 server, on loopback."""
+
+import logging
+import os
+import pickle
+import socket
+import threading
+import uuid
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+import mahalcli
+from mahalcli import MahalError
+from mahalcli.engines.cluster import Cluster
+from mahalcli.inputs import location
+from mahalcli.storage.atomic import Guard, open_output, write_text
+from tests.inputs.support import assert_clean_fit, read
+from tests.inputs.test_schema import opened
+from tests.support import EXPECTED, X, assert_close, npy_bytes, refusal, run, y
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{port}"
+    server.stop()
+
+
+@pytest.fixture(autouse=True)
+def only_the_mock(endpoint, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    settings = {
+        "ENDPOINT_URL": endpoint,
+        "ACCESS_KEY_ID": "dummy-id",
+        "SECRET_ACCESS_KEY": "dummy-secret",
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": "none",
+        "SHARED_CREDENTIALS_FILE": "none",
+        "MAX_ATTEMPTS": "1",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture
+def store():
+    return s3fs.S3FileSystem(use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(store):
+    store.mkdir(name := uuid.uuid4().hex)
+    return f"s3://{name}"
+
+
+def test_every_format(store, bucket):
+    frame = pd.DataFrame(X).add_prefix("f").assign(label=y)
+    frame.to_parquet("a.parquet")
+    frame.to_csv("a.csv.gz", index=False)
+    frame.to_json("a.jsonl", orient="records", lines=True, double_precision=15)
+    np.savez_compressed("a.npz", x=X, y=y)
+    with h5py.File("a.h5", "w") as file:
+        file.update({"x": X, "y": y})
+    for name in "a.parquet", "a.csv.gz", "a.jsonl", "a.npz", "a.h5":
+        store.put_file(name, f"{bucket}/{name}")
+        assert_clean_fit(f"{bucket}/{name}")
+
+
+@pytest.mark.parametrize("pattern", ["set", "set/", "set/*/*.npy", "set/**"])
+def test_folders_and_globs(store, bucket, pattern):
+    store.pipe({f"{bucket}/set/label={k}/part.npy": npy_bytes(X[y == k]) for k in range(3)})
+    store.pipe({f"{bucket}/set/_SUCCESS": b"", f"{bucket}/set/.part.crc": b"x"})
+    assert_clean_fit(f"{bucket}/{pattern}")
+
+
+def test_models_and_outputs(store, bucket):
+    store.pipe({f"{bucket}/x/{k}.npy": npy_bytes(X[k::2]) for k in range(2)})
+    store.pipe({f"{bucket}/X.npy": npy_bytes(X), f"{bucket}/y.npy": npy_bytes(y)})
+    run("fit", f"{bucket}/X.npy", f"{bucket}/y.npy", "-o", model := f"{bucket}/model.npz")
+    run("score", f"{bucket}/x", "-m", model, "-o", f"{bucket}/scores/")
+    with store.open(f"{bucket}/scores/1.csv") as file:
+        assert_close(pd.read_csv(file).score, EXPECTED.max(axis=1)[1::2])
+    with pytest.raises(MahalError, match="would be overwritten"):
+        mahalcli.write_scores(
+            mahalcli.stream_scores(mahalcli.load(model), f"{bucket}/X.npy"), f"{bucket}/X.npy"
+        )
+    with pytest.raises(MahalError, match="is not a model"):
+        mahalcli.save(mahalcli.load(model), f"{bucket}/X.npy")
+    assert b"dummy" not in store.cat_file(model) and not list(Path().iterdir())
+
+
+def test_workers_read_for_themselves(store, bucket):
+    store.pipe(f"{bucket}/X.npy", npy_bytes(X))
+    with Cluster("local", 1) as engine:
+        assert_clean_fit(f"{bucket}/X.npy", y, engine=engine)
+
+
+def test_a_large_object_is_fetched_in_pieces(store, bucket, monkeypatch):
+    rows = np.tile(X, (300, 1))
+    store.pipe(f"{bucket}/X.npy", npy_bytes(rows))
+    sizes, fetch = [], location._Ranges.readinto
+    monkeypatch.setattr(
+        location._Ranges, "readinto", lambda *a: sizes.append(fetch(*a)) or sizes[-1]
+    )
+    assert np.array_equal(read(f"{bucket}/X.npy", 2**14), rows)
+    assert max(sizes) <= 2**20 and sum(sizes) < 1.1 * rows.nbytes
+
+
+def test_a_failed_write_or_a_rival_leaves_the_object_whole(store, bucket):
+    write_text(name := f"{bucket}/report.txt", "first")
+    with pytest.raises(KeyboardInterrupt), open_output(name) as output:
+        output.write(b"half")
+        raise KeyboardInterrupt
+    assert store.cat_file(name) == b"first"
+    with (
+        pytest.raises(MahalError, match="changed it meanwhile"),
+        open_output(name, guard=Guard(name)),
+    ):
+        write_text(name, "rival")
+    assert store.cat_file(name) == b"rival"
+
+
+def test_an_object_that_changes_is_an_error(store, bucket):
+    store.pipe(name := f"{bucket}/X.npy", npy_bytes(X))
+    data = opened(name)
+    store.pipe(name, npy_bytes(-X))
+    with pytest.raises(MahalError, match="changed while it was being read"):
+        list(data.chunks(64))
+
+
+def test_failures_name_their_cause(base, bucket):
+    with pytest.raises(MahalError, match=f"No such file: {bucket}/gone.npy"):
+        read(f"{bucket}/gone.npy")
+    with pytest.raises(MahalError, match=r"Cannot write s3://no-bucket/a.txt"):
+        write_text("s3://no-bucket/a.txt", "text")
+    closed = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
+    assert "Could not connect" in refusal("score", f"{bucket}/X.npy", env=closed)
+    assert "store" in refusal("score", "X.npy", "-o", "store://b/out/")
+    assert not Path("store:").exists()
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """Serves the working directory, whole files only, to those who have the signature."""
+
+    def send_head(self):
+        return super().send_head() if "sig=secret" in self.path else self.send_error(403)
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_a_signed_links_secret_is_never_shown(base):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=Path.cwd()))
+    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    try:
+        site = f"http://127.0.0.1:{server.server_port}"
+        mahalcli.save(assert_clean_fit(f"{site}/X.npy?sig=secret", y), "model.npz")
+        assert np.load("model.npz")["input_files"].tolist() == ["X.npy"]
+        copy = pickle.loads(pickle.dumps(opened(f"{site}/X.npy?sig=secret")))
+        assert np.array_equal(next(copy.chunks(300)).features, X)
+        for attempt, cause in (
+            (lambda: read(f"{site}/X.npy?sig=wrong-secret"), "access was denied"),
+            (lambda: read(f"{site}/gone.npy?sig=secret"), "No such file"),
+            (lambda: read(site.replace("//", "//me:secret@") + "/X.npy"), "access was denied"),
+            (lambda: write_text(f"{site}/out?sig=secret", ""), "only an input's URL"),
+        ):
+            with pytest.raises(MahalError, match=cause) as caught:
+                attempt()
+            assert "secret" not in str(caught.value)
+    finally:
+        server.shutdown()
+        server.server_close()
