@@ -1,6 +1,7 @@
 """Delta, Iceberg and Hudi tables, whose folders also hold files that are no longer their rows."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -18,7 +19,7 @@ def current_files(names: list[str]) -> list[str]:
         check_readable(root)
         if _has_folder(root, "_delta_log") and (is_current := _delta_files(root)) is not None:
             start = location.join(root, "_")[:-1]
-            inside = {name: location.absolute(name) for name in names}
+            inside = {name: _in_full(name) for name in names}
             inside = {name: path for name, path in inside.items() if path.startswith(start)}
             found = {name: PurePath(path[len(start) :]).as_posix() for name, path in inside.items()}
             names = [name for name in names if name not in found or found[name] in is_current]
@@ -37,6 +38,10 @@ def check_readable(root: str) -> None:
             raise _unreadable(root, "an Iceberg table")
 
 
+def _in_full(name: str) -> str:
+    return name if location.is_url(name) else os.path.normpath(location.absolute(name))
+
+
 def _has_folder(root: str, name: str) -> bool:
     try:
         return location.is_folder(location.join(root, name))
@@ -52,7 +57,7 @@ def _unreadable(root: str, what: str) -> MahalError:
 
 
 def _possible_roots(names: list[str]) -> Iterator[str]:
-    folders = {location.absolute(folder) for folder in set(map(location.parent, names))}
+    folders = {_in_full(folder) for folder in set(map(location.parent, names))}
     seen = set()
     for folder in sorted(folders):
         levels = LEVELS

@@ -182,6 +182,15 @@ def test_what_auto_takes_as_labels(name, values, role):
     assert roles(data)[name] == role and bool(data.shards[0].labels) == (role == "label")
 
 
+def test_codes_and_bins_are_categories():
+    frame = pd.DataFrame({"ticket": ["AB 1", "1001", "1002"] * 100, "a": X[:, 0]})
+    frame["bin"] = pd.cut(X[:, 1], [-9.5, 0.5, 99.5])
+    frame.to_csv("t.csv", index=False)
+    coded = pl.read_csv("t.csv", infer_schema_length=9).cast({"bin": pl.Categorical})
+    expected = frame.astype({"bin": str}).to_numpy().tolist()
+    assert all(cells(opened(source, auto=True)) == expected for source in ("t.csv", frame, coded))
+
+
 def test_exclude_and_by():
     table = pd.DataFrame(X[:, :4], columns=["a", "tmp_1", "tmp_2", "b"]).assign(week=y)
     data = opened(table, exclude=("tmp_*",), by="week", keep=("week",))

@@ -36,6 +36,7 @@ TIME = re.compile(
 _ZERO_PADDED = re.compile(r"0[0-9]+")
 _LETTERS_AND_DIGITS = re.compile(r"(?=.*[A-Za-z])(?!#).*[0-9].*")
 _LIST = re.compile(r"(array\(|tensor\()?[\[({].*[\])}]", re.DOTALL)
+_INTERVAL = re.compile(r"\([^,]*,[^,]*\]|\[[^,]*,[^,]*\)")  # as pandas and R name their bins
 _SPARK_SPARSE = re.compile(r"\([0-9]+, ?\[.*\], ?\[.*\]\)")
 _FRACTION = re.compile(r"[0-9]\.[0-9]")
 _PACKED = re.compile(r"""(?=.*[G-Zg-z])[A-Za-z0-9+/]{40,}=*|b['"].*\\x.{24,}""")  # base64, bytes
@@ -62,6 +63,8 @@ def kind_of(cells: list[str]) -> Kind:
     if not filled:
         return "empty" if cells else "number"
     some = filled[:: len(filled) // 20 + 1]
+    if all(map(_INTERVAL.fullmatch, some)):
+        return "text"
     # A stray word does not make a column text: it would vanish from the features.
     if 2 * sum(map(is_value, some)) >= len(some):
         return "list" if 2 * sum(bool(list_items(cell)) for cell in some) > len(some) else "number"

@@ -82,7 +82,7 @@ def _plain_columns(columns: list[Column], request: Request) -> list[Column]:
     guess = inside or [c for c in usable if len(c.path) <= 1 or request.auto] or usable
     numbers = [c for c in columns if c.kind == "number" and not c.named_as_label]
     unnamed = [column for column in numbers if not column.named_as_id]
-    guess = guess or [column for column in unnamed if column.is_blank]  # the first rows are gaps
+    guess = guess or [column for column in unnamed if not column.is_time]  # there are no others
     # The model's width, where it is known, settles whether a doubtful column is a feature.
     unkept = [[c for c in some if c.name not in request.keep] for some in (guess, unnamed)]
     return next((some for some in (guess, *unkept, unnamed) if len(some) == request.dim), guess)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,93 +11,61 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.json
 
-from mahalcli.arrays import MAX_COLUMNS, Array, as_objects
+from mahalcli.arrays import Array, as_objects
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.shapes import from_one_hot
-from mahalcli.inputs.file import File, not_utf8
+from mahalcli.inputs.file import File
 from mahalcli.inputs.partitions import path_columns
 from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
-from mahalcli.inputs.tables.arrow.columns import describe
 from mahalcli.inputs.tables.arrow.memory import MISFITS, as_cells
-from mahalcli.inputs.tables.arrow.structure import MAX_NESTING, is_list, is_spark_vector, too_deep
+from mahalcli.inputs.tables.arrow.structure import is_list, is_spark_vector
 from mahalcli.inputs.tables.arrow.values import block_of, features_of
 from mahalcli.inputs.tables.cells import digits_epsilon
-from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column, text_column
+from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
 from mahalcli.inputs.tables.guesses import SHORT_LIST
+from mahalcli.inputs.tables.json_records import (
+    Path,
+    Record,
+    bad_line,
+    columns_of,
+    filled_values,
+    parse_records,
+    records_with_new_keys,
+    values_at,
+)
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, line_number, parsed_ahead
 from mahalcli.inputs.tables.lookup import find, with_names
 from mahalcli.inputs.tables.table import Reader, Table, Wanted
 
-BARE = "embedding"  # the key of a line that is just a list, or null
 _BLANK = re.compile(rb"[ \t\r]*(\n|\Z)")
 _SCALARS = pa.string(), pa.int64(), pa.bool_(), pa.float64()
 
-Record = dict[str, Any]
-Path = tuple[str, ...]  # of keys, through nested records
-
-
-def _bad_line(file: File, number: int, problem: str) -> MahalError:
-    return MahalError(
-        f"{file.name}: line {number} {problem}.",
-        "Fix or remove it. Each line must be one whole JSON object, laid out like the first.",
-    )
-
-
-def _records(file: File, text: bytes, offset: int) -> Iterator[tuple[int, Record]]:
-    """Each with its line's index in the text, which begins at this offset in the file."""
-    for index, line in enumerate(text.split(b"\n")):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line.decode("utf-8-sig"))
-            if not isinstance(record, dict | list | None):
-                raise ValueError("a bare value")
-            if line.count(b"{") + line.count(b"[") > MAX_NESTING:
-                _check_depth([record])
-        except RecursionError as error:
-            raise too_deep(f"{file.name}, line {line_number(file, offset) + index}") from error
-        except UnicodeDecodeError as error:
-            raise not_utf8(f"{file.name}, line {line_number(file, offset) + index}") from error
-        except ValueError as error:
-            problem = f"is not a JSON object ({getattr(error, 'msg', error)})"
-            raise _bad_line(file, line_number(file, offset) + index, problem) from error
-        yield index, record if isinstance(record, dict) else {BARE: record}
-
-
-def _check_depth(level: list[Any]) -> None:
-    for _ in range(MAX_NESTING):
-        items = (item for v in level for item in (v.values() if isinstance(v, dict) else v or ()))
-        level = [item for item in items if isinstance(item, dict | list)]
-    if level:
-        raise RecursionError
-
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
-    lines = (r for at, text in line_blocks(file, 2**18) for _, r in _records(file, text, at))
+    lines = (r for at, text in line_blocks(file, 2**18) for _, r in parse_records(file, text, at))
     first = next(lines, {})
     source = partial(Source, rows_estimate=file.size // len(json.dumps(first)))
     if isinstance(like, Table) and like.layout == list(first):
         source = partial(source, text_epsilon=_epsilon(like.columns))
         return replace(like, name=file.name, read=_reader(file, like.columns), source=source)
     records = [first, *islice(lines, SAMPLE_ROWS - 1)]
-    columns = _columns(records)
+    columns = columns_of(records)
     if not _are_enough(columns, request):
         # Writers leave out a key where it is null, and a log may open with failed requests.
         early = {column.path for column in columns if column.kind != "empty"}
-        for record in _with_new_keys(file, records):
+        for record in records_with_new_keys(file, records):
             records.append(record)
-            if any(isinstance(v, list) for _, v in _filled(record)) and _are_enough(
-                _columns(records), request
+            if any(isinstance(v, list) for _, v in filled_values(record)) and _are_enough(
+                columns_of(records), request
             ):
                 break
         columns = [
             replace(c, kind="empty", sample=np.empty(0), texts=())
             if c.path not in early and c.kind in ("number", "text")
             else c
-            for c in _columns(records)
+            for c in columns_of(records)
             if c.path in early or c.kind != "list" or _is_embedding(c) or request.dim or not early
         ]
     for key in request.side_keys.values():
@@ -131,72 +99,6 @@ def _are_enough(columns: list[Column], request: Request) -> bool:
     names = request.feature_names
     is_known = bool(names) and len(with_names(filled, names)) == len(names)
     return is_known or any(map(_is_embedding, filled))
-
-
-def _filled(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each value in a record that is neither null nor empty, with the keys that lead to it."""
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = value[0]
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _filled(item, (*path, key))
-    elif value is not None and value != []:
-        yield path, value
-
-
-def _with_new_keys(file: File, first: list[Record]) -> Iterator[Record]:
-    """Each record of the file that gives some key its first value."""
-    known = {path for record in first for path, _ in _filled(record)}
-    for offset, text in line_blocks(file):
-        if _has_only_keys(text, {key for path in known for key in path}):
-            continue
-        for _, record in _records(file, text, offset):
-            if new := {path for path, _ in _filled(record)} - known:
-                known |= new
-                yield record
-            if len(known) > MAX_COLUMNS:
-                return
-
-
-def _has_only_keys(text: bytes, keys: Iterable[str]) -> bool:
-    """Or others that are null. A regular expression tells that far sooner than a parser."""
-    names = "|".join(re.escape(json.dumps(key)) for key in keys) or '""'
-    string = r'"(?:[^"\\]|\\.)*"'
-    pattern = rf'\A(?:[^"]|(?:{names})\s*:|{string}\s*(?:[,\]}}]|:\s*null))*\z'
-    with suppress(pa.ArrowException):
-        is_object = text.lstrip()[:1] == b"{"
-        return is_object and bool(pc.match_substring_regex(pa.scalar(text), pattern).as_py())
-    return False
-
-
-def _values(records: list[Any], path: Path) -> list[Any]:
-    for key in path:
-        records = [r[0] if isinstance(r, list) and len(r) == 1 else r for r in records]
-        records = [record.get(key) if isinstance(record, dict) else None for record in records]
-    return records
-
-
-def _columns(records: list[Record]) -> list[Column]:
-    def found(path: Path, position: int, parents: list[Any]) -> Iterator[Column]:
-        name, values = ".".join(path), _values(parents, path[-1:])
-        inner = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in values]
-        keys = dict.fromkeys(key for value in inner if isinstance(value, dict) for key in value)
-        if keys and not {"type", "values"} <= set(keys) <= {"type", "size", "indices", "values"}:
-            in_list = any(isinstance(value, list) for value in values)
-            stand_in = pa.list_(pa.null()) if in_list else pa.null()
-            yield Column(position, name, "other", path=path, stored_type=stand_in)
-            present = [value for value in values if value is not None]
-            for key in keys:
-                yield from found((*path, key), position, present)
-            return
-        try:
-            yield describe(position, path, pa.array(values))
-        except MISFITS:  # mixed types, such as Spark's "NaN" among numbers
-            cells = as_cells(values).drop_null().to_pylist()
-            yield replace(text_column(position, name, cells), path=path)
-
-    keys = dict.fromkeys(key for record in records for key in record)
-    return [c for position, key in enumerate(keys) for c in found((key,), position, records)]
 
 
 def _reader(file: File, columns: list[Column]) -> Reader:
@@ -282,11 +184,11 @@ def _plain_lines(text: bytes) -> int:
 
 def _line_by_line(file: File, text: bytes, offset: int, wanted: Wanted, start: int) -> Block:
     """Several times slower, but it takes values of any type, and can name a bad line."""
-    numbered = list(_records(file, text, offset))
+    numbered = list(parse_records(file, text, offset))
     records, block = [record for _, record in numbered], Block()
     for key, columns in wanted.items() if records else ():
         if key is not Role.FEATURES:
-            block[key] = _side(file, key, _values(records, columns[0].path), start)
+            block[key] = _side(file, key, values_at(records, columns[0].path), start)
             continue
         try:
             block |= _features(file, records, columns, start)
@@ -297,14 +199,14 @@ def _line_by_line(file: File, text: bytes, offset: int, wanted: Wanted, start: i
                 except MahalError as error:
                     cause = error.args[0].removeprefix(f"{file.name}: ").rstrip(".")
                     problem = f"does not hold features like the first lines: {cause[:200]}"
-                    raise _bad_line(file, line_number(file, offset) + index, problem) from error
+                    raise bad_line(file, line_number(file, offset) + index, problem) from error
             raise
     return block
 
 
 def _features(file: File, records: list[Record], columns: list[Column], start: int) -> Block:
     def array(column: Column) -> Any:
-        values = _values(records, column.path)
+        values = values_at(records, column.path)
         with suppress(*MISFITS):
             if column.kind != "category":
                 return pa.array(values, _feature_type(column))

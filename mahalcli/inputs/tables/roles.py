@@ -84,7 +84,9 @@ def _features(
         keys = (key,) if find(free, key) else tuple(map(str.strip, key.split(",")))
         excluded = [c for c in taken if taken[c][1] == "named by --exclude"]
         named = matching(name, free + excluded, keys, "--features-key")
-        chosen = _in_model_order([c for c in dict.fromkeys(named + coded) if c in free], request)
+        chosen = _in_model_order(
+            [c for c in dict.fromkeys(named + coded) if c not in taken], request
+        )
         if chosen:
             return chosen, "named by --features-key", False
     elif known := model_columns(name, columns, request):
@@ -122,7 +124,8 @@ def _guessed(name: str, free: list[Column], coded: list[Column], request: Reques
         wish = request._replace(needs_labels=request.needs_labels and not has_label)
         chosen = guesses.guess_features(name, [c for c in free if c not in coded], wish)
         if coded:
-            chosen = [column for column in free if column in chosen or column in coded]
+            both = {*chosen, *coded}
+            chosen = [column for column in free if column in both]
         if placed and sum(column.width for column in chosen) != request.dim:
             chosen = placed
         guesses.warn_of_guesses(name, [c for c in chosen if c not in coded], request)
@@ -145,16 +148,17 @@ def _as_read(
     for index, column in enumerate(chosen):
         field = fields[index] if len(fields) == len(chosen) else None
         is_category = column in coded or (request.auto and column.is_categorical)
-        if field and field.role == "vector" and (column.is_blank or not column.width):
+        if (field.role == "category" if field else is_category) and column.kind != "other":
+            column = replace(column, kind="category", width=1)
+        elif field and field.role == "vector" and (column.is_blank or not column.width):
             column = replace(column, kind="list", width=field.width)
         elif column.kind == "list":
             column = replace(column, width=column.width or request.dim or 0)
-        elif column.kind in ("number", "text", "empty"):
-            is_category = field.role == "category" if field else is_category
-            column = replace(column, kind="category" if is_category else "number")
+        elif column.kind in ("text", "empty"):
+            column = replace(column, kind="number")
         features.append(column)
     kinds = {column.kind for column in features}
-    if "list" in kinds and ("category" in kinds or coded):
+    if kinds >= {"list", "category"}:
         raise MahalError(
             f"{name}: categories cannot be features beside a list of numbers.",
             "Choose either the list or the plain columns with --features-key.",

@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mahalcli.arrays import Array
+from mahalcli.errors import MahalError
 from mahalcli.inputs.tables.arrow.structure import as_numpy, is_bytes, plain
 from mahalcli.inputs.tables.cells import BOOLEANS
+from mahalcli.inputs.tables.column import Column
 from mahalcli.schema import category_code
 
 # A whole number as it is written once it has passed through a float: 7.0, or R's 1e+05.
@@ -45,9 +47,11 @@ def as_text(values: Any) -> list[str]:
     return ["" if cell in gaps else cell for cell in values.cast(pa.string()).to_pylist()]
 
 
-def category_codes(values: Any, texts: dict[float, str]) -> Array:
+def category_codes(name: str, values: Any, column: Column, texts: dict[float, str]) -> Array:
     """(n, 1), with NaN where missing. Each code's text is added to `texts`."""
-    encoded = pc.dictionary_encode(plain(values), null_encoding="encode")
+    if pa.types.is_nested((values := plain(values)).type):
+        raise MahalError(f"{name}: {column} holds lists, not a category.", "Give one value a row.")
+    encoded = pc.dictionary_encode(values, null_encoding="encode")
     found = [category_text(cell) for cell in as_text(encoded.dictionary)]
     codes = [category_code(text) if text else np.nan for text in found]
     texts.update((code, text) for code, text in zip(codes, found, strict=True) if text)

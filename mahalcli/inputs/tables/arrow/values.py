@@ -191,7 +191,7 @@ def features_of(name: str, arrays: Iterable[Any], columns: list[Column], start: 
     """The columns side by side, with the texts of any categories."""
     found: dict[float, str] = {}
     parts = [
-        category_codes(_with_names(values, column), found)
+        category_codes(name, _with_names(values, column), column, found)
         if column.kind == "category"
         else float_rows(name, values, column, start)
         for values, column in zip(arrays, columns, strict=True)

@@ -6,7 +6,14 @@ from itertools import pairwise
 
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
-from mahalcli.inputs.tables.cells import NUMBER, is_missing, is_value, kind_of, list_items
+from mahalcli.inputs.tables.cells import (
+    NUMBER,
+    are_codes,
+    is_missing,
+    is_value,
+    kind_of,
+    list_items,
+)
 from mahalcli.inputs.tables.column import ID_NAME
 
 COUNTED_HEADER = 5  # cells that count up from 0 or 1, from which a row is no coincidence
@@ -39,6 +46,10 @@ def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple
     later = full[len(full) // 2 :][:20]
     kinds = [kind_of([row[j] for row in later]) for j in range(width)]
     numeric = [j for j, kind in enumerate(kinds) if kind in ("number", "list")]
+    # A row that has AB 1042 among such whole numbers is no header for that.
+    mixed = [j for j in numeric if not all(is_value(r[j]) or is_missing(r[j]) for r in full[1:9])]
+    coded = {j for j in mixed if are_codes([row[j] for row in full[1:] if row[j]])}
+    numeric = [j for j in numeric if j not in coded]
     lists = [j for j in numeric if kinds[j] == "list"]
     filled = usual_width([[cell for cell in row if cell] for row in later])
     data = (i for i, row in enumerate(rows) if _is_data(row, width, numeric, lists, filled))
