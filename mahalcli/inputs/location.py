@@ -16,6 +16,7 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _SECRET = re.compile(
     r"(?<=://)[^\s:/@]*:(?![0-9]+/)[^\s@]*@|(?<=https://)[^\s/@]+@|\?[\w-]+=[^\s'\"]*"
 )
+_PACKAGES = {"s3": "mahalcli[s3]", "gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub"}
 _VERSION_KEYS = "ETag", "etag", "generation", "mtime", "LastModified", "created"
 
 Stamp = tuple[Any, ...]  # a file's size, and then what else changes when the file does
@@ -91,11 +92,10 @@ def _file_system(name: str) -> tuple[Any, str]:
 
         found: tuple[Any, str] = url_to_fs(getattr(name, "full", name), use_listings_cache=False)
     except ImportError as error:
-        is_s3 = scheme in ("s3", "s3a")
+        package = _PACKAGES.get(scheme, f"fsspec[{scheme.replace('https', 'http')}]")
         raise MahalError(
             f"{name}: {scheme}:// needs a package that is not installed ({error}).",
-            "In mahal's environment, run: pip install "
-            + ("'mahalcli[s3]'" if is_s3 else "fsspec and that package"),
+            f"In mahal's environment, run: pip install '{package}'",
         ) from None
     except Exception as error:
         raise MahalError(

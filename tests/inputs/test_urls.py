@@ -1,9 +1,11 @@
 """A URL stands wherever a path does. The store is moto's S3 server, on loopback."""
 
+import json
 import logging
 import os
 import pickle
 import socket
+import sys
 import threading
 import uuid
 from functools import partial
@@ -71,7 +73,18 @@ def bucket(store):
     return f"s3://{name}"
 
 
-def test_every_format(store, bucket):
+def broken_for(*methods):
+    call = s3fs.S3FileSystem._call_s3
+
+    async def broken(system, method, *arguments, **options):
+        if method in methods:
+            raise ConnectionResetError("reset")
+        return await call(system, method, *arguments, **options)
+
+    return broken
+
+
+def test_every_format(store, bucket, monkeypatch):
     frame = pd.DataFrame(X).add_prefix("f").assign(label=y)
     frame.to_parquet("a.parquet")
     frame.to_csv("a.csv.gz", index=False)
@@ -82,6 +95,11 @@ def test_every_format(store, bucket):
     for name in "a.parquet", "a.csv.gz", "a.jsonl", "a.npz", "a.h5":
         store.put_file(name, f"{bucket}/{name}")
         assert_clean_fit(f"{bucket}/{name}")
+        data = opened(f"{bucket}/{name}")
+        with monkeypatch.context() as patch:  # which is not to be called a damaged file
+            patch.setattr(s3fs.S3FileSystem, "_call_s3", broken_for("get_object"))
+            with pytest.raises(MahalError, match=r"Cannot read .* ConnectionResetError"):
+                list(data.chunks(64))
 
 
 @pytest.mark.parametrize("pattern", ["set", "set/", "set/*/*.npy", "set/**"])
@@ -124,11 +142,14 @@ def test_a_large_object_is_fetched_in_pieces(store, bucket, monkeypatch):
     assert max(sizes) <= 2**20 and sum(sizes) < 1.1 * rows.nbytes
 
 
-def test_a_failed_write_or_a_rival_leaves_the_object_whole(store, bucket):
+def test_a_failed_write_or_a_rival_leaves_the_object_whole(store, bucket, monkeypatch):
     write_text(name := f"{bucket}/report.txt", "first")
     with pytest.raises(KeyboardInterrupt), open_output(name) as output:
         output.write(b"half")
         raise KeyboardInterrupt
+    with monkeypatch.context() as patch, pytest.raises(MahalError, match="Cannot write"):
+        patch.setattr(s3fs.S3FileSystem, "_call_s3", broken_for("put_object", "upload_part"))
+        write_text(name, "lost")
     assert store.cat_file(name) == b"first"
     with (
         pytest.raises(MahalError, match="changed it meanwhile"),
@@ -146,15 +167,35 @@ def test_an_object_that_changes_is_an_error(store, bucket):
         list(data.chunks(64))
 
 
-def test_failures_name_their_cause(base, bucket):
+def test_failures_name_their_cause(base, store, bucket):
     with pytest.raises(MahalError, match=f"No such file: {bucket}/gone.npy"):
         read(f"{bucket}/gone.npy")
     with pytest.raises(MahalError, match=r"Cannot write s3://no-bucket/a.txt"):
         write_text("s3://no-bucket/a.txt", "text")
+    rule = {"Effect": "Deny", "Principal": "*", "Action": "s3:*", "Resource": "*"}
+    store.pipe(f"{bucket}/X.npy", npy_bytes(X))
+    store.call_s3("put_bucket_policy", Bucket=bucket[5:], Policy=json.dumps({"Statement": [rule]}))
+    with pytest.raises(MahalError, match="access was denied"):
+        read(f"{bucket}/X.npy")
     closed = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
     assert "Could not connect" in refusal("score", f"{bucket}/X.npy", env=closed)
     assert "store" in refusal("score", "X.npy", "-o", "store://b/out/")
     assert not Path("store:").exists()
+
+
+def test_a_store_that_is_a_file_system(base):
+    here = Path.cwd().as_uri()
+    write_text(f"{here}/out/a.csv", "1.5,2\n3.5,4\n")
+    assert (
+        read(f"{here}/out").tolist() == read(f"{here}/out/*.csv").tolist() == [[1.5, 2], [3.5, 4]]
+    )
+
+
+def test_a_missing_package_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fsspec.core", None)
+    for scheme, package in ("s3", r"mahalcli\[s3\]"), ("gs", "gcsfs"):
+        with pytest.raises(MahalError, match=f"pip install '{package}'"):
+            read(f"{scheme}://bucket/X.npy")
 
 
 class Handler(SimpleHTTPRequestHandler):

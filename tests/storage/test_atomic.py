@@ -13,6 +13,7 @@ import pytest
 
 import mahalcli
 from mahalcli.inputs.arrays import npz
+from mahalcli.storage.atomic import write_text
 from tests.support import MAHAL, X, blobs, npy_bytes, posix, refusal, run, shell, y
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -160,3 +161,13 @@ def test_devices_and_named_pipes_are_written_directly():
     assert shell("cat fifo & mahal score X.npy -o fifo; wait").out == expected
     model = np.load(io.BytesIO(run("fit", "X.npy", "y.npy", "-o", "/dev/stdout").data))
     assert model["means"].shape == (3, X.shape[1])
+
+
+def test_a_mount_that_refuses_chmod_is_overwritten(monkeypatch):
+    def refuse(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    Path("out.txt").write_text("old")
+    monkeypatch.setattr(Path, "chmod", refuse)
+    write_text("out.txt", "new")
+    assert Path("out.txt").read_text() == "new"

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,9 @@ from mahalcli.storage.atomic import check_output
 
 
 def is_directory(name: str) -> bool:
-    return name.endswith(("/", os.sep)) or location.is_folder(name)
+    with suppress(location.Denied):  # credentials may permit writing alone
+        return name.endswith(("/", os.sep)) or location.is_folder(name)
+    return False
 
 
 def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None) -> None:
