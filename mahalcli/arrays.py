@@ -11,6 +11,7 @@ Array = NDArray[Any]
 
 MAX_COLUMNS = 16_384
 MAX_CLASSES = 100_000
+EMBEDDING_COLUMNS = 128  # from which a row's kind shows in its direction more than in its length
 
 BFLOAT16_EPSILON = 2.0**-7
 
@@ -43,17 +44,25 @@ def squared_lengths(rows: Array) -> Array:
     return lengths
 
 
-def invalid_rows(rows: Array) -> Array:
-    """The positions of those with NaN or infinity."""
-    finite = np.isfinite(rows)
+def squared_distances(rows: Array, centres: Array) -> Array:
+    """(centres, rows)."""
+    distances: Array = (-2 * centres) @ rows.T
+    distances += squared_lengths(rows)
+    distances += squared_lengths(centres)[:, None]
+    return distances
+
+
+def invalid_rows(rows: Array, keeps_gaps: bool = False) -> Array:
+    """The positions of those with infinity, or with NaN unless that is a missing value."""
+    finite = ~np.isinf(rows) if keeps_gaps else np.isfinite(rows)
     if np.count_nonzero(finite) == finite.size:  # several times faster than row by row
         return np.empty(0, np.intp)
     return np.flatnonzero(~finite.all(axis=1))
 
 
-def finite_rows(rows: Array) -> Array:
+def finite_rows(rows: Array, keeps_gaps: bool = False) -> Array:
     finite = np.ones(len(rows), dtype=bool)
-    finite[invalid_rows(rows)] = False
+    finite[invalid_rows(rows, keeps_gaps)] = False
     return finite
 
 

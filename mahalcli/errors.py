@@ -13,13 +13,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 
-SWITCHES = "drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
+SWITCHES = "auto|drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
 VALUED = (
-    "alpha|calibration-rows|clusters|covariance|delimiter|dtype|fdr|features-key|format|ids-key|"
-    "ids|keep|labels-key|max-invalid|max-rate|method|min-rows|ood|rcond|skip|store-rows|"
-    "test-labels|test|tolerance|top"
+    "alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|exclude|fdr|"
+    "features-key|format|ids-key|ids|keep|labels-key|layers|max-invalid|max-rate|method|min-rows|"
+    "neighbours|ood|rcond|skip|store-rows|test-labels|test|tolerance|top"
 )
-_CHOICE = "auto|combined|mahalanobis|oas|relative"
+_CHOICE = "auto|combined|mahalanobis|neighbours|oas|relative"
 _OPTION = re.compile(
     rf"(?<!\S)--(?:(?P<switch>{SWITCHES})|(?P<off>no-header)|(?P<listed>ignore-label)"
     rf"(?: (?P<item>\S+?)(?=\.?$))?|(?P<name>{VALUED})"

@@ -33,6 +33,12 @@ class Gaussian:
         precision: Array = self.factor @ self.factor.T
         return precision
 
+    def block(self, columns: slice) -> "Gaussian":
+        """Of some columns that are independent of the others, as layers are."""
+        factor = self.factor[columns]
+        factor = np.ascontiguousarray(factor[:, factor.any(axis=0)])
+        return replace(self, means=self.means[:, columns], factor=factor)
+
     def in_dtype(self, dtype: str) -> "Gaussian":
         return self if dtype == self.dtype else replace(self, dtype=dtype)
 

@@ -12,15 +12,20 @@ from mahalcli.gaussian.distances import Gaussian
 ALONE = 1e-7  # the share of a direction's variance that is left without the row
 
 
-def removal_weight(counts: Array, labels: Array) -> Array:
-    """k = n/(n - 1): removing a centred row r takes k·rrᵀ off the scatter. 0 for a singleton."""
+def removal_weight(counts: Array, labels: Array, copies: Array | int = 1) -> Array:
+    """k = n/(n - m): removing m copies of a centred row r takes mk·rrᵀ off the scatter.
+
+    It is 0 where they are the whole class.
+    """
     sizes = counts[labels]
-    return np.where(sizes > 1, sizes / np.maximum(sizes - 1, 1), 0.0)
+    return np.where(sizes > copies, sizes / np.maximum(sizes - copies, 1), 0.0)
 
 
 @np.errstate(all="ignore")
-def left_out_distances(gaussian: Gaussian, counts: Array, rows: Array, labels: Array) -> Array:
-    """d² (N, C) of each training row to each class, had the row not been in the fit.
+def left_out_distances(
+    gaussian: Gaussian, counts: Array, rows: Array, labels: Array, copies: Array | int = 1
+) -> Array:
+    """d² (N, C) of each training row to each class, had it and its `copies` not been in the fit.
 
     Infinite for a singleton's own class, and throughout for a row that alone spans a direction.
     """
@@ -28,8 +33,8 @@ def left_out_distances(gaussian: Gaussian, counts: Array, rows: Array, labels: A
     own = np.arange(len(rows)), labels
     white = gaussian.whiten_from(rows, labels)
     a = squared_lengths(white)
-    k = removal_weight(counts, labels)
-    h = (1 - gaussian.shrinkage) * k
+    k = removal_weight(counts, labels, copies)
+    h = (1 - gaussian.shrinkage) * copies * k
     slack = total - h * a
 
     # With r = x - μ_own: `along` is (μ_own - μ_j)ᵀPr, and `between` is d² from μ_own to μ_j.

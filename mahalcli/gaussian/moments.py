@@ -115,6 +115,9 @@ class Moments:
         """Without the other classes, which must have no rows."""
         return Moments(self.counts[classes], self.means[classes], self.scatter)
 
+    def of_columns(self, columns: slice | list[int]) -> "Moments":
+        return Moments(self.counts, self.means[:, columns], self.scatter[columns][:, columns])
+
     @np.errstate(all="ignore")
     def pooled(self) -> "Moments":
         """The same rows as one class: the scatter gains the between-class term."""

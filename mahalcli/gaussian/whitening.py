@@ -28,7 +28,8 @@ def live_columns(deviations: Array) -> Array:
 @np.errstate(all="ignore")
 def rounding_variance(moments: Moments, epsilon: float) -> Array:
     """Per column, a bound on the variance that storing the values may have added: ε²·E[x²]."""
-    between = moments.counts / moments.rows @ (epsilon * moments.means) ** 2
+    # A class of one row adds nothing to the scatter, however coarse a huge value in it is.
+    between = moments.counts * (moments.counts > 1) / moments.rows @ (epsilon * moments.means) ** 2
     variance: Array = between + epsilon**2 * np.diag(moments.scatter) / moments.rows
     return variance
 

@@ -27,6 +27,14 @@ class Records(NamedTuple):
     nearest: Array | None  # class index. Format 1 lacks it, and has sorted the others apart
 
 
+class ScoredRows(NamedTuple):
+    """Clean rows, each as a fit without it sees it."""
+
+    features: Array  # as they were stored
+    score: Array
+    nearest: Array  # class index
+
+
 class Baseline(NamedTuple):
     """What a batch of clean rows looks like as a whole, for `check --strict` and `discover`."""
 
@@ -34,6 +42,7 @@ class Baseline(NamedTuple):
     profiles: tuple[Profile, ...]  # of the rows as stored, then normalised if the model does that
     group_shares: Array  # the support of the largest natural group per row, at each suspect level
     occurrences: Array  # at index k, the distinct rows that occur k times
+    held_out: ScoredRows | None = None  # that `calibrate` gave a model which searches locally
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +115,13 @@ class Calibration:
         return float(p_values[passing].max(initial=0.0))
 
     def check_resolves(self, alpha: float) -> None:
+        if alpha < self.finest_alpha and alpha * (self.rows + 1) >= 1:
+            raise MahalError(
+                f"--alpha {alpha:g} is too low for this model: {self.finest_alpha:.1%} of its own "
+                "calibration rows are flagged whatever their score, as they move along a "
+                "direction in which the other rows never vary.",
+                "Raise --alpha, or fit with --auto, or without the columns that hardly ever vary.",
+            )
         if alpha < self.finest_alpha:
             raise MahalError(
                 f"--alpha {alpha:g} is finer than the {self.rows:,} calibration rows can resolve "

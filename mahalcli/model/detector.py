@@ -1,19 +1,24 @@
 """A fitted model."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.gaussian.subspace import FixedDirections
-from mahalcli.model.calibration import Baseline, Calibration
-from mahalcli.model.methods import METHODS
+from mahalcli.model.calibration import Baseline, Calibration, ScoredRows
+from mahalcli.model.history import History
+from mahalcli.model.methods import standardised
+from mahalcli.model.neighbours import Neighbours, NeighbourSpace, distinct_rows
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
+from mahalcli.model.table import Table
 from mahalcli.schema import Schema
 from mahalcli.stats.sampling import Rows
 
@@ -21,14 +26,33 @@ FORMAT_VERSION = 3
 LOWEST_SCORE = float(np.finfo(np.float64).min)  # stands for overflow, as JSON has no infinity
 
 
+# So many held-out rows replace the stored ones in the search for new classes. Fewer join them.
+ENOUGH_HELD_OUT = 2000
+
+
 class Measured(NamedTuple):
-    """What the Gaussians say of some rows, before a method makes a score of it."""
+    """What the model says of some rows, before that is added up to a score."""
 
     nearest: Array  # class index
     distance: Array  # d² to it
-    background: Array  # the score under the background Gaussian, or zero
+    terms: Array  # (T, N): each layer's Gaussian terms, and then that of the neighbours
     moved: Array  # along a direction that never varied
     distances: Array | None = None  # d² to every class, if asked for
+    adjustment: Array | None = None  # for a table's gaps and new values
+
+
+class Layer(NamedTuple):
+    columns: slice
+    gaussian: Gaussian
+    background: Gaussian | None
+
+
+class Reference(NamedTuple):
+    """The distinct clean rows that the local search for new classes compares a batch with."""
+
+    p_values: Array
+    classes: Array
+    points: Array  # in the neighbours' space
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +61,7 @@ class Detector:
     classes: Array
     gaussian: Gaussian
     background: Gaussian | None = None
-    constants: Array = field(default_factory=lambda: np.empty(0))  # the method's
+    constants: Array = field(default_factory=lambda: np.empty(0))  # that standardise the terms
     calibration: Calibration | None = None
     columns: tuple[str, ...] | None = None
     epsilon: float = 0.0  # of the training rows' type
@@ -52,13 +76,21 @@ class Detector:
     encoder: str | None = None  # that made the training rows, if their file said so
     # The classes that `update` added since the last `calibrate`. Batches need not hold them.
     taught: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    table: Table | None = None  # with it, the Gaussians are of encoded rows
+    # These three are of a model that searches locally.
+    space: NeighbourSpace | None = None
+    neighbours: Neighbours | None = None  # if they are a term of the score
+    stored_scored: ScoredRows | None = None
+    stored_names: Array | None = None  # ids or row numbers, where those are not `stored.numbers`
+    auto_reason: str = ""  # what `--auto` took the data for
+    history: History | None = None
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes, {self.dim} columns, {self.settings.flags}>"
 
     @property
     def dim(self) -> int:
-        return int(self.gaussian.means.shape[1])
+        return len(self.table.names) if self.table else int(self.gaussian.means.shape[1])
 
     @property
     def means(self) -> Array:
@@ -73,7 +105,7 @@ class Detector:
     @property
     def lacks_classes(self) -> bool:
         """With one class, the background is that class. Such a model is good only to merge."""
-        return METHODS[self.settings.method].uses_background and len(self.classes) < 2
+        return self.settings.gaussian_terms.uses_background and len(self.classes) < 2
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -103,23 +135,71 @@ class Detector:
             "calibration": calibration.kind if calibration else None,
             "calibration_rows": calibration.rows if calibration else 0,
             "finest_alpha": calibration.finest_alpha if calibration else None,
+            "auto": self.settings.auto,
+            "auto_reason": self.auto_reason or None,
+            "neighbours": self.settings.neighbours,
+            "layers": [name for name, _ in self.settings.layers] or None,
+            "batches": self.history.batches if self.history else 0,
             "encoder": self.encoder,
             "schema": self.schema.describe() if self.schema else None,
         }
 
+    @cached_property
+    def layers(self) -> list[Layer]:
+        gaussian, background = self.gaussian, self.background
+        if not self.settings.layers:
+            return [Layer(slice(None), gaussian, background)]
+        spans = self.settings.spans
+        return [Layer(s, gaussian.block(s), background and background.block(s)) for s in spans]
+
+    def prepare(self, stored: Array) -> Array:
+        """Rows as they were read, in the form that the Gaussians take."""
+        return self.table.encode(stored) if self.table else self.settings.prepare(stored)
+
+    def points(self, stored: Array) -> Array:
+        """Rows as they were read, in the space where neighbours are found."""
+        assert self.space is not None
+        spans = blocks(len(stored), 1024) if len(stored) else [slice(0)]
+        return np.concatenate([self.space(self.prepare(stored[span])) for span in spans])
+
+    def row_lengths(self, stored: Array) -> Array:
+        if self.table:
+            stored = np.nan_to_num(stored[:, ~self.table.is_category])
+        return row_lengths(stored)
+
+    @cached_property
+    def reference(self) -> Reference:
+        calibration = self.require_calibration("A search for new classes")
+        held_out = calibration.baseline and calibration.baseline.held_out
+        parts = [rows for rows in (held_out, self.stored_scored) if rows]
+        rows = parts[0]
+        if len(parts) > 1 and len(rows.score) < ENOUGH_HELD_OUT:
+            rows = ScoredRows(*map(np.concatenate, zip(*parts, strict=True)))
+        distinct = distinct_rows(rows.features)[0]
+        p_values = calibration.p_values(rows.score[distinct])
+        return Reference(p_values, rows.nearest[distinct], self.points(rows.features[distinct]))
+
     def measure(self, stored: Array, epsilon: float, per_class: bool = False) -> Measured:
-        """For finite rows as they were read, whose type has this epsilon."""
-        rows = self.settings.prepare(stored)
-        distances = self.gaussian.distances(rows) if per_class else None
-        if distances is None:
-            nearest, distance = self.gaussian.nearest(rows)
-        else:
+        """For valid rows as they were read, whose type has this epsilon."""
+        rows, method = self.prepare(stored), self.settings.gaussian_terms
+        distances, terms = None, []
+        for columns, gaussian, background in self.layers:
+            own = rows[:, columns]
+            if per_class or len(self.layers) > 1:
+                by_class = gaussian.distances(own)
+                distance = by_class.min(axis=1)
+                distances = by_class if distances is None else distances + by_class
+            else:
+                nearest, distance = gaussian.nearest(own)
+            terms += method.terms(distance, background.nearest(own)[1] if background else None)
+        if distances is not None:
             nearest, distance = distances.argmin(axis=1), distances.min(axis=1)
-        background = np.zeros(len(rows))
-        if self.background:
-            background = -0.5 * self.background.nearest(rows)[1]
+        if self.neighbours and self.space:
+            terms.append(self.neighbours.term(self.space(rows)))
         moved = self.moved(rows, nearest, stored, epsilon)
-        return Measured(nearest, distance, background, moved, distances)
+        adjustment = self.table.adjustments(stored) if self.table else None
+        distances = distances if per_class else None
+        return Measured(nearest, distance, np.array(terms), moved, distances, adjustment)
 
     def moved(self, rows: Array, nearest: Array, stored: Array, epsilon: float) -> Array:
         if self.fixed is None or not self.fixed.tolerance.size:
@@ -129,13 +209,22 @@ class Detector:
         )
 
     @np.errstate(all="ignore")
-    def to_scores(self, distances: Array, background: Array) -> Array:
-        """The method's scores for d² of shape (N,) or (N, C)."""
-        background = background[:, None] if distances.ndim == 2 else background
-        scores = METHODS[self.settings.method].score(
-            0 - 0.5 * distances, background, self.constants
-        )
+    def to_scores(self, measured: Measured) -> Array:
+        terms = standardised(measured.terms, self.constants)
+        scores = terms[0] if len(terms) == 1 else terms.sum(axis=0)
+        if measured.adjustment is not None:
+            scores = scores + measured.adjustment
         return np.where(np.isfinite(scores), scores, LOWEST_SCORE)
+
+    @np.errstate(all="ignore")
+    def class_scores(self, scores: Array, distances: Array) -> Array:
+        """(N, C): each row's score, less what its Gaussian terms lose at a further class."""
+        count = self.settings.term_count - bool(self.neighbours)
+        slope = 1.0
+        if count and self.constants.size:
+            slope = np.sum(1 / self.constants[:count, 1]) / len(self.layers)
+        by_class = scores[:, None] - slope / 2 * (distances - distances.min(axis=1)[:, None])
+        return np.where(np.isfinite(by_class), by_class, LOWEST_SCORE)
 
     def for_scoring(self, dtype: str = "float64") -> "Detector":
         """Without what only fitting needs, so that workers are sent less."""
@@ -146,7 +235,8 @@ class Detector:
             )
         background = self.background and self.background.in_dtype(dtype)
         gaussian = self.gaussian.in_dtype(dtype)
-        return replace(self, gaussian=gaussian, background=background, moments=None, stored=None)
+        stored = self.stored if self.settings.searches_locally else None
+        return replace(self, gaussian=gaussian, background=background, moments=None, stored=stored)
 
     def require_baseline(self, purpose: str) -> Baseline:
         if (baseline := self.require_calibration(purpose).baseline) is None:

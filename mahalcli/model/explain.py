@@ -1,14 +1,17 @@
 """Why a row got its verdict."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import Array, as_objects
+from mahalcli.model.cells import blame
 from mahalcli.model.detector import Detector
+from mahalcli.model.methods import standardised
 from mahalcli.model.scores import INVALID, Scores, finite_features
 
-COLUMNS_SHOWN = 3
+SHOWN = 3  # columns, and neighbours
 
 
 def reasons(scores: Scores) -> Array:
@@ -20,27 +23,75 @@ def reasons(scores: Scores) -> Array:
     return reason
 
 
-def explain(detector: Detector, scores: Scores, stored: Array) -> Scores:
-    """Add the reason, the runner-up class, and the columns that contribute most."""
-    features, invalid = finite_features(stored)
-    rows, nearest = detector.settings.prepare(features), np.maximum(scores.nearest, 0)
-    runner_up = np.full(len(rows), INVALID)
-    if len(detector.classes) > 1:
-        distances = np.minimum(detector.gaussian.distances(rows), np.finfo(np.float64).max)
-        distances[np.arange(len(rows)), nearest] = np.inf
-        runner_up = np.where(scores.invalid, INVALID, distances.argmin(axis=1))
+def explain(
+    detector: Detector,
+    scores: Scores,
+    stored: Array,
+    texts: Mapping[float, str] | None = None,
+    left_out: bool = False,
+) -> Scores:
+    """Add the reason, the runner-up class, the columns to blame, and any layer and neighbours.
 
+    `texts` names the rows' category codes. `left_out` is for rows that the model was fitted on.
+    """
+    features = finite_features(stored, detector.settings.table)[0]
+    rows, reason = detector.prepare(features), reasons(scores)
+    if detector.table:
+        weights, *facts, sentences = blame(detector.table, stored, texts or {}, left_out)
+        cell, value, expected = map(as_objects, facts)
+        reason = np.where(scores.flagged, as_objects(sentences), "")
+        scores = replace(scores, cell=cell, value=value, expected=expected)
+        weights = weights.clip(max=1e3)
+    else:
+        weights = _column_terms(detector, scores, rows, stored)
+    if detector.settings.layers:
+        scores = replace(scores, layer=_strangest_layer(detector, features, scores.invalid))
+    if detector.neighbours:
+        scores = replace(scores, neighbours=_neighbour_names(detector, features, scores.invalid))
+    runner_up, top_columns = _runner_up(detector, scores, rows), _top_columns(detector, weights)
+    return replace(scores, reason=reason, runner_up=runner_up, top_columns=top_columns)
+
+
+def _runner_up(detector: Detector, scores: Scores, rows: Array) -> Array:
+    if len(detector.classes) < 2:
+        return np.full(len(rows), INVALID)
+    distances = np.minimum(detector.gaussian.distances(rows), np.finfo(np.float64).max)
+    distances[np.arange(len(rows)), scores.nearest] = np.inf
+    return np.where(scores.invalid, INVALID, distances.argmin(axis=1))
+
+
+def _column_terms(detector: Detector, scores: Scores, rows: Array, stored: Array) -> Array:
+    """(N, D): what each column adds to the distance, to the forbidden move, or to invalidity."""
+    nearest, moved = np.maximum(scores.nearest, 0), scores.moved
     terms = detector.gaussian.contributions(rows, nearest)
     if detector.fixed:
-        moved = scores.moved
         terms[moved] = detector.fixed.contributions(rows[moved] - detector.means[nearest[moved]])
-    terms[invalid] = ~np.isfinite(stored[invalid])
-    top = np.argsort(-terms, axis=1, kind="stable")[:, :COLUMNS_SHOWN]
-    largest = np.take_along_axis(terms, top, axis=1)
+    terms[scores.invalid] = ~np.isfinite(stored[scores.invalid])
+    return terms
+
+
+def _top_columns(detector: Detector, weights: Array) -> Array:
+    top = np.argsort(-weights, axis=1, kind="stable")[:, :SHOWN]
+    largest = np.take_along_axis(weights, top, axis=1)
     names = detector.columns or range(detector.dim)
-    top_columns = np.empty(len(rows), dtype=object)
-    for index, (columns, matters) in enumerate(
-        zip(top, largest > 1e-6 * largest[:, :1], strict=True)
-    ):
-        top_columns[index] = [names[column] for column in columns[matters]]
-    return replace(scores, reason=reasons(scores), runner_up=runner_up, top_columns=top_columns)
+    pairs = zip(top, largest > 1e-6 * largest[:, :1], strict=True)
+    return as_objects([[names[j] for j in columns[matters]] for columns, matters in pairs])
+
+
+@np.errstate(all="ignore")
+def _strangest_layer(detector: Detector, features: Array, invalid: Array) -> Array:
+    names, each = (
+        [name for name, _ in detector.settings.layers],
+        sum(detector.settings.gaussian_terms),
+    )
+    terms = standardised(detector.measure(features, 0.0).terms, detector.constants)
+    by_layer = terms[: each * len(names)].reshape(len(names), each, len(features)).sum(axis=1)
+    strangest: Array = as_objects([*names, None])[np.where(invalid, -1, by_layer.argmin(axis=0))]
+    return strangest
+
+
+def _neighbour_names(detector: Detector, features: Array, invalid: Array) -> Array:
+    assert detector.neighbours and detector.stored
+    known = detector.stored.numbers if detector.stored_names is None else detector.stored_names
+    names = known[detector.neighbours.nearest(detector.points(features), SHOWN)].tolist()
+    return as_objects([[] if bad else row for row, bad in zip(names, invalid, strict=True)])

@@ -1,54 +1,46 @@
-"""The scoring methods, which turn plain class scores, -d²/2, into the scores that users see."""
+"""The scoring methods. A score is a sum of terms, and a method says which the Gaussians give.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+Every term is higher for a more ordinary row. Where there are several, each is standardised by its
+mean and deviation on the calibration rows, so that none needs outliers to be weighed.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
 
 
-@dataclass(frozen=True)
-class Method:
-    """`score(plain, background, constants)` must rise with `plain`, so that the nearest class is
-    also the best one. `background` is the row's score under one Gaussian over all training rows,
-    or zero unless `uses_background`. `learn(plain, background)` gives the constants, from the
-    leave-one-out scores of the calibration rows; they are saved with the model.
-    """
+class Method(NamedTuple):
+    uses_plain: bool = False  # -d²/2 to the nearest class (Lee et al., NeurIPS 2018)
+    uses_background: bool = False  # that, less the same under one Gaussian (Ren et al. 2021)
 
-    score: Callable[[Array, Array, Array], Array]
-    uses_background: bool = False
-    learn: Callable[[Array, Array], Array] | None = None
-
-
-def _plain(plain: Array, background: Array, constants: Array) -> Array:
-    """Lee et al., NeurIPS 2018."""
-    return plain
-
-
-def _relative(plain: Array, background: Array, constants: Array) -> Array:
-    """Ren et al. 2021."""
-    relative: Array = plain - background
-    return relative
-
-
-def _combined(plain: Array, background: Array, constants: Array) -> Array:
-    """Plain plus relative, each standardised by its leave-one-out mean and deviation."""
-    parts = zip((plain, plain - background), constants, strict=True)
-    first, second = ((part - mean) / deviation for part, (mean, deviation) in parts)
-    total: Array = first + second
-    return total
-
-
-def _standardisation(plain: Array, background: Array) -> Array:
-    """(mean, deviation) of each part. Without rows to learn from, the parts are just added."""
-    if len(plain) < 2:
-        return np.array([[0.0, 1.0], [0.0, 1.0]])
-    return np.array([[part.mean(), part.std() or 1.0] for part in (plain, plain - background)])
+    @np.errstate(all="ignore")
+    def terms(self, distance: Array, background_distance: Array | None) -> list[Array]:
+        plain = 0 - 0.5 * distance  # which is never -0.0
+        terms = [plain] * self.uses_plain
+        if self.uses_background and background_distance is not None:
+            terms.append(plain + 0.5 * background_distance)
+        return terms
 
 
 METHODS = {
-    "combined": Method(_combined, uses_background=True, learn=_standardisation),
-    "mahalanobis": Method(_plain),
-    "relative": Method(_relative, uses_background=True),
+    "combined": Method(uses_plain=True, uses_background=True),
+    "mahalanobis": Method(uses_plain=True),
+    "relative": Method(uses_background=True),
+    "neighbours": Method(),  # the stored rows give the only term
 }
+
+
+def standardisation(terms: Array) -> Array:
+    """(T, 2): the mean and deviation of each of the terms (T, N). A single one needs none."""
+    if len(terms) == 1:
+        return np.empty(0)
+    finite = terms[:, np.isfinite(terms).all(axis=0)]
+    if finite.shape[1] < 2:  # with nothing to learn from, the terms are just added
+        return np.tile([0.0, 1.0], (len(terms), 1))
+    return np.array([[term.mean(), term.std() or 1.0] for term in finite])
+
+
+def standardised(terms: Array, constants: Array) -> Array:
+    return (terms - constants[:, :1]) / constants[:, 1:] if constants.size else terms

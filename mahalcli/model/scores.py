@@ -64,6 +64,11 @@ class Scores(RowArrays):
     reason: Array | None = None
     runner_up: Array | None = None  # index into `classes`
     top_columns: Array | None = None
+    cell: Array | None = None  # of a table: the column most to blame
+    value: Array | None = None
+    expected: Array | None = None
+    layer: Array | None = None  # the one that finds the row strangest
+    neighbours: Array | None = None  # the ids or row numbers of the nearest stored rows
 
     @property
     def label(self) -> Array:
@@ -95,9 +100,9 @@ class Scores(RowArrays):
         return self.select(np.lexsort((self.row, self.score, self.standing))[:count])
 
 
-def finite_features(features: Array) -> tuple[Array, Array]:
+def finite_features(features: Array, keeps_gaps: bool = False) -> tuple[Array, Array]:
     """The rows with zeros in place of invalid ones, and the positions of those."""
-    invalid = invalid_rows(features)
+    invalid = invalid_rows(features, keeps_gaps)
     if invalid.size:
         features = features.copy()
         features[invalid] = 0
@@ -113,7 +118,7 @@ def score_rows(
     per_class: bool = False,
 ) -> Scores:
     """For rows (N, D) whose type has this epsilon, numbered from `start`."""
-    features, invalid = finite_features(rows)
+    features, invalid = finite_features(rows, detector.settings.table)
     return judge(detector, detector.measure(features, epsilon, per_class), invalid, alpha, start)
 
 
@@ -121,10 +126,10 @@ def judge(
     detector: Detector, measured: Measured, invalid: Array, alpha: float, start: int = 0
 ) -> Scores:
     """Takes over the arrays of `measured`."""
-    nearest, distance, background, moved, by_class = measured
-    score = detector.to_scores(distance, background)
+    nearest, distance, _, moved, by_class, _ = measured
+    score = detector.to_scores(measured)
     if by_class is not None:
-        by_class = detector.to_scores(by_class, background)
+        by_class = detector.class_scores(score, by_class)
     if calibration := detector.calibration:
         if not calibration.flags_movement:
             moved[:] = False

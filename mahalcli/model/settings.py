@@ -1,16 +1,47 @@
 """The choices that define a model."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
 
 from mahalcli.arrays import MAX_CLASSES, Array
 from mahalcli.errors import MahalError, check_choice
 from mahalcli.gaussian.normalize import unit_rows
-from mahalcli.model.methods import METHODS
+from mahalcli.model.methods import METHODS, Method
 
 MERGEABLE = ("empirical", "oas", "shrunk")  # known from the moments alone
 IN_MEMORY = ("min-cov-det", "graphical-lasso")  # scikit-learn's own estimators
 CLOSED_FORM = ("empirical", "ledoit-wolf", "oas", "shrunk")  # these stream, and leave one out
 COVARIANCES = (*CLOSED_FORM, *IN_MEMORY)
+MOST_NEIGHBOURS = 100
+
+
+class Default:
+    """Marks a keyword's default, which --auto may replace, unlike the same value from a caller."""
+
+
+class DefaultName(str, Default):
+    pass
+
+
+class _DefaultFalse(int, Default):
+    def __repr__(self) -> str:
+        return "False"
+
+
+DEFAULT_FALSE: Any = _DefaultFalse()
+
+
+def given_settings(**settings: Any) -> dict[str, Any]:
+    """Those that have a value. With `auto`, only those that the caller passed."""
+    return {
+        name: str(value) if isinstance(value, DefaultName) else value
+        for name, value in settings.items()
+        if value is not None and not (settings["auto"] and isinstance(value, Default))
+    }
 
 
 def _cluster_count(clusters: object) -> int | str | None:
@@ -34,6 +65,8 @@ class Settings:
     clusters: int | str | None = None  # a number or "auto". It implies `no_labels`
     neighbours: int = 0
     auto: bool = False  # whether `--auto` chose these
+    layers: tuple[tuple[str, int], ...] = ()  # each one's name and width, side by side in a row
+    table: bool = False  # whether the columns have units of their own, categories and gaps
 
     def __post_init__(self) -> None:
         # Such as normalize=1 or a NumPy scalar, which a model file must not keep as they came.
@@ -42,6 +75,8 @@ class Settings:
             "no_labels": bool(self.no_labels) or self.clusters is not None,
             "rcond": None if self.rcond is None else float(self.rcond),
             "clusters": _cluster_count(self.clusters),
+            "neighbours": int(self.neighbours),
+            "auto": bool(self.auto),
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
@@ -54,11 +89,43 @@ class Settings:
                 f"--rcond does not apply to {self.covariance}, which supplies its own precision.",
                 "Leave one of them out.",
             )
+        if not 0 <= self.neighbours <= MOST_NEIGHBOURS:
+            raise MahalError(
+                f"--neighbours {self.neighbours} is out of range.", f"Give 0 to {MOST_NEIGHBOURS}."
+            )
+        if not self.term_count:
+            raise MahalError("--method neighbours has no term to score by.", "Pass --neighbours 5.")
+        if self.covariance in IN_MEMORY and (self.searches_locally or self.layers):
+            raise MahalError(
+                f"{self.covariance} cannot leave a row out, as --auto, --neighbours, --layers and "
+                "--categories need.",
+                "Use --covariance oas.",
+            )
+        if self.table and self.normalize:
+            raise MahalError(
+                "--normalize is for embeddings, and these rows have categories.",
+                "Leave it out, or leave those columns out with --exclude.",
+            )
+
+    @property
+    def gaussian_terms(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def term_count(self) -> int:
+        return sum(self.gaussian_terms) * len(self.spans) + bool(self.neighbours)
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        """The columns of each layer. Without layers, all of them are one."""
+        widths = [width for _, width in self.layers]
+        ends = zip(accumulate(widths), widths, strict=True)
+        return tuple(slice(end - width, end) for end, width in ends) or (slice(None),)
 
     @property
     def searches_locally(self) -> bool:
         """Whether new classes are looked for against the stored rows."""
-        return self.auto or bool(self.neighbours)
+        return self.auto or self.table or bool(self.neighbours)
 
     @property
     def flags(self) -> str:
@@ -66,8 +133,12 @@ class Settings:
         flags = [f"--method {self.method}", f"--covariance {self.covariance}"]
         unlabelled = f"--clusters {self.clusters}" if self.clusters else "--no-labels"
         flags += ["--normalize"] * self.normalize + [unlabelled] * self.no_labels
+        flags += [f"--neighbours {self.neighbours}"] * bool(self.neighbours)
+        flags += [f"--layers {','.join(name for name, _ in self.layers)}"] * bool(self.layers)
         return " ".join(flags + [f"--rcond {self.rcond}"] * (self.rcond is not None))
 
     def prepare(self, rows: Array) -> Array:
-        """Rows as the model sees them, at fit and at score."""
+        """Rows as the Gaussians see them. A table's need its `Table` too."""
+        if self.normalize and self.layers:
+            return np.hstack([unit_rows(rows[:, span]) for span in self.spans])
         return unit_rows(rows) if self.normalize else rows

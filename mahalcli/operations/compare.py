@@ -18,8 +18,7 @@ from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, positions_in
 from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
-from mahalcli.model.detector import Detector
-from mahalcli.model.methods import METHODS
+from mahalcli.model.detector import LOWEST_SCORE, Detector
 from mahalcli.model.settings import Settings
 from mahalcli.operations.batch import scoring_pass
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
@@ -93,7 +92,8 @@ class _Split:
 class _Family(NamedTuple):
     """Settings that differ only in their method, and so share their Gaussians."""
 
-    members: list[Detector]  # the first has every Gaussian that any of them uses
+    detector: Detector  # whose method has the terms of all the others
+    methods: list[str]
     calibrates: bool
 
 
@@ -153,7 +153,11 @@ def compare(
     score = partial(_score_all, families, training.classes[held_classes], engine)
     test_scores = score(inside or _held(split.test, data), test_labelling)
     ood_scores = score(outside or _held(split.ood, data), None)
-    candidates = [(m.settings, family.calibrates) for family in families for m in family.members]
+    candidates = [
+        (replace(family.detector.settings, method=method), family.calibrates)
+        for family in families
+        for method in family.methods
+    ]
     results = [
         Ranked(settings, metrics(test_scores[index], ood_scores[index]), calibrates)
         for index, (settings, calibrates) in enumerate(candidates)
@@ -192,21 +196,14 @@ def _held(sample: Sample, data: Dataset) -> Dataset:
 
 
 def _family(summary: Summary, settings: Settings, epsilon: float) -> _Family:
-    names = sorted(METHODS, key=lambda name: not METHODS[name].uses_background)
-    names = [n for n in names if len(summary.classes) > 1 or not METHODS[n].uses_background]
+    names = ["combined", "relative", "mahalanobis"] if len(summary.classes) > 1 else ["mahalanobis"]
     fitted = estimate(summary, replace(settings, method=names[0]), epsilon)
-    distance = background = np.empty(0)
-    calibrates = False
+    detector, calibrates = with_constants(fitted.detector), False  # as `fit` would leave it
     with suppress(MahalError), hold_warnings():
         measured = left_out(fitted, summary)
-        distance, background = measured.distance, measured.background
-        with_calibration(fitted.detector, measured, np.zeros(len(distance)))
+        detector = with_calibration(detector, measured, summary.sample, CALIBRATION_ROWS)
         calibrates = True
-    if not calibrates:  # as `fit` would leave it
-        distance = background = np.empty(0)
-    scorer = replace(fitted.detector.for_scoring(), fixed=None)
-    members = [replace(scorer, settings=replace(settings, method=name)) for name in names]
-    return _Family([with_constants(member, distance, background) for member in members], calibrates)
+    return _Family(replace(detector.for_scoring(), fixed=None), names, calibrates)
 
 
 def _score_chunk(
@@ -217,8 +214,10 @@ def _score_chunk(
         kept = valid & (stand_in[labelling.of(chunk)] == LEFT_OUT)
     scores = []
     for family in families:
-        measured = family.members[0].measure(chunk.features[kept], chunk.epsilon)
-        scores += [m.to_scores(measured.distance, measured.background) for m in family.members]
+        measured = family.detector.measure(chunk.features[kept], chunk.epsilon)
+        scores.append(family.detector.to_scores(measured))
+        if len(family.methods) > 1:  # the relative term, and the plain one
+            scores += list(np.nan_to_num(measured.terms[::-1], nan=LOWEST_SCORE))
     return np.array(scores), int((~valid).sum())
 
 
@@ -228,7 +227,7 @@ def _score_all(
     """(settings, rows), without rows that are invalid or, going by their labels, stand-ins."""
     stand_in = positions_in(held, labelling.classes if labelling else np.empty(0))
     work = partial(_score_chunk, families, labelling, stand_in)
-    parts = list(engine.map(work, data, scoring_pass(families[0].members[0], "Scoring")))
+    parts = list(engine.map(work, data, scoring_pass(families[0].detector, "Scoring")))
     if not any(scores.size for scores, _ in parts):
         raise no_rows(data.name)
     warn_of_invalid(data.name, sum(invalid for _, invalid in parts))

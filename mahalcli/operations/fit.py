@@ -1,64 +1,103 @@
-"""Fit: read, add up, whiten, calibrate."""
+"""Fit: read, choose the settings, add up, whiten, calibrate."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from mahalcli.arrays import Array, as_objects
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
-from mahalcli.inputs.dataset import Data
+from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.id_files import Ids
 from mahalcli.inputs.labels import Label
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.source import Request, Role
 from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.model.detector import Detector
-from mahalcli.model.methods import METHODS
-from mahalcli.model.settings import IN_MEMORY, MERGEABLE, Settings
-from mahalcli.operations.batch import Names, split_names
-from mahalcli.training.covariance import estimate, fourth_moments
-from mahalcli.training.self_calibration import calibrated
+from mahalcli.model.settings import (
+    DEFAULT_FALSE,
+    IN_MEMORY,
+    MERGEABLE,
+    DefaultName,
+    Settings,
+    given_settings,
+)
+from mahalcli.operations.batch import Names, open_ids, scoring_pass, side_request, split_names
+from mahalcli.text import as_text
+from mahalcli.training.advice import warn_of_unsuited_settings
+from mahalcli.training.assembly import assemble
+from mahalcli.training.auto import STORED_ROWS, check_given, choose_settings
+from mahalcli.training.covariance import fourth_moments
 from mahalcli.training.sklearn_covariance import warn_of_cost
 from mahalcli.training.totals import Totals, one_class
-from mahalcli.training.training_set import open_training
+from mahalcli.training.training_set import Training, open_training
 
 
 def fit(
     features: Data,
     labels: Data | None = None,
     *,
-    covariance: str = "empirical",
-    method: str = "mahalanobis",
-    normalize: bool = False,
+    auto: bool = False,
+    covariance: str = DefaultName("empirical"),
+    method: str = DefaultName("mahalanobis"),
+    normalize: bool = DEFAULT_FALSE,
     rcond: float | None = None,
     no_labels: bool = False,
+    clusters: int | str | None = None,
+    neighbours: int | None = None,
+    layers: Names = (),
+    categories: Names = (),
+    exclude: Names = (),
+    by: str | None = None,
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
     calibration_rows: int = CALIBRATION_ROWS,
     store_rows: int = 0,
-    clusters: int | str | None = None,
+    ids: Data | None = None,
+    ids_key: str | None = None,
     features_key: str | None = None,
     labels_key: str | None = None,
     delimiter: str | None = None,
     header: bool | None = None,
-    exclude: Names = (),
     engine: Engine | None = None,
 ) -> Detector:
     """Fit and calibrate a detector on arrays or files, as `mahal fit` does."""
-    settings = Settings(covariance, method, normalize, rcond, no_labels, clusters)
+    given = given_settings(
+        auto=auto,
+        covariance=covariance,
+        method=method,
+        normalize=normalize,
+        rcond=rcond,
+        no_labels=no_labels or None,
+        clusters=clusters,
+        neighbours=neighbours,
+    )
+    asked = check_given(given)
     if calibration_rows < FEWEST_ROWS:
         raise MahalError(f"--calibration-rows must be at least {FEWEST_ROWS}.")
     if store_rows and store_rows < FEWEST_ROWS:
         raise MahalError(f"--store-rows must be at least {FEWEST_ROWS}.", "Give a few thousand.")
-    if store_rows and covariance not in MERGEABLE:
+    if store_rows and asked.covariance not in MERGEABLE and not asked.searches_locally:
         warn(f"--store-rows is of no use with {covariance}, which cannot update or merge.")
-    engine = engine or Threads()
-    request = Request(features_key, labels_key, delimiter, header)
-    request = request._replace(
-        needs_labels=not settings.no_labels,
+    engine, must_have_labels = engine or Threads(), not auto or labels_key is not None
+    request = Request(features_key, labels_key, delimiter, header)._replace(
+        needs_labels=must_have_labels and not asked.no_labels,
+        likes_labels=auto and not asked.no_labels,
         skips_blank_rows=not drop_invalid,
         exclude=split_names(exclude),
+        categories=split_names(categories),
+        layers=split_names(layers),
+        auto=auto,
     )
-    single_pass = covariance != "ledoit-wolf" and clusters is None
+    request = side_request(request, (), ids, ids_key)
+    if by is not None:
+        from mahalcli.operations.gate.past_batches import by_request, learn_history
+
+        request = by_request(request, by)
+    reads_again = asked.covariance == "ledoit-wolf" or clusters or by or ids_key or categories
+    single_pass = not (reads_again or asked.searches_locally)
     training = open_training(
         features,
         labels,
@@ -68,52 +107,83 @@ def fit(
         drop_invalid,
         single_pass,
         adds_up_only=single_pass,
-        settings=settings,
+        settings=asked,
     )
     training.check_classes_repeat()
+    data, row_ids = training.data, open_ids(ids, ids_key, training.data)
+    settings, reason = choose_settings(training, engine, given)
+    if not store_rows and settings.searches_locally:
+        store_rows = STORED_ROWS
+    fit_on = partial(fit_training, engine, settings, calibration_rows, store_rows)
+    detector = replace(fit_on(training), auto_reason=reason)
+    warn_of_unsuited_settings(data.name, detector)
+    if ids is not None or ids_key is not None:
+        detector = _with_stored_ids(detector, data, row_ids, engine)
+    if by is not None:
+        history = learn_history(detector, data, by, engine, partial(_refit, fit_on, training))
+        detector = replace(detector, history=history)
+    return detector
+
+
+def fit_training(
+    engine: Engine, settings: Settings, calibration_rows: int, store_rows: int, training: Training
+) -> Detector:
     training = training.with_clusters(engine, settings)
-    # One class is of use only as a shard to merge, which `no_labels` and `learn` rule out.
-    if METHODS[method].uses_background and (
-        len(training.classes) < 2 and (settings.no_labels or METHODS[method].learn)
-    ):
-        raise one_class(training.data.name, method)
     data = training.data
-    warn_of_cost(covariance, training.usable.labelling.rows or data.rows_estimate, data.dim)
-    totals = training.add_up(
-        engine, settings, None if covariance in IN_MEMORY else max(calibration_rows, store_rows)
+    # One class is of use only as a shard to merge, which these rule out.
+    is_final = settings.no_labels or settings.term_count > 1
+    has_classes = len(training.classes) > 1 or (settings.table and settings.clusters)
+    if settings.gaussian_terms.uses_background and is_final and not has_classes:
+        raise one_class(data.name, settings.method)
+    warn_of_cost(
+        settings.covariance, training.usable.labelling.rows or data.rows_estimate, data.dim
     )
-    fourth = fourth_moments(training, totals, settings, engine)
-    finish = partial(
-        _finish,
-        data.name,
-        training.files,
-        settings,
-        data.epsilon,
-        fourth,
-        calibration_rows,
-        store_rows,
+    sampled = None if settings.covariance in IN_MEMORY else max(calibration_rows, store_rows)
+    totals = training.add_up(engine, settings, sampled)
+    build = partial(
+        assemble,
+        settings=settings,
+        epsilon=data.epsilon,
+        calibration_rows=calibration_rows,
+        store_rows=store_rows,
+        fourth=fourth_moments(training, totals, settings, engine),
     )
     with engine.progress("Factorising and calibrating", 0):
-        return replace(
-            totals.apply(finish), columns=data.columns, schema=data.schema, encoder=data.encoder
-        )
+        detector = totals.apply(partial(_finish, data.name, training.files, build))
+    return replace(detector, columns=data.columns, schema=data.schema, encoder=data.encoder)
 
 
 def _finish(
-    name: str,
-    files: list[str],
-    settings: Settings,
-    epsilon: float,
-    fourth: tuple[float, ...],
-    calibration_rows: int,
-    store_rows: int,
-    totals: Totals,
+    name: str, files: list[str], build: Callable[..., Detector], totals: Totals
 ) -> Detector:
     """Runs where the totals are, because their sample is rows of features."""
     summary = totals.summary(name)
-    return replace(
-        calibrated(estimate(summary, settings, epsilon, fourth), summary, calibration_rows),
-        provenance=totals.provenance(files, summary.sample),
-        stored=summary.sample.sample(store_rows) if store_rows else None,
-        store_limit=int(store_rows),
-    )
+    return replace(build(summary), provenance=totals.provenance(files, summary.sample))
+
+
+def _refit(
+    fit_on: Callable[[Training], Detector], training: Training, leave_out: Callable[[Chunk], Array]
+) -> Detector:
+    return fit_on(training.without(leave_out))
+
+
+def _with_stored_ids(
+    detector: Detector, data: Dataset, ids: Ids | None, engine: Engine
+) -> Detector:
+    if not (detector.neighbours and detector.stored):
+        warn("--ids and --ids-key have no effect: they name the neighbours in --explain.")
+        return detector
+    numbers = detector.stored.numbers
+    if ids:
+        found = ids.at(numbers, data.counted().rows or 0)
+    else:
+        parts = engine.map(
+            partial(_ids_among, numbers), data, scoring_pass(detector, "Reading ids")
+        )
+        found = np.concatenate(list(parts))
+    return replace(detector, stored_names=as_objects([*map(as_text, found.tolist())]))
+
+
+def _ids_among(numbers: Array, chunk: Chunk) -> Array:
+    ids: Array = chunk.others[Role.IDS][np.isin(chunk.numbers, numbers)].astype(object)
+    return ids

@@ -48,6 +48,7 @@ class Selection:
     explain: bool = False
     fdr: float | None = None  # which `alpha` was then derived from
     scorer: Scorer = score_chunk
+    left_out: bool = False  # whether these are the rows of the fit, each judged without itself
 
 
 @dataclass
@@ -97,7 +98,8 @@ def _select(
     if selection.top:
         scores = scores.lowest(selection.top)
     if selection.explain:
-        scores = explain(detector, scores, chunk.features[scores.row - chunk.start])
+        rows = chunk.features[scores.row - chunk.start]
+        scores = explain(detector, scores, rows, chunk.texts, selection.left_out)
     return with_side(scores, chunk), tally
 
 

@@ -4,21 +4,24 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Data
-from mahalcli.inputs.labels import Label
+from mahalcli.inputs.labels import Label, positions_in
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import Provenance, Sightings
 from mahalcli.model.scores import finite_features
+from mahalcli.model.settings import Settings
 from mahalcli.operations.batch import for_model
 from mahalcli.storage.new_classes import holds_new_classes
 from mahalcli.training.pooling import Part
-from mahalcli.training.totals import Totals
+from mahalcli.training.totals import Totals, to_store
 from mahalcli.training.training_set import open_training
 
 
@@ -49,7 +52,7 @@ def update(
     request = Request(features_key, labels_key, delimiter, header, needs_labels=needs_labels)
     request = for_model(request._replace(skips_blank_rows=not drop_invalid), detector)
     training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
-    if settings.clusters and not needs_labels:
+    if settings.clusters and not (needs_labels or settings.table):
         nearest = partial(_nearest, replace(detector, moments=None, stored=None))
         training = training.labelled_by(detector.classes, nearest)
     data = training.data
@@ -57,12 +60,17 @@ def update(
     training = replace(training, data=replace(data, start=old.moments.rows))
     totals = training.add_up(engine, settings, max(old.store_limit, CALIBRATION_ROWS))
     seen = totals.apply(partial(_sightings, old.provenance))
-    new = totals.apply(partial(_as_part, data.name, training.files, data.epsilon, old.store_limit))
+    new = totals.apply(
+        partial(_as_part, data.name, training.files, data.epsilon, old.store_limit, settings)
+    )
     if old.provenance.overlaps(new.provenance):
         warn(f"{data.name}: these rows are in the model already, and now count twice.")
     else:
         old.provenance.warn_of_training_rows(data.name, seen, "They now count twice.")
-    return old.joined(new).finish(replace(detector, columns=detector.columns or data.columns))
+    template = replace(detector, columns=detector.columns or data.columns)
+    updated = old.joined(new, settings).finish(template)
+    known = np.delete(detector.classes, detector.taught)
+    return replace(updated, taught=np.flatnonzero(positions_in(known, updated.classes)[:-1] < 0))
 
 
 def _nearest(detector: Detector, rows: Array) -> Array:
@@ -71,10 +79,12 @@ def _nearest(detector: Detector, rows: Array) -> Array:
 
 def _sightings(provenance: Provenance, totals: Totals) -> Sightings:
     is_empty = not totals.moments.rows
-    return Sightings() if is_empty else provenance.sightings(totals.sample.columns()[1])
+    return Sightings() if is_empty else provenance.sightings(totals.sample.rows("").features)
 
 
-def _as_part(name: str, files: list[str], epsilon: float, limit: int, totals: Totals) -> Part:
-    _, classes, moments, sample = totals.summary(name)
-    stored = sample.sample(limit) if limit else None
-    return Part(classes, moments, epsilon, totals.provenance(files, sample), stored, limit)
+def _as_part(
+    name: str, files: list[str], epsilon: float, limit: int, settings: Settings, totals: Totals
+) -> Part:
+    _, classes, moments, sample, counts = totals.summary(name)
+    stored = sample.select(to_store(sample, limit, settings)) if limit else None
+    return Part(classes, moments, epsilon, totals.provenance(files, sample), stored, limit, counts)

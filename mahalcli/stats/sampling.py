@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import Array, members_of
 
 
 class Rows(NamedTuple):
@@ -22,7 +22,18 @@ class Rows(NamedTuple):
 
     def sample(self, size: int) -> "Rows":
         """Those that a `Sample` of this size would keep."""
-        return self if len(self.numbers) <= size else self.select(drawn(self.numbers, size))
+        return self.select(self.sampled(size))
+
+    def sampled(self, size: int, each: int = 0) -> Array | slice:
+        """Their positions, but first taking up to `each` rows of every class."""
+        if len(self.numbers) <= size:
+            return slice(None)
+        draws, classes = lottery(self.numbers), members_of(self.labels) if each else []
+        for members in classes:
+            most = min(each, size // 2 // len(classes))
+            draws[members[np.argsort(draws[members])[:most]]] -= 1
+        kept = np.argsort(draws, kind="stable")[:size]
+        return kept[np.argsort(self.numbers[kept], kind="stable")]
 
     def redrawn(self, seed: int) -> "Rows":
         """With their numbers, and so their draws, dealt out anew.

@@ -1,5 +1,7 @@
 """The archive under a model file: written without pickles, and checked as it is read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from zipfile import ZipFile
 
@@ -89,9 +91,14 @@ class ModelArrays:
         return MahalError(f"{self.name}: the model is damaged: {problem}.", REFIT)
 
     def get(
-        self, key: str, kinds: str, shape: tuple[int | None, ...], finite: bool = True
+        self,
+        key: str,
+        kinds: str,
+        shape: tuple[int | None, ...],
+        finite: bool = True,
+        has_gaps: bool = False,
     ) -> Array:
-        """None in `shape` allows any length."""
+        """None in `shape` allows any length. `has_gaps` allows NaN as well as infinity."""
         if key not in self.values:
             raise self.damaged(f"'{key}' is missing")
         value = self.values[key]
@@ -100,9 +107,24 @@ class ModelArrays:
         )
         if value.dtype.kind not in kinds or not fits:
             raise self.damaged(f"'{key}' is {value.dtype} of shape {value.shape}")
-        if value.dtype.kind == "f" and not (np.isfinite(value) if finite else value == value).all():
+        is_checked = value.dtype.kind == "f" and not has_gaps
+        if is_checked and not (np.isfinite(value) if finite else value == value).all():
             raise self.damaged(f"'{key}' holds NaN or infinity")
         return value
+
+    def classes(self, indices: Array, classes: int) -> Array:
+        if not ((indices >= 0) & (indices < classes)).all():
+            raise self.damaged("a row's class is out of range")
+        return indices.astype(np.intp)
+
+    @contextmanager
+    def parsing(self, key: str) -> Iterator[str]:
+        """The text of an array, for a block that fails if it is not as it should be."""
+        text = self.scalar(key, "U")
+        try:
+            yield text
+        except (ValueError, TypeError, LookupError) as error:
+            raise self.damaged(f"'{key}' cannot be read ({error})") from error
 
     def scalar(self, key: str, kinds: str) -> Any:
         return self.get(key, kinds, ()).item()

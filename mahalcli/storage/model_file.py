@@ -1,9 +1,9 @@
 """The model file: a versioned, pickle-free .npz. docs/model-file.md describes every array."""
 
+import json
 import os
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,20 +14,21 @@ from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import FixedDirections
 from mahalcli.gaussian.whitening import is_positive_semidefinite, split_precision
+from mahalcli.inputs import location
 from mahalcli.inputs.arrays import npz
 from mahalcli.inputs.dataset import PathLike
 from mahalcli.inputs.file import File, as_file
-from mahalcli.model.baseline import SUSPECT_LEVELS
-from mahalcli.model.calibration import Baseline, Calibration, Records
+from mahalcli.model.calibration import Baseline, Calibration, Records, ScoredRows
 from mahalcli.model.detector import FORMAT_VERSION, Detector
-from mahalcli.model.methods import METHODS
+from mahalcli.model.groups.by_size import SUSPECT_LEVELS
+from mahalcli.model.history import History
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
 from mahalcli.schema import Schema
 from mahalcli.stats.column_profile import QUANTILES, Profile
-from mahalcli.stats.sampling import Rows
 from mahalcli.storage.atomic import Guard, is_stream, open_output
 from mahalcli.storage.model_arrays import REFIT, ModelArrays, write_arrays
+from mahalcli.storage.stored_rows import read_table, stored_arrays, with_stored_rows
 
 
 def save(detector: Detector, path: PathLike, *, force: bool = False) -> None:
@@ -42,15 +43,15 @@ def save_guarded(detector: Detector, name: str, force: bool, guard: Guard | None
 
 
 def is_model_file(name: str) -> bool:
-    if Path(name).is_file():
-        file = File(name, Path(name), read_at_once=True)
+    if location.is_file(name):
+        file = File(name, name, read_at_once=True)
         with suppress(MahalError, OSError), npz.open_archive(file) as archive:
             return npz.is_model(npz.array_names(archive))
     return False
 
 
 def check_replaceable(name: str, force: bool) -> None:
-    if not (force or is_stream(name) or not Path(name).is_file() or is_model_file(name)):
+    if not (force or is_stream(name) or not location.is_file(name) or is_model_file(name)):
         raise MahalError(
             f"{name} exists and is not a model.",
             "Write to another path, or pass --force to replace it.",
@@ -75,7 +76,12 @@ def _to_arrays(detector: Detector) -> dict[str, Any]:
         "schema": detector.schema and detector.schema.to_json(),
         "encoder": detector.encoder,
         "taught_classes": detector.taught if len(detector.taught) else None,
+        "auto": detector.auto_reason if settings.auto else None,
+        "neighbours": settings.neighbours or None,
+        "layers": json.dumps(settings.layers) if settings.layers else None,
         **_provenance_arrays(detector.provenance),
+        **stored_arrays(detector),
+        **(detector.history.to_arrays() if detector.history else {}),
     }
     for prefix, gaussian in (("", detector.gaussian), ("background_", detector.background)):
         if gaussian:
@@ -88,9 +94,6 @@ def _to_arrays(detector: Detector) -> dict[str, Any]:
         arrays |= {"fixed_basis": fixed.basis, "fixed_tolerance": fixed.tolerance}
     if calibration := detector.calibration:
         arrays |= _calibration_arrays(calibration)
-    if detector.stored:
-        arrays |= {f"stored_{key}": value for key, value in detector.stored._asdict().items()}
-        arrays["stored_limit"] = detector.store_limit
     arrays = {key: value for key, value in arrays.items() if value is not None}
     return {"contents": list(arrays), **arrays}
 
@@ -118,13 +121,15 @@ def _calibration_arrays(calibration: Calibration) -> dict[str, Any]:
             "baseline_group_shares": baseline.group_shares,
             "baseline_occurrences": baseline.occurrences,
         }
+        if baseline.held_out:
+            arrays |= {f"held_out_{key}": v for key, v in baseline.held_out._asdict().items()}
     return arrays
 
 
 def load(path: PathLike) -> Detector:
     """Read a model, or a bare .npz of `means` and `precision`."""
     name = os.fspath(path)
-    if name != "-" and (not Path(name).exists() or Path(name).is_dir()):
+    if name != "-" and (not location.exists(name) or location.is_folder(name)):
         raise MahalError(
             f"No model at {name}.",
             "Make one with `mahal fit`, or point to one with -m/--model or MAHAL_MODEL.",
@@ -155,22 +160,33 @@ def _bare(name: str, classes: Array, means: Array, precision: Array) -> Detector
     return Detector(Settings(), classes, Gaussian(means, factor), format_version=1)
 
 
-def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detector:
-    dim, has = len(precision), arrays.__contains__
+def _settings(arrays: ModelArrays) -> Settings:
+    has, layers = arrays.__contains__, []
+    if has("layers"):
+        with arrays.parsing("layers") as text:
+            layers = [(str(name), int(width)) for name, width in json.loads(text)]
     try:
-        settings = Settings(
+        return Settings(
             arrays.scalar("covariance", "U"),
             arrays.scalar("method", "U"),
             arrays.scalar("normalize", "biu"),  # format 1 kept normalize=1 as it came
             arrays.scalar("rcond", "fi") if has("rcond") else None,
             arrays.scalar("no_labels", "biu"),
             arrays.scalar("clusters", "U") if has("clusters") else None,
+            arrays.scalar("neighbours", "i") if has("neighbours") else 0,
+            has("auto"),
+            tuple(layers),
+            has("table_columns"),
         )
     except MahalError as error:
         raise MahalError(
             f"{arrays.name}: cannot read the settings: {error.args[0]}",
             f"Upgrade mahal if a newer one wrote it. {REFIT}",
         ) from error
+
+
+def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detector:
+    dim, has, settings = len(precision), arrays.__contains__, _settings(arrays)
 
     def gaussian(prefix: str, count: int) -> Gaussian:
         means = arrays.get(f"{prefix}means", "f", (count, dim))
@@ -180,38 +196,44 @@ def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detec
     shared = gaussian("", len(classes))
     if not _agree(precision, shared.factor):
         raise arrays.damaged("'precision' and 'whitening' disagree")
-    moments = fixed = stored = None
+    moments = fixed = schema = history = None
     if has("counts"):
         counts = arrays.get("counts", "i", (len(classes),))
         moments = Moments(counts, shared.means, arrays.get("scatter", "f", (dim, dim)))
     if has("fixed_basis"):
         basis = arrays.get("fixed_basis", "f", (dim, None))
         fixed = FixedDirections(basis, arrays.get("fixed_tolerance", "f", basis.shape[1:]))
-    if has("stored_numbers"):
-        numbers = arrays.get("stored_numbers", "i", (None,))
-        labels = _classes(arrays, arrays.get("stored_labels", "i", numbers.shape), len(classes))
-        stored = Rows(numbers, arrays.get("stored_features", "biuf", (len(numbers), dim)), labels)
-    method = METHODS[settings.method]
-    unlearnt = method.learn(np.empty(0), np.empty(0)) if method.learn else np.empty(0)
-    return Detector(
+    if has("schema"):
+        with arrays.parsing("schema") as text:
+            schema = Schema.from_json(text)
+    if has("history_by"):
+        with arrays.parsing("history_by"):
+            history = History.from_arrays(arrays.values)
+    table = read_table(arrays, dim) if settings.table else None
+    width = len(table.names) if table else dim  # of the rows as they are read
+    terms = settings.term_count
+    taught = arrays.get("taught_classes", "i", (None,)) if has("taught_classes") else np.empty(0)
+    detector = Detector(
         settings,
         classes,
         shared,
-        gaussian("background_", 1) if method.uses_background else None,
-        arrays.get("method_constants", "f", unlearnt.shape),
-        _calibration(arrays, len(classes), dim, settings) if has("calibration_scores") else None,
-        tuple(arrays.get("columns", "U", (dim,)).tolist()) if has("columns") else None,
+        gaussian("background_", 1) if settings.gaussian_terms.uses_background else None,
+        arrays.get("method_constants", "f", (terms, 2) if terms > 1 else (0,)),
+        _calibration(arrays, len(classes), width, settings) if has("calibration_scores") else None,
+        tuple(arrays.get("columns", "U", (width,)).tolist()) if has("columns") else None,
         arrays.scalar("epsilon", "f"),
         moments,
         fixed,
         _provenance(arrays, moments),
-        stored,
-        arrays.scalar("stored_limit", "i") if stored else 0,
-        arrays.scalar("format_version", "iu"),
-        Schema.from_json(arrays.scalar("schema", "U")) if has("schema") else None,
-        arrays.scalar("encoder", "U") if has("encoder") else None,
-        arrays.get("taught_classes", "i", (None,)) if has("taught_classes") else np.empty(0, int),
+        format_version=arrays.scalar("format_version", "iu"),
+        schema=schema,
+        encoder=arrays.scalar("encoder", "U") if has("encoder") else None,
+        taught=arrays.classes(taught, len(classes)),
+        table=table,
+        auto_reason=arrays.scalar("auto", "U") if settings.auto else "",
+        history=history,
     )
+    return with_stored_rows(detector, arrays)
 
 
 def _calibration(arrays: ModelArrays, classes: int, dim: int, settings: Settings) -> Calibration:
@@ -219,7 +241,7 @@ def _calibration(arrays: ModelArrays, classes: int, dim: int, settings: Settings
     baseline = None
     if "calibration_records" in arrays:
         table = arrays.get("calibration_records", "f", (len(scores), 4), finite=False).T
-        records = Records(table[0], table[1], table[2], _classes(arrays, table[3], classes))
+        records = Records(table[0], table[1], table[2], arrays.classes(table[3], classes))
         shape = 1 + settings.normalize, dim, 2 * QUANTILES
         edges, shares = (
             arrays.get(f"baseline_column_{k}", "f", shape) for k in ("edges", "shares")
@@ -229,6 +251,7 @@ def _calibration(arrays: ModelArrays, classes: int, dim: int, settings: Settings
             tuple(map(Profile, edges, shares)),
             arrays.get("baseline_group_shares", "f", (len(SUSPECT_LEVELS),)),
             arrays.get("baseline_occurrences", "i", (None,)),
+            _held_out(arrays, classes, dim) if "held_out_score" in arrays else None,
         )
     else:  # format 1
         distances, lengths = (
@@ -240,10 +263,11 @@ def _calibration(arrays: ModelArrays, classes: int, dim: int, settings: Settings
     return Calibration(records, kind, arrays.scalar("calibration_flags_movement", "b"), baseline)
 
 
-def _classes(arrays: ModelArrays, indices: Array, classes: int) -> Array:
-    if not ((indices >= 0) & (indices < classes)).all():
-        raise arrays.damaged("a row's class is out of range")
-    return indices.astype(np.intp)
+def _held_out(arrays: ModelArrays, classes: int, dim: int) -> ScoredRows:
+    scores = arrays.get("held_out_score", "f", (None,), finite=False)
+    features = arrays.get("held_out_features", "biuf", (len(scores), dim), has_gaps=True)
+    nearest = arrays.classes(arrays.get("held_out_nearest", "i", scores.shape), classes)
+    return ScoredRows(features, scores, nearest)
 
 
 def _provenance(arrays: ModelArrays, moments: Moments | None) -> Provenance:

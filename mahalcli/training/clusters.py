@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mahalcli.arrays import Array, blocks, squared_lengths
+from mahalcli.arrays import Array, blocks, squared_distances, squared_lengths
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.settings import Settings
-from mahalcli.stats.group_search import squared_distances
 
 SAMPLE_ROWS = 25_000
 ROWS_EACH = 10  # the fewest that a cluster should have on average, for its mean to be of use

@@ -4,27 +4,36 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows, blocks, members_of
+from mahalcli.arrays import EMBEDDING_COLUMNS, Array, block_rows, blocks, members_of
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.gaussian import shrinkage
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.whitening import DEAD_COLUMN, live_columns, typical_deviation
 from mahalcli.model.calibration import Calibration, Records
-from mahalcli.model.detector import Measured
-from mahalcli.model.methods import METHODS
+from mahalcli.model.detector import Detector, Measured
 from mahalcli.model.settings import Settings
+from mahalcli.stats.column_counts import ColumnCounts
+from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.repeats import exact_hashes
-from mahalcli.stats.sampling import Rows
+from mahalcli.stats.sampling import Rows, scramble
 from mahalcli.training.clusters import ROWS_EACH, automatic_count, find_clusters
 from mahalcli.training.covariance import Estimate, estimate
-from mahalcli.training.self_calibration import check_leave_one_out, measure_left_out, with_constants
+from mahalcli.training.neighbour_space import with_space
+from mahalcli.training.self_calibration import (
+    check_leave_one_out,
+    measure_left_out,
+    with_adjusted_scores,
+    with_constants,
+)
+from mahalcli.training.tables import encoding_of, estimate_table, fit_table
 from mahalcli.training.totals import Summary, check_finite, one_class
 
 TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
 ROUNDS = 2
 # Clusters at the edge would go whole, so with clusters less is trimmed, and more often.
 WITH_CLUSTERS = 0.06, 5
-EMBEDDING_COLUMNS = 128  # from which a row's kind shows in its direction more than in its length
+# A table's neighbours allow for sparse regions, so it too needs less trimming. What is trimmed is
+# judged by the distance that takes in this share of the rows, and so sees a clump of outliers.
+TABLE_TRIMMED, TABLE_SHARE = 0.1, 0.05
 # Clusters fitted to the same rows have absorbed much of their spread, and unevenly.
 CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
@@ -36,53 +45,94 @@ GROSS = 6  # times a column's 90% quantile of deviation: about ten standard devi
 class CoreFit:
     fitted: Estimate
     moments: Moments
-    hashes: Array  # of the rows in the fit, ascending
-    labels: Array
+    rows: Rows  # in the fit, with their hashes as their numbers, ascending
 
-    def measure(self, rows: Array, epsilon: float, per_class: bool) -> Measured:
+    def measure(self, rows: Array, epsilon: float, per_class: bool = False) -> Measured:
         """Rows of the core are left out of it, one at a time, and so are their copies."""
-        measured = self.fitted.detector.measure(rows, epsilon, per_class)
-        hashes = exact_hashes(rows)
-        places = np.minimum(self.hashes.searchsorted(hashes), len(self.hashes) - 1)
-        inside = self.hashes[places] == hashes
-        own = Rows(hashes[inside], rows[inside], self.labels[places[inside]])
+        detector, core = self.fitted.detector, self.rows
+        measured, hashes = detector.measure(rows, epsilon, per_class), exact_hashes(rows)
+        places = np.minimum(core.numbers.searchsorted(hashes), len(core.numbers) - 1)
+        inside = core.numbers[places] == hashes
+        own = Rows(hashes[inside], rows[inside], core.labels[places[inside]])
         without = measure_left_out(self.fitted, self.moments, own, per_class)
-        for values, replacement in zip(measured, without, strict=True):
-            if values is not None:
-                values[inside] = replacement
+        measured.nearest[inside], measured.distance[inside] = without.nearest, without.distance
+        measured.terms[: len(without.terms), inside] = without.terms
+        if measured.distances is not None:
+            measured.distances[inside] = without.distances
+        if detector.table:
+            return measured._replace(adjustment=detector.table.adjustments(rows, left_out=True))
         return measured
 
-    def measure_all(self, sample: Rows, epsilon: float) -> Measured:
-        size = block_rows(sample.features.shape[1], len(self.moments.counts))
-        spans = blocks(len(sample.numbers), size)
-        parts = [self.measure(sample.features[span], epsilon, False)[:4] for span in spans]
-        return Measured(*map(np.concatenate, zip(*parts, strict=True)))
+    def measure_all(self, rows: Array, epsilon: float) -> Measured:
+        spans = blocks(len(rows), block_rows(len(self.moments.scatter), len(self.moments.counts)))
+        parts = [self.measure(rows[span], epsilon)[:4] for span in spans]
+        return Measured(*(np.hstack(values) for values in zip(*parts, strict=True)))
+
+    def with_detector(self, detector: Detector) -> "CoreFit":
+        return replace(self, fitted=self.fitted._replace(detector=detector))
 
 
-def fit_core(
-    name: str, sample: Rows, classes: Array, settings: Settings, epsilon: float
-) -> CoreFit:
+def fit_core(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
+    """Of the summary, it takes the sample, the classes and a table's counts."""
+    name, sample = summary.name, summary.sample
     _warn_of_zero_rows(name, sample)
     # Copies of a row count once, or they would vouch for each other and share one middling rank.
-    hashes, firsts = np.unique(exact_hashes(sample.features), return_index=True)
-    sample = sample.select(firsts)._replace(numbers=hashes)
-    if len(sample.numbers) < FEWEST_ROWS:
+    all_hashes = exact_hashes(sample.features)
+    hashes, firsts, copies = np.unique(all_hashes, return_index=True, return_counts=True)
+    distinct = summary._replace(sample=sample.select(firsts)._replace(numbers=hashes))
+    if len(hashes) < (3 if settings.table and len(all_hashes) >= FEWEST_ROWS else FEWEST_ROWS):
         raise MahalError(
             f"{name}: {counted(len(hashes), 'distinct row')} cannot show what is ordinary.",
             f"Give at least {FEWEST_ROWS}, and preferably hundreds.",
         )
+    if summary.column_counts:
+        fit = _fit_table(distinct, summary.column_counts, sample.features, settings)
+    else:
+        fit = _fit_trimmed(distinct, settings, epsilon)
+    if settings.neighbours:
+        stored = sample.select(np.isin(all_hashes, fit.rows.numbers))
+        fit = fit.with_detector(with_space(fit.fitted.detector, fit.moments, stored))
+    rows = distinct.sample.features
+    measured = fit.measure_all(rows, epsilon)
+    # The terms are standardised on the core, where the outliers cannot widen them.
+    in_core = measured.terms[:, np.isin(hashes, fit.rows.numbers)]
+    detector = with_constants(fit.fitted.detector, in_core)
+    detector, scores = with_adjusted_scores(detector, measured, rows)
+    return fit.with_detector(replace(detector, calibration=_ranks(measured, scores, copies)))
+
+
+def _ranks(measured: Measured, scores: Array, copies: Array) -> Calibration:
+    """The calibration by which each row's p-value is its rank among the others."""
+    # Among few distinct rows, a few outliers would be over alpha of them. There copies do count,
+    # though no row for more than 1%, or a repeated outlier could not be flagged.
+    most = max(copies.sum() // 100, 1) if 2 * len(copies) < copies.sum() else 1
+    order = np.argsort(scores)
+    # A row's own score must not count: drop the lowest, which every row but that one lies above,
+    # and nudge the rest clear of rounding.
+    order = np.repeat(order, np.minimum(copies[order], most))[1:]
+    nudged = scores[order] - 1e-9 * np.abs(scores[order]) * (scores[order] > -1e300)
+    records = Records(
+        nudged, measured.distance[order], np.zeros(len(order)), measured.nearest[order]
+    )
+    return Calibration(records, "leave-one-out", False)
+
+
+def _fit_trimmed(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
+    """Fit on the least odd rows, judge all of them by that, and fit again."""
+    name, classes, _, sample, _ = summary
     trimmed, rounds = WITH_CLUSTERS if settings.clusters else (TRIMMED, ROUNDS)
     plainly, units = _plain_oddness(settings.prepare(sample.features), sample.labels)
     strays = _strays(sample, settings)
     core = _ordinary(plainly, sample.labels, trimmed)
-    for _ in range(rounds):
+    for remaining in reversed(range(rounds)):
         rows = sample.select(core[~strays[core]])
         if settings.clusters:
             rows = _clustered(rows, settings)
             classes = np.arange(rows.labels.max() + 1)
         fit = _fit(name, rows, classes, settings, epsilon, units)
-        measured = fit.measure_all(sample, epsilon)
-        oddness = measured.distance
+        if not remaining:
+            break
+        oddness = fit.measure_all(sample.features, epsilon).distance
         if not settings.clusters:  # a row that is odd by either measure stays out
             oddness = np.maximum(oddness.argsort().argsort(), plainly.argsort().argsort())
         core = _ordinary(oddness, sample.labels, trimmed)
@@ -91,20 +141,23 @@ def fit_core(
             f"{name}: the fit ignores {counted(blind, 'direction')} in which ordinary rows hardly "
             "vary, and so misses outliers there. The default, --covariance oas, sees them."
         )
-    inside = np.isin(sample.numbers, fit.hashes)
-    detector = with_constants(
-        fit.fitted.detector, measured.distance[inside], measured.background[inside]
-    )
-    scores = detector.to_scores(measured.distance, measured.background)
-    # Each row will be ranked among the others, so its own score must not count: drop the lowest,
-    # which every row but that one lies above, and nudge the rest clear of rounding.
-    order = np.argsort(scores)[1:]
-    nudged = scores[order] - 1e-9 * np.abs(scores[order]) * (scores[order] > -1e300)
-    records = Records(
-        nudged, measured.distance[order], np.zeros(len(order)), measured.nearest[order]
-    )
-    detector = replace(detector, calibration=Calibration(records, "leave-one-out", False))
-    return replace(fit, fitted=fit.fitted._replace(detector=detector))
+    return fit
+
+
+def _fit_table(summary: Summary, counts: ColumnCounts, cells: Array, settings: Settings) -> CoreFit:
+    """Without the rows whose numbers are far from a good share of the others."""
+    encoding, sample = encoding_of(counts, cells), summary.sample
+    numbers = np.nan_to_num(encoding(sample.features)[:, encoding.number_places]).clip(-1e12, 1e12)
+    if numbers.any():
+        # Any thousand rows will do, if the choice depends on no unit and on no order.
+        some = np.argsort(np.abs(numbers).sum(axis=1).round(9), kind="stable")
+        index = NearestIndex(numbers[some[:: len(some) // 1000 + 1]])
+        oddness = index.query(numbers, int(TABLE_SHARE * len(index.points)) + 2)[1][:, -1]
+        core = _ordinary(oddness, sample.labels, TABLE_TRIMMED)
+        sample = sample.select(core[~_strays(sample._replace(features=numbers), settings)[core]])
+    table = fit_table(counts, encoding, sample.features)
+    fitted, core_summary = estimate_table(summary._replace(sample=sample), settings, table)
+    return CoreFit(fitted, core_summary.moments, core_summary.sample)
 
 
 def _warn_of_zero_rows(name: str, sample: Rows) -> None:
@@ -138,8 +191,10 @@ def _plain_oddness(rows: Array, labels: Array) -> tuple[Array, Array]:
     units = np.sqrt(np.mean(np.minimum(sizes, np.where(cap > 0, cap, np.inf)) ** 2, axis=0))
     # A tiny column of an embedding is rounding noise. In a table it may just have other units.
     typical = typical_deviation(units) or 1.0
-    least = typical if len(units) >= EMBEDDING_COLUMNS else DEAD_COLUMN * typical
-    units = np.where(live_columns(units), units, least)
+    if len(units) >= EMBEDDING_COLUMNS:
+        units = np.where(live_columns(units), units, typical)
+    else:
+        units = np.where(units > 0, units, DEAD_COLUMN * typical)
     return sizes @ (1 / units), units
 
 
@@ -153,8 +208,12 @@ def _clustered(rows: Rows, settings: Settings) -> Rows:
     """Without the tiny clusters, in which a few outliers would vouch for each other."""
     count = automatic_count(len(rows.labels), per_root=4)
     by_direction = settings.normalize or rows.features.shape[1] >= EMBEDDING_COLUMNS
-    labels = find_clusters(rows.features, replace(settings, normalize=by_direction), count)(
-        rows.features
+    # k-means depends on the order of its input, so columns and rows are put in one of their own.
+    column_keys = scramble(rows.features.astype(np.float64).view(np.uint64)).sum(axis=0)
+    features = rows.features[:, np.argsort(column_keys, kind="stable")]
+    ordered = features[np.argsort(exact_hashes(features), kind="stable")]
+    labels = find_clusters(ordered, replace(settings, normalize=by_direction, layers=()), count)(
+        features
     )
     sizes = np.bincount(labels)[labels]
     return rows._replace(labels=labels).select(sizes >= min(ROWS_EACH, np.median(sizes)))
@@ -164,19 +223,15 @@ def _fit(
     name: str, rows: Rows, classes: Array, settings: Settings, epsilon: float, units: Array
 ) -> CoreFit:
     present, labels = np.unique(rows.labels, return_inverse=True)
-    if METHODS[settings.method].uses_background and len(present) < 2:
+    if settings.gaussian_terms.uses_background and len(present) < 2:
         raise one_class(name, settings.method)
     features, moments = settings.prepare(rows.features), Moments.empty(len(present), len(units))
     moments.add(features, labels)
     check_finite(name, moments)
-    fourth: tuple[float, ...] = 0.0, 0.0
-    if settings.covariance == "ledoit-wolf":
-        centred = ((features - m) / units for m in (moments.means[labels], features.mean(axis=0)))
-        fourth = tuple(shrinkage.fourth_moment(c, float(c.var(axis=0).sum())) for c in centred)
     summary = Summary(name, classes[present], moments, rows._replace(labels=labels))
     least = CLUSTER_SHRINKAGE if settings.clusters and settings.covariance == "oas" else 0.0
-    fitted = estimate(summary, settings, epsilon, fourth, units, least)
+    fitted = estimate(summary, settings, epsilon, None, units, least)
     check_leave_one_out(fitted.detector, moments, "Pass --covariance oas.")
     # A column that is constant in the core alone is no sign of anything.
     fitted = fitted._replace(detector=replace(fitted.detector, fixed=None))
-    return CoreFit(fitted, moments, rows.numbers, labels)
+    return CoreFit(fitted, moments, summary.sample)

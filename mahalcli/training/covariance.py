@@ -20,12 +20,16 @@ from mahalcli.gaussian.whitening import (
     whiten_shrunk,
 )
 from mahalcli.inputs.dataset import Chunk
-from mahalcli.model.detector import Detector
-from mahalcli.model.methods import METHODS
+from mahalcli.model.detector import Detector, Layer
 from mahalcli.model.settings import IN_MEMORY, Settings
 from mahalcli.training.sklearn_covariance import scikit_learn_gaussian
 from mahalcli.training.totals import Summary, Totals, Usable, check_finite
 from mahalcli.training.training_set import Training
+
+# Of its variance between classes, for a column that is constant within each. A tenth of its
+# deviation tells its values apart, and is still finite for one that lies between them.
+TIED_VARIANCE = 0.01
+STRAY_SHARE = 0.005  # of the training rows, that may be nearest to a class with another such value
 
 
 class Estimate(NamedTuple):
@@ -33,6 +37,7 @@ class Estimate(NamedTuple):
     # Of every direction that varies, before any shrinkage. None where the rows are so few that
     # they span all that they can.
     empirical: Whitening | None
+    layers: tuple[Layer, ...] = ()  # each with its own shrinkage, which leaving a row out needs
 
     @property
     def truncated(self) -> bool:
@@ -48,16 +53,92 @@ def estimate(
     summary: Summary,
     settings: Settings,
     epsilon: float,
-    fourth: tuple[float, ...] = (0.0, 0.0),
+    fourth: tuple[float, ...] | None = None,
     units: Array | None = None,
     least_shrinkage: float = 0.0,
 ) -> Estimate:
-    """`fourth` comes from `fourth_moments`. scikit-learn's estimators need every row sampled.
+    """The Gaussians. scikit-learn's estimators need every row to be in the summary's sample.
 
-    With `units`, shrinkage treats each column as measured in its own.
+    `fourth` comes from `fourth_moments`, or else is estimated from the sample. With `units`,
+    shrinkage treats each column as measured in its own.
     """
-    name, classes, moments, sample = summary
-    method = METHODS[settings.method]
+    if settings.layers:
+        return _estimate_layers(summary, settings, epsilon, least_shrinkage)
+    moments = summary.moments
+    if fourth is None:
+        fourth = _sampled_fourth_moments(summary, settings, units)
+    fitted = _estimate(summary, settings, epsilon, fourth, units, least_shrinkage)
+    if (floor := _floor_for_tied_columns(fitted.detector, summary)) is None:
+        return fitted
+    raised = summary._replace(moments=replace(moments, scatter=moments.scatter + np.diag(floor)))
+    fitted = _estimate(raised, settings, epsilon, fourth, units, least_shrinkage)
+    return fitted._replace(detector=replace(fitted.detector, moments=moments))
+
+
+@np.errstate(all="ignore")
+def _floor_for_tied_columns(detector: Detector, summary: Summary) -> Array | None:
+    """Scatter for columns of few values that the classes split exactly, if it is needed.
+
+    The distance ignores such a column. Ordinary rows then seem to move along it whenever they
+    are nearest to a class with another value, and no move could be flagged.
+    """
+    moments, rows = summary.moments, summary.sample.features
+    between = np.var(moments.means, axis=0) * moments.rows
+    tied = np.diag(moments.scatter) < 1e-12 * between
+    if detector.settings.table or not (tied.any() and len(rows)):
+        return None
+    strays = detector.measure(rows[:: len(rows) // 2000 + 1], detector.epsilon).moved.mean()
+    return np.where(tied, TIED_VARIANCE * between, 0) if strays > STRAY_SHARE else None
+
+
+def _estimate_layers(
+    summary: Summary, settings: Settings, epsilon: float, least_shrinkage: float
+) -> Estimate:
+    """Each layer on its own. Together they are one Gaussian, whose layers are independent."""
+    (_, classes, moments, sample, _), layers = summary, []
+    for span in settings.spans:
+        own = sample._replace(features=sample.features[:, span])
+        part = summary._replace(moments=moments.of_columns(span), sample=own)
+        alone = replace(settings, layers=())
+        fitted = estimate(part, alone, epsilon, least_shrinkage=least_shrinkage).detector
+        layers.append(Layer(span, fitted.gaussian, fitted.background))
+    shared = _joined([layer.gaussian for layer in layers])
+    backgrounds = [layer.background for layer in layers if layer.background]
+    background = _joined(backgrounds) if backgrounds else None
+    detector = Detector(settings, classes, shared, background, epsilon=epsilon, moments=moments)
+    return Estimate(detector, None, tuple(layers))
+
+
+def _joined(parts: list[Gaussian]) -> Gaussian:
+    factor = np.block(
+        [[a.factor if a is b else np.zeros((len(a.factor), b.rank)) for b in parts] for a in parts]
+    )
+    means = np.hstack([part.means for part in parts])
+    return Gaussian(means, factor, min(part.shrinkage for part in parts))
+
+
+def _sampled_fourth_moments(
+    summary: Summary, settings: Settings, units: Array | None
+) -> tuple[float, ...]:
+    if settings.covariance != "ledoit-wolf":
+        return 0.0, 0.0
+    moments, (_, stored, labels) = summary.moments, summary.sample
+    rows, scale = settings.prepare(stored), 1.0 if units is None else units
+    centred = ((rows - means) / scale for means in (moments.means[labels], rows.mean(axis=0)))
+    sums = (shrinkage.fourth_moment(c, float(c.var(axis=0).sum())) for c in centred)
+    return tuple(total * moments.rows / len(rows) for total in sums)
+
+
+def _estimate(
+    summary: Summary,
+    settings: Settings,
+    epsilon: float,
+    fourth: tuple[float, ...],
+    units: Array | None,
+    least_shrinkage: float,
+) -> Estimate:
+    name, classes, moments, sample, _ = summary
+    method = settings.gaussian_terms
     shrinks = settings.covariance != "empirical" and settings.rcond is None
     empirical = None
     if not (shrinks and spans_all_it_can(moments, epsilon)):
@@ -125,10 +206,10 @@ def _shrinkage(covariance: str, moments: Moments, fourth: float) -> float:
 
 def fourth_moments(
     training: Training, totals: Held[Totals], settings: Settings, engine: Engine
-) -> tuple[float, ...]:
+) -> tuple[float, ...] | None:
     """Ledoit-Wolf's second pass, about the class means and about the overall mean."""
-    if settings.covariance != "ledoit-wolf":
-        return 0.0, 0.0
+    if settings.covariance != "ledoit-wolf" or settings.layers or settings.table:
+        return None
     work = partial(_fourth_moments, training.usable, settings, totals.apply(_centres))
     plan = Pass("Estimating shrinkage", block_rows(training.data.dim))
     return tuple(sum(engine.map(work, training.data, plan), np.zeros(2)).tolist())
@@ -150,6 +231,6 @@ def _fourth_moments(
     if centres:
         (means, within), (mean, overall) = centres
         sums[0] = shrinkage.fourth_moment(features - means[rows.labels], within)
-        if METHODS[settings.method].uses_background:
+        if settings.gaussian_terms.uses_background:
             sums[1] = shrinkage.fourth_moment(features - mean, overall)
     return sums

@@ -11,12 +11,15 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.gaussian.subspace import spans_alone
 from mahalcli.model.baseline import with_baseline
-from mahalcli.model.calibration import FEWEST_ROWS, Records, from_records
+from mahalcli.model.calibration import FEWEST_ROWS, Records, ScoredRows, from_records
 from mahalcli.model.detector import Detector, Measured
-from mahalcli.model.methods import METHODS
+from mahalcli.model.methods import standardisation
 from mahalcli.model.settings import IN_MEMORY, MERGEABLE
+from mahalcli.stats.repeats import exact_hashes
 from mahalcli.stats.sampling import Rows, lottery
 from mahalcli.training.covariance import Estimate, estimate
+from mahalcli.training.neighbour_space import left_out_term
+from mahalcli.training.tables import with_adjustments
 from mahalcli.training.totals import Summary
 
 HELD_OUT_SHARE = 0.2
@@ -25,29 +28,36 @@ SHRINK = "Fit with --covariance oas, add rows, or run `mahal calibrate` on held-
 
 
 def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
-    """The detector with its method's constants and, where possible, a calibration."""
-    detector = fitted.detector
+    """The detector with the constants of its terms and, where possible, a calibration."""
+    detector, settings = fitted.detector, fitted.detector.settings
     if detector.lacks_classes:
-        warn(f"With one class, --method {detector.settings.method} cannot score until merged.")
-        return with_constants(detector, np.empty(0), np.empty(0))
+        warn(f"With one class, --method {settings.method} cannot score until merged.")
+        return with_constants(detector)
     try:
         if _needs_held_out_rows(fitted, summary, most_rows):
             return _with_held_out(detector, summary, most_rows)
-        sample = summary.sample.sample(most_rows)
+        # The search for new classes needs a score for every stored row.
+        sample = summary.sample if settings.searches_locally else summary.sample.sample(most_rows)
         measured = left_out(fitted, summary._replace(sample=sample))
-        _warn_of_twins(measured.distance, summary.moments.rows / detector.gaussian.rank)
-        detector = with_calibration(detector, measured, row_lengths(sample.features))
-        return with_baseline(detector, sample.features)
+        if not settings.searches_locally:
+            _warn_of_twins(measured.distance, summary.moments.rows / detector.gaussian.rank)
+        detector = with_calibration(detector, measured, sample, most_rows)
+        return with_baseline(detector, sample.sample(most_rows).features)
     except MahalError as error:
+        if settings.auto:  # which promises verdicts
+            cause = f"{summary.name}: cannot calibrate: {error.args[0]}"
+            raise MahalError(cause, "Add rows, or fit without --auto for scores alone.") from error
         why = " ".join(error.args)
         warn(f"The model has no calibration, so it gives scores but no verdicts. {why}")
-    if METHODS[detector.settings.method].learn:
-        warn(f"Without calibration, --method {detector.settings.method} is not standardised.")
-    return with_constants(detector, np.empty(0), np.empty(0))
+    if settings.term_count > 1:
+        warn(f"Without calibration, --method {settings.method} is not standardised.")
+    return with_constants(detector)
 
 
 def _needs_held_out_rows(fitted: Estimate, summary: Summary, most_rows: int) -> bool:
     covariance = fitted.detector.settings.covariance
+    if fitted.detector.settings.searches_locally:
+        return False
     # A row sways which directions a cutoff keeps. Among few rows, the closed form is then far off.
     is_small = summary.moments.rows <= min(most_rows, len(summary.sample.labels))
     return covariance in IN_MEMORY or (fitted.truncated and is_small and covariance in MERGEABLE)
@@ -64,24 +74,41 @@ def _warn_of_twins(distances: Array, rows_per_direction: float) -> None:
         )
 
 
-def with_constants(detector: Detector, distance: Array, background: Array) -> Detector:
-    learn = METHODS[detector.settings.method].learn
-    finite = np.isfinite(distance) & np.isfinite(background)
-    if learn is None:
-        return detector
-    return replace(detector, constants=learn(-0.5 * distance[finite], background[finite]))
+def with_constants(detector: Detector, terms: Array | None = None) -> Detector:
+    """`terms` (T, N) are of rows that the fit did not see."""
+    terms = np.empty((detector.settings.term_count, 0)) if terms is None else terms
+    return replace(detector, constants=standardisation(terms))
 
 
-def with_calibration(detector: Detector, measured: Measured, lengths: Array) -> Detector:
+def with_adjusted_scores(
+    detector: Detector, measured: Measured, rows: Array
+) -> tuple[Detector, Array]:
+    """The scores of left-out training rows, and the detector with what a table learns of them."""
+    scores = detector.to_scores(measured._replace(adjustment=None))
+    if not detector.table:
+        return detector, scores
+    table = with_adjustments(detector.table, rows, scores)
+    return replace(detector, table=table), scores + table.adjustments(rows, left_out=True)
+
+
+def with_calibration(
+    detector: Detector, measured: Measured, sample: Rows, most_rows: int
+) -> Detector:
     """`measured` comes from `left_out`."""
-    detector = with_constants(detector, measured.distance, measured.background)
-    scores = detector.to_scores(measured.distance, measured.background)
-    scores[np.isinf(measured.distance) | np.isinf(measured.background)] = -np.inf
-    records = Records(scores, measured.distance, lengths, measured.nearest)
-    calibration = from_records(records, measured.moved, "leave-one-out")
+    detector = with_constants(detector, measured.terms)
+    detector, scores = with_adjusted_scores(detector, measured, sample.features)
+    scores[~np.isfinite(measured.terms).all(axis=0)] = -np.inf
+    kept = sample.sampled(most_rows)
+    lengths = detector.row_lengths(sample.features[kept])
+    records = Records(scores[kept], measured.distance[kept], lengths, measured.nearest[kept])
+    calibration = from_records(records, measured.moved[kept], "leave-one-out")
     if calibration is None:
         alone = counted(int(np.isinf(scores).sum()), "row")
         raise MahalError(f"{alone} of {len(scores):,} alone span a direction.", SHRINK)
+    if detector.stored and detector.settings.searches_locally:
+        stored = np.isin(sample.numbers, detector.stored.numbers)
+        scored = ScoredRows(detector.stored.features, scores[stored], measured.nearest[stored])
+        detector = replace(detector, stored_scored=scored)
     return replace(detector, calibration=calibration)
 
 
@@ -95,10 +122,11 @@ def _check_rows(rows: int, fewest: int) -> None:
 
 def check_leave_one_out(detector: Detector, moments: Moments, remedy: str = SHRINK) -> None:
     rows, classes = moments.rows, len(moments.counts)
-    if not detector.gaussian.shrinkage and rows - classes <= detector.dim:
+    dim = max((width for _, width in detector.settings.layers), default=detector.dim)
+    if not detector.gaussian.shrinkage and rows - classes <= dim:
         raise MahalError(
             f"{counted(rows, 'row')} in {counted(classes, 'class')} are too few for "
-            f"{counted(detector.dim, 'column')}: leaving a row out needs rows - classes > columns, "
+            f"{counted(dim, 'column')}: leaving a row out needs rows - classes > columns, "
             "or shrinkage.",
             remedy,
         )
@@ -106,33 +134,56 @@ def check_leave_one_out(detector: Detector, moments: Moments, remedy: str = SHRI
 
 def left_out(fitted: Estimate, summary: Summary) -> Measured:
     """The sample's rows, each under the fit without it."""
-    check_leave_one_out(fitted.detector, summary.moments)
-    _check_rows(len(summary.sample.labels), FEWEST_ROWS)
-    return measure_left_out(fitted, summary.moments, summary.sample)
+    detector, moments, sample = fitted.detector, summary.moments, summary.sample
+    check_leave_one_out(detector, moments)
+    _check_rows(len(sample.labels), FEWEST_ROWS)
+    copies = None
+    if detector.settings.searches_locally and not detector.table:
+        # A row's twins would vouch for it, so those in its class are left out with it.
+        keys = exact_hashes(sample.features) + sample.labels.astype(np.uint64)
+        _, twins, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        copies = counts[twins]
+    measured = measure_left_out(fitted, moments, sample, copies=copies)
+    if not detector.neighbours:
+        return measured
+    terms = np.vstack([measured.terms, left_out_term(detector, moments, sample)])
+    return measured._replace(terms=terms)
 
 
 def measure_left_out(
-    fitted: Estimate, moments: Moments, sample: Rows, per_class: bool = False
+    fitted: Estimate,
+    moments: Moments,
+    sample: Rows,
+    per_class: bool = False,
+    copies: Array | None = None,
 ) -> Measured:
+    """With the Gaussians' terms alone. `copies` says how often the fit holds each row."""
     detector, rows = fitted.detector, len(sample.labels)
+    layers, method = fitted.layers or detector.layers, detector.settings.gaussian_terms
     by_class = np.zeros((rows, len(moments.counts))) if per_class else None
+    terms = np.zeros((len(layers) * sum(method), rows))
     measured = Measured(
-        np.zeros(rows, np.intp), np.zeros(rows), np.zeros(rows), np.zeros(rows, bool), by_class
+        np.zeros(rows, np.intp), np.zeros(rows), terms, np.zeros(rows, bool), by_class
     )
     # By class, so that each block needs the distances from only a few class means.
-    order = np.argsort(sample.labels, kind="stable")
-    for span in blocks(rows, block_rows(detector.dim, 4 * len(moments.counts))):
+    order, everything = np.argsort(sample.labels, kind="stable"), np.array([moments.rows])
+    for span in blocks(rows, block_rows(len(moments.scatter), 4 * len(moments.counts))):
         block = order[span]
         stored, labels = sample.features[block], sample.labels[block]
-        features = detector.settings.prepare(stored)
-        distances = left_out_distances(detector.gaussian, moments.counts, features, labels)
+        features, times = detector.prepare(stored), 1 if copies is None else copies[block]
+        distances, found = np.zeros((len(block), len(moments.counts))), []
+        for columns, gaussian, background in layers:
+            own, overall = features[:, columns], None
+            in_layer = left_out_distances(gaussian, moments.counts, own, labels, times)
+            if background:
+                overall = left_out_distances(background, everything, own, 0 * labels, times)[:, 0]
+            found += method.terms(in_layer.min(axis=1), overall)
+            distances += in_layer
+        terms[:, block] = np.reshape(found, (-1, len(block)))
         nearest = measured.nearest[block] = distances.argmin(axis=1)
         measured.distance[block] = distances.min(axis=1)
         if by_class is not None:
             by_class[block] = distances
-        if background := detector.background:
-            whole = left_out_distances(background, np.array([moments.rows]), features, 0 * labels)
-            measured.background[block] = -0.5 * whole[:, 0]
         measured.moved[block] = detector.moved(features, nearest, stored, 0.0)
         # Without shrinkage, such rows already have an infinite d².
         if detector.gaussian.shrinkage and detector.fixed:
@@ -161,10 +212,10 @@ def _with_held_out(detector: Detector, summary: Summary, most_rows: int) -> Dete
         if FEWEST_ROWS <= sound.sum() < len(held):
             held = held[sound]
             unseen = second.measure(held, detector.epsilon)
-    detector = with_constants(detector, unseen.distance, unseen.background)
+    detector = with_constants(detector, unseen.terms)
     common = rows.features[order[split:][: 4 * most_rows]]
     three = unseen, second.measure(common, 0.0), detector.measure(common, 0.0)
-    scores = _carry_over(*(detector.to_scores(m.distance, m.background) for m in three))
+    scores = _carry_over(*map(detector.to_scores, three))
     distances = _carry_over(*(measured.distance for measured in three))
     records = Records(scores, distances, row_lengths(held), present[unseen.nearest])
     calibration = from_records(records, unseen.moved, "held-out")

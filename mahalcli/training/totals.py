@@ -1,6 +1,7 @@
 """Adding up labelled rows: their moments, and a sample of them."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from mahalcli.inputs.dataset import Chunk
 from mahalcli.inputs.labels import LEFT_OUT, Labelling
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
+from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.sampling import Rows, Sample, lottery
 
 FEWEST_TO_ADD = 1024
@@ -25,16 +27,22 @@ class Usable:
 
     labelling: Labelling
     drop_invalid: bool
+    keeps_gaps: bool = False  # whether NaN is a missing value, as in a table
+    leave_out: Callable[[Chunk], Array] | None = None  # marks rows that are held out
 
     def __call__(self, chunk: Chunk) -> tuple[Rows, int]:
         """The rows, and how many were dropped for NaN or infinity."""
         labels = self.labelling.of(chunk)
-        labelled, finite = labels != LEFT_OUT, finite_rows(chunk.features)
+        labelled, finite = labels != LEFT_OUT, finite_rows(chunk.features, self.keeps_gaps)
+        if self.leave_out:
+            labelled &= ~self.leave_out(chunk)
         invalid = np.flatnonzero(labelled & ~finite)
         if invalid.size and not self.drop_invalid:
             raise MahalError(
-                f"{chunk.name}: row {chunk.offset + invalid[0]} holds NaN or infinity.",
-                "Fix it, or leave such rows out with --drop-invalid.",
+                f"{chunk.name}: row {chunk.offset + invalid[0]} holds "
+                f"{'NaN or ' * (not self.keeps_gaps)}infinity.",
+                "Fix it, or leave such rows out with --drop-invalid."
+                + " For a table with missing values, pass --auto." * (not self.keeps_gaps),
             )
         rows = Rows(chunk.numbers, chunk.features, labels)
         kept = labelled & finite
@@ -42,16 +50,66 @@ class Usable:
 
     @property
     def total(self) -> int | None:
-        return None if self.drop_invalid else self.labelling.rows
+        return None if self.drop_invalid or self.leave_out else self.labelling.rows
+
+
+class Drawn:
+    """A sample of the usable rows, or all of them if `size` is None.
+
+    With `keeps_rare`, even a rare class has some.
+    """
+
+    def __init__(self, usable: Usable, size: int | None, keeps_rare: bool = True) -> None:
+        self._usable, self._size = usable, size
+        self._sample, self._rare = Sample(size, usable.total), Sample(size)
+        self._counts = usable.labelling.counts if keeps_rare else None
+        self.seen = 0
+
+    def add(self, chunk: Chunk) -> None:
+        self.add_rows(self._usable(chunk)[0])
+
+    def add_rows(self, rows: Rows) -> None:
+        self.seen += len(rows.numbers)
+        self._sample.add(*rows)
+        if (counts := self._counts) is not None and self._size and counts.sum() > self._size:
+            each = min(RARE_CLASS_ROWS, self._size / len(counts))
+            self._rare.add(*rows.select(lottery(rows.numbers) * counts[rows.labels] < each))
+
+    def merge(self, other: "Drawn") -> None:
+        self.seen += other.seen
+        self._sample.merge(other._sample)
+        self._rare.merge(other._rare)
+
+    def rows(self, name: str) -> Rows:
+        if not self.seen:
+            raise no_rows(name)
+        common, rare = self._sample.columns(), self._rare.columns()
+        if not rare:
+            return Rows(*common)
+        rows = Rows.join([Rows(*common), Rows(*rare)])
+        return rows.select(np.unique(rows.numbers, return_index=True)[1])
+
+
+def to_store(rows: Rows, size: int, settings: Settings) -> Array | slice:
+    """Their positions. Where rows are compared with these, a class without any would look new."""
+    return rows.sampled(size, RARE_CLASS_ROWS * settings.searches_locally)
 
 
 class Totals:
-    """The moments of all usable rows, and a sample of them."""
+    """The moments of all usable rows, a sample of them, and a table's counts of gaps and values."""
 
-    def __init__(self, usable: Usable, dim: int, settings: Settings, sample: int | None) -> None:
+    def __init__(
+        self,
+        usable: Usable,
+        dim: int,
+        settings: Settings,
+        sample: int | None,
+        column_counts: ColumnCounts | None = None,
+    ) -> None:
+        self._column_counts = column_counts
         self._usable, self._settings = usable, settings
         self._moments = Moments.empty(len(usable.labelling.classes), dim)
-        self.sample = Sample(sample, usable.total)
+        self.sample = Drawn(usable, sample, settings.searches_locally)
         self.dropped = 0
         self.shard_rows: Counter[int] = Counter()
         self._waiting: list[Rows] = []
@@ -62,6 +120,8 @@ class Totals:
         rows, dropped = self._usable(chunk)
         self.dropped += dropped
         self.shard_rows[chunk.shard] += len(rows.labels)
+        if self._column_counts:
+            self._column_counts = self._column_counts.with_cells(rows.features, chunk.texts)
         self.add_rows(rows)
 
     def add_rows(self, rows: Rows) -> None:
@@ -75,8 +135,11 @@ class Totals:
         parts, self._waiting, self._waiting_rows = self._waiting, [], 0
         if parts:
             rows = Rows.join(parts)
-            self._moments.add(self._settings.prepare(rows.features), rows.labels, self._space)
-            self.sample.add(*rows)
+            features = self._settings.prepare(rows.features)
+            if self._settings.table:  # of whose moments only the counts and a digest are used
+                features = np.arcsinh(np.nan_to_num(features), dtype=np.float64)
+            self._moments.add(features, rows.labels, self._space)
+            self.sample.add_rows(rows)
 
     @property
     def moments(self) -> Moments:
@@ -92,6 +155,8 @@ class Totals:
         self.shard_rows.update(other.shard_rows)
         self.sample.merge(other.sample)
         self.dropped += other.dropped
+        if self._column_counts and other._column_counts:
+            self._column_counts += other._column_counts
 
     def provenance(self, files: list[str], sample: Rows) -> Provenance:
         inputs = [(name, self.shard_rows[index]) for index, name in enumerate(files)]
@@ -105,38 +170,10 @@ class Totals:
             raise no_rows(name)
         check_finite(name, self.moments)
         present = np.flatnonzero(self.moments.counts)
-        numbers, features, labels = self.sample.columns()
+        numbers, features, labels = self.sample.rows(name)
         sample = Rows(numbers, features, np.searchsorted(present, labels))
         classes = self._usable.labelling.classes[present]
-        return Summary(name, classes, self.moments.of_classes(present), sample)
-
-
-class Drawn:
-    """A sample of the usable rows, in which even a rare class has some."""
-
-    def __init__(self, usable: Usable, size: int) -> None:
-        self._usable, self._size = usable, size
-        self._sample, self._rare = Sample(size, usable.total), Sample(size)
-
-    def add(self, chunk: Chunk) -> None:
-        rows, _ = self._usable(chunk)
-        self._sample.add(*rows)
-        if (counts := self._usable.labelling.counts) is not None and counts.sum() > self._size:
-            each = min(RARE_CLASS_ROWS, self._size / len(counts))
-            self._rare.add(*rows.select(lottery(rows.numbers) * counts[rows.labels] < each))
-
-    def merge(self, other: "Drawn") -> None:
-        self._sample.merge(other._sample)
-        self._rare.merge(other._rare)
-
-    def rows(self, name: str) -> Rows:
-        common, rare = self._sample.columns(), self._rare.columns()
-        if not (common and len(common[0])):
-            raise no_rows(name)
-        if not rare:
-            return Rows(*common)
-        rows = Rows.join([Rows(*common), Rows(*rare)])
-        return rows.select(np.unique(rows.numbers, return_index=True)[1])
+        return Summary(name, classes, self.moments.of_classes(present), sample, self._column_counts)
 
 
 class Summary(NamedTuple):
@@ -144,6 +181,7 @@ class Summary(NamedTuple):
     classes: Array
     moments: Moments
     sample: Rows
+    column_counts: ColumnCounts | None = None  # of a table
 
 
 def no_rows(name: str) -> MahalError:

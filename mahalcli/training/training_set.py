@@ -13,7 +13,7 @@ from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
-from mahalcli.inputs.dataset import Data, Dataset
+from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.labels import (
     Label,
     Labelling,
@@ -27,6 +27,7 @@ from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import OR_NO_LABELS, Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.settings import Settings
+from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.training.clusters import Clusters, automatic_count, find_clusters, sample_size
 from mahalcli.training.memory import check_memory
 from mahalcli.training.totals import Drawn, Totals, Usable, no_rows
@@ -56,7 +57,7 @@ class Training:
 
     def with_clusters(self, engine: Engine, settings: Settings) -> "Training":
         """With clusters as the classes, if the settings ask for them."""
-        if settings.clusters is None:
+        if settings.clusters is None or settings.table:  # a table is clustered once it is encoded
             return self
         drawn = self.draw(engine, sample_size(settings.clusters, self.data.dim))
         with engine.progress("Clustering", 0):
@@ -71,12 +72,23 @@ class Training:
         return Pass(description, rows, copies * 8 * dim * (2 * dim + len(self.classes)))
 
     def add_up(self, engine: Engine, settings: Settings, sample: int | None) -> Held[Totals]:
-        start = partial(Totals, self.usable, self.data.dim, settings, sample)
+        usable = replace(self.usable, keeps_gaps=settings.table)
+        counts = self._no_counts() if settings.table else None
+        start = partial(Totals, usable, self.data.dim, settings, sample, counts)
         try:
             return engine.fold(start, self.data, self.plan("Fitting"))
         except UnseenLabel:
             labelling = find_classes(self.data, engine.each_shard(_survey, self.data), (), False)
             return Training(self.data, Usable(labelling, False)).add_up(engine, settings, sample)
+
+    def _no_counts(self) -> ColumnCounts:
+        data = self.data
+        names = data.columns or tuple(map(str, range(data.dim)))
+        categories = data.schema.names("category") if data.schema else ()
+        return ColumnCounts.empty(names, tuple(name in categories for name in names))
+
+    def without(self, leave_out: Callable[[Chunk], Array]) -> "Training":
+        return Training(self.data, replace(self.usable, leave_out=leave_out))
 
     def check_classes_repeat(self) -> None:
         rows = self.usable.labelling.rows

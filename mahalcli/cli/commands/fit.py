@@ -5,6 +5,7 @@ from typer import Option
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import save_model
+from mahalcli.cli.model_options import Fitting
 from mahalcli.cli.session import model_output, open_engine
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.settings import COVARIANCES
@@ -17,17 +18,30 @@ def command(
     output: Annotated[
         str, shared.file("-o", "--output", help="Where to save the model.")
     ] = shared.DEFAULT_MODEL,
-    method: shared.Method = "mahalanobis",
-    covariance: Annotated[str, shared.covariance(COVARIANCES)] = "empirical",
-    whitening: shared.Whitening,
-    clusters: shared.Clusters = None,
-    no_labels: shared.NoLabels = False,
+    fitting: Fitting,
+    covariance: Annotated[str | None, shared.covariance(COVARIANCES)] = None,
+    layers: Annotated[
+        str | None,
+        Option(metavar="A,B", help="Arrays or list columns that each get their own Gaussians."),
+    ] = None,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="KEY", help="Learn how batches vary: by COLUMN, COLUMN:day and so on, or file."
+        ),
+    ] = None,
     calibration_rows: Annotated[
         int, Option(metavar="N", help="Calibrate on at most N rows. More allow a finer --alpha.")
     ] = CALIBRATION_ROWS,
     store_rows: Annotated[
         int, Option(metavar="N", help="Keep N rows, so that update and merge calibrate again.")
     ] = 0,
+    ids: Annotated[
+        str | None, shared.file("--ids", help="One id per row, to name neighbours in --explain.")
+    ] = None,
+    ids_key: Annotated[
+        str | None, Option(metavar="KEY", help="The array or column of those ids.")
+    ] = None,
     labelling: shared.Labelling,
     reading: shared.Reading,
     force: shared.Force = False,
@@ -40,20 +54,22 @@ def command(
     \b
     Example:
       mahal fit train.npy labels.npy
-      mahal fit train.npy --clusters auto --method combined --normalize -o texts.npz
+      mahal fit flights.parquet --auto --by date -o flights.npz
     """
-    model_output(output, output, force, features, labels)
+    model_output(output, output, force, features, labels, ids)
+    if covariance:
+        fitting["covariance"] = covariance
     with open_engine(quiet, threads, scheduler) as engine:
         detector = mahalcli.fit(
             features,
             labels,
-            covariance=covariance,
-            method=method,
-            no_labels=no_labels,
-            clusters=clusters,
+            layers=layers or (),
+            by=by,
+            ids=ids,
+            ids_key=ids_key,
             calibration_rows=calibration_rows,
             store_rows=store_rows,
             engine=engine,
-            **whitening | labelling | reading,
+            **fitting | labelling | reading,
         )
         save_model(detector, output, force, quiet)

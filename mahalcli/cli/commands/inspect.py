@@ -1,7 +1,9 @@
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import model_lines
-from mahalcli.cli.display.terminal import show, show_json
+from mahalcli.cli.display.terminal import show, show_json, show_table
+
+SHOWN_COLUMNS = 60
 
 
 def command(
@@ -21,3 +23,8 @@ def command(
         show_json(about)
     else:
         show(f"{model} (format version {about['format_version']})", *model_lines(detector))
+        if about["schema"]:
+            show("")
+            show_table(about["schema"][:SHOWN_COLUMNS], ())
+            if len(about["schema"]) > SHOWN_COLUMNS:
+                show("For all the columns, use --format json.")

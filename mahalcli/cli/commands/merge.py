@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -9,6 +8,7 @@ from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import save_model
 from mahalcli.cli.session import guard_for, model_output, open_engine
 from mahalcli.errors import MahalError
+from mahalcli.inputs.location import resolved
 from mahalcli.inputs.paths import expand
 from mahalcli.model.detector import Detector
 
@@ -33,7 +33,7 @@ def command(
     """
     paths = [path for argument in models for path in expand(argument)]
     guard = guard_for(output, *paths)
-    if guard and Path(output).resolve() not in {Path(name).resolve() for name in models}:
+    if guard and resolved(output) not in set(map(resolved, models)):
         raise _doubles(output)
     model_output(output, output, force)
     with open_engine(quiet, threads):
@@ -46,7 +46,7 @@ def _without_doubles(paths: list[str], output: str) -> Iterator[Detector]:
     earlier = mahalcli.load(output).provenance
     for path in paths:
         detector = mahalcli.load(path)
-        if not Path(path).samefile(output) and earlier.overlaps(detector.provenance):
+        if resolved(path) != resolved(output) and earlier.overlaps(detector.provenance):
             raise _doubles(output)
         yield detector
 

@@ -1,11 +1,14 @@
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.messages import say
 from mahalcli.cli.display.row_tables import TABLE_ROWS
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
+from mahalcli.cli.model_options import Fitting
 from mahalcli.cli.session import open_engine
 from mahalcli.model.settings import CLOSED_FORM
 
@@ -18,11 +21,8 @@ def command(
     form: Format = None,
     selection: shared.Selection,
     side: shared.Side,
-    clusters: shared.Clusters = None,
-    no_labels: shared.NoLabels = False,
-    method: shared.Method = "mahalanobis",
-    covariance: Annotated[str, shared.covariance(CLOSED_FORM)] = "oas",
-    whitening: shared.Whitening,
+    fitting: Fitting,
+    covariance: Annotated[str | None, shared.covariance(CLOSED_FORM)] = None,
     labelling: shared.Labelling,
     reading: shared.Reading,
     threads: shared.Threads = None,
@@ -35,23 +35,26 @@ def command(
 
     \b
     Example:
-      mahal scan rows.csv --top 20
-      mahal scan embeddings.npy --clusters auto --normalize --ids texts.txt
+      mahal scan rows.csv --auto --top 20
+      mahal scan embeddings.npy --auto --ids texts.txt
     """
     destination = Destination(output, form, features, labels, side.get("ids"))
     if destination.is_table:
         selection.setdefault("top", TABLE_ROWS)
+    if covariance:
+        fitting["covariance"] = covariance
     with open_engine(quiet or destination.scrolls, threads) as engine:
         stream = mahalcli.stream_scan(
             features,
             labels,
-            covariance=covariance,
-            method=method,
-            no_labels=no_labels,
-            clusters=clusters,
             engine=engine,
-            **selection | side | whitening | labelling | reading,
+            **selection | side | fitting | labelling | reading,
         )
+        detector = stream.detector
+        if detector.settings.auto and not quiet:
+            say(f"--auto sees {detector.auto_reason}, and chose: {detector.settings.flags}")
+        if detector.table:
+            stream.selection = replace(stream.selection, explain=True)
         destination.write(stream)
     meaning = (
         f"the strangest {100 * stream.selection.alpha:g}% of these rows, however many are truly "

@@ -39,10 +39,26 @@ def model_lines(detector: Detector) -> list[str]:
     }
     if about["clusters"]:
         facts["classes"] = f"{len(about['classes']):,} clusters (--clusters {about['clusters']})"
-    elif detector.settings.no_labels and len(detector.classes) == 1:
-        facts["classes"] = "1. For data of several kinds, --clusters auto detects more"
+    elif detector.settings.no_labels and len(detector.classes) == 1 and not about["auto"]:
+        facts["classes"] = "1. For data of several kinds, --auto detects more"
+    if detector.table:  # whose Gaussian is a detail
+        del facts["rank"], facts["covariance"]
+        if len(detector.classes) == 1 or about["clusters"]:
+            del facts["classes"]
+    if schema := detector.schema:
+        roles = {"categories": "category", "labels": "label", "left out": "unused"}
+        facts |= {title: listed(names) for title, r in roles.items() if (names := schema.names(r))}
+    optional = {
+        "layers": listed(about["layers"] or ()),
+        "neighbours": about["neighbours"],
+        "encoder": about["encoder"],
+        "--auto saw": detector.auto_reason,
+        "and chose": about["auto"] and detector.settings.flags,
+        "batches": detector.history and "; ".join(detector.history.summary()),
+    }
+    facts |= {name: value for name, value in optional.items() if value}
     if about["stored_rows"]:
-        facts["stored rows"] = f"{about['stored_rows']:,}"
+        facts["stored rows"] = f"{about['stored_rows']:,}: the model holds data, so guard it alike"
     if about["inputs"]:
         facts["fitted on"] = listed((source["file"] for source in about["inputs"]), 4)
     return [f"  {name:12} {value}" for name, value in facts.items()]

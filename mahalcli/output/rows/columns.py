@@ -64,6 +64,11 @@ def score_columns(scores: Scores, stored_types: dict[str, Any] | None = None) ->
             Column("runner_up", scores.runner_up, scores.classes),
             Column("top_columns", scores.top_columns, to_text=_column_names),
         ]
+    for name in ("cell", "value", "expected", "layer"):
+        if (values := getattr(scores, name)) is not None:
+            columns.append(Column(name, values))
+    if scores.neighbours is not None:
+        columns.append(Column("neighbours", scores.neighbours, to_text=_column_names))
     return _with_side(columns, scores, stored_types or {})
 
 

@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array, blocks, squared_lengths
+from mahalcli.arrays import Array, blocks, squared_distances, squared_lengths
 
 NEIGHBOURS = 8  # that seed a group, with their row
 SEEDS = 200
 ROUNDS = 4
 FEWEST_MEMBERS = 4
-FEWEST_APART = 5  # in each part of a group that is split
 APART = 2.5, 4.0  # deviations, from a slice of the other rows' tail to a group well clear of them
-LEAST_GAP = 12  # d² between parts of a group. The halves of one Gaussian are under 3 apart
 MARGIN = 0.9  # a member's d² to its group is under this share of its d² to any known class
 FULL_SUPPORT = 0.5  # a row that the group explains this well counts fully, and a twin no more
 
@@ -21,15 +19,8 @@ class Found(NamedTuple):
     members: Array  # indices
     mean: Array
     support: float  # the members, each counted by how much better the group explains it
-    yardstick: Array  # measures a residual towards the group, in deviations of the other rows
-
-
-def squared_distances(rows: Array, centres: Array) -> Array:
-    """(centres, rows)."""
-    distances: Array = (-2 * centres) @ rows.T
-    distances += squared_lengths(rows)
-    distances += squared_lengths(centres)[:, None]
-    return distances
+    # From the known classes to the group, scaled so that ordinary rows deviate by 1 along it.
+    direction: Array
 
 
 def without_itself(sizes: Array) -> Array:
@@ -39,16 +30,16 @@ def without_itself(sizes: Array) -> Array:
 
 
 def find_groups(
-    points: Array, residuals: Array, suspects: Array, crowd: Array, leeway: float = 0.0
+    points: Array, residuals: Array, suspects: Array, sample: Array, leeway: float = 0.0
 ) -> list[Found]:
     """Groups of `suspects` that hardly overlap, the best supported first.
 
     `residuals` (N, K) lead from each point's nearest known class to the point. `suspects` and
-    `crowd` are indices, and the crowd is a fair sample of all the rows.
+    `sample` are indices, and the latter is a fair sample of all the rows.
     """
     if len(suspects) < FEWEST_MEMBERS:
         return []
-    rows, others = len(points), residuals[crowd]
+    rows, others = len(points), residuals[sample]
     points, residuals = points[suspects], residuals[suspects]
     known = np.maximum(squared_lengths(residuals), 1e-12)
     members = _seeds(residuals / np.sqrt(known)[:, None])
@@ -69,23 +60,23 @@ def find_groups(
         zip(directions @ residuals.T, directions @ others.T, strict=True)
     ):
         is_member[suspects] = members[index]
-        deviation = _ordinary_deviation(rest, is_member[crowd])
+        deviation = _ordinary_deviation(rest, is_member[sample])
         apart = float(np.interp(np.median(own[members[index]]) / deviation + leeway, APART, (0, 1)))
-        yardstick = directions[index].astype(np.float64) / deviation
+        direction = directions[index].astype(np.float64) / deviation
         found.append(
-            Found(suspects[members[index]], means[index], apart * float(support[index]), yardstick)
+            Found(suspects[members[index]], means[index], apart * float(support[index]), direction)
         )
     found.sort(key=lambda group: -group.support)
     return [found[index] for index in without_overlaps([group.members for group in found], rows)]
 
 
-def _ordinary_deviation(leanings: Array, is_member: Array) -> float:
+def _ordinary_deviation(offsets: Array, is_member: Array) -> float:
     """Of the rows outside a group, from how far each lies towards it.
 
     A group may hold only half of its class. The other half must not pass for the ordinary spread,
     which it would in a batch that is mostly that class.
     """
-    rest = np.sort(leanings[~is_member])
+    rest = np.sort(offsets[~is_member])
     aside = max(is_member.sum() - len(rest) // 5, 0)  # the quantile bears a fifth by itself
     rest = np.sort(np.abs(rest[: max(len(rest) - aside, rest.searchsorted(0))]))
     deviation = float(rest[len(rest) * 4 // 5]) / 1.28 if len(rest) else 0  # as for a Gaussian
@@ -100,7 +91,7 @@ def _seeds(directions: Array) -> Array:
         cosines = directions[block] @ directions.T
         cosines.partition(-count, axis=1)
         tightness[block] = cosines[:, -count:].sum(axis=1)
-    # The tightest rows crowd into a few groups, so each seed must start outside the earlier ones.
+    # The tightest rows sample into a few groups, so each seed must start outside the earlier ones.
     candidates = np.argsort(-tightness, kind="stable")[: 3 * SEEDS]
     nearest = np.argpartition(directions[candidates] @ directions.T, -count, axis=1)[:, -count:]
     seeds: list[Array] = []
@@ -122,32 +113,3 @@ def without_overlaps(groups: list[Array], rows: int) -> list[int]:
             kept.append(index)
             taken[members] = True
     return kept
-
-
-def split_apart(points: Array, spacing: float) -> list[Array]:
-    """The positions of a group's parts that lie further apart than two of their rows, or `spacing`.
-
-    Several new classes can be nearer to each other than to any known one, and be found as one.
-    """
-    everything = [np.arange(len(points))]
-    if len(points) < 2 * FEWEST_APART:
-        return everything
-    centred = points - points.mean(axis=0)
-    axis = centred[squared_lengths(centred).argmax()]
-    for _ in range(10):  # power iteration, to the direction of the largest spread
-        axis = centred.T @ (centred @ axis)
-        axis /= np.linalg.norm(axis) or 1
-    side = centred @ axis > 0
-    for _ in range(ROUNDS):  # two-means
-        if min(side.sum(), (~side).sum()) < FEWEST_APART:
-            return everything
-        means = np.array([centred[~side].mean(axis=0), centred[side].mean(axis=0)])
-        halves, side = (~side, side), squared_distances(centred, means).argmin(axis=0) == 1
-    # Noise alone sets two means apart, and more so where the halves were chosen for it.
-    noise = sum(centred[half].var(axis=0, ddof=1).sum() / half.sum() for half in halves)
-    within = squared_lengths(centred - means[halves[1].astype(int)]).mean()
-    gap = squared_lengths(means[:1] - means[1:])[0] - 2 * noise
-    if gap < max(min(spacing, 2 * within), LEAST_GAP):
-        return everything
-    places = (np.flatnonzero(half) for half in halves)
-    return [some[part] for some in places for part in split_apart(points[some], spacing)]

@@ -1,0 +1,46 @@
+"""The options that shape a model, for `fit` and `scan`.
+
+Each is None unless it was given, so that --auto knows which ones it may choose.
+"""
+
+from typing import Annotated
+
+from typer import Option
+
+from mahalcli.cli import options as shared
+from mahalcli.model.methods import METHODS
+
+
+class Fitting(shared.Group):
+    auto: Annotated[
+        bool, Option("--auto", help="Choose the settings from the data. Those that you give win.")
+    ] = False
+    method: Annotated[
+        str | None, shared.choice("--method", tuple(METHODS), "How to score. Default: mahalanobis.")
+    ] = None
+    normalize: Annotated[
+        bool | None,
+        Option(
+            "--normalize/--no-normalize",
+            help="Scale every row to unit length first.",
+            show_default=False,
+        ),
+    ] = None
+    rcond: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="Keep eigenvalues over X times the largest, in place of the rank rule.",
+        ),
+    ] = None
+    clusters: shared.Clusters = None
+    no_labels: shared.NoLabels = False
+    neighbours: Annotated[
+        int | None, Option(metavar="K", help="Add the distance to the K nearest stored rows.")
+    ] = None
+    categories: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Take these as categories, even if numbers.")
+    ] = None
+    exclude: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Leave these out: names or patterns, a,b,f*.")
+    ] = None

@@ -1,0 +1,150 @@
+"""How much each cell of a table contradicts the rest of its row, and what it should have been."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.gaussian.conditional import fill_gaps, patterns_of
+from mahalcli.model.table import Table
+
+if TYPE_CHECKING:
+    from mahalcli.model.detector import Detector
+
+PLAINLY_WRONG = 3.0  # deviations. A row without such a cell is odd only as a whole
+
+
+class Cells(NamedTuple):
+    surprise: Array  # (N, J), in deviations. NaN for a gap, and for a value that was never seen
+    expected: Array  # (N, J), in the column's own units, or a category's code
+
+
+def judge_cells(detector: "Detector", rows: Array) -> Cells:
+    assert detector.table is not None
+    return cells_of(detector.table, rows)
+
+
+@np.errstate(all="ignore")
+def cells_of(table: Table, rows: Array) -> Cells:
+    """With r = x - μ, a number's expected value is x_j - (Pr)_j / P_jj, of deviation 1/√P_jj."""
+    encoding, numbers = table.encoding, ~table.is_category
+    # A new value says nothing of the other cells, and must not get them blamed.
+    cells = np.where(table.unseen(rows) | np.isinf(rows), np.nan, rows)
+    centred = encoding(cells) - table.mean
+    filled = fill_gaps(centred, table.precision)
+    pulls, places = filled @ table.precision, encoding.number_places
+    diagonal = _diagonal_given(table.precision, np.isnan(centred))[:, places]
+    surprise, expected = np.empty(rows.shape), np.empty(rows.shape)
+    surprise[:, numbers] = np.abs(pulls[:, places]) / np.sqrt(diagonal)
+    standard = filled[:, places] + table.mean[places] - pulls[:, places] / diagonal
+    expected[:, numbers] = encoding.centres[numbers] + encoding.units[numbers] * standard
+    for j, codes in encoding.codes.items():
+        costs = _value_costs(table, encoding.spans[j], filled, pulls)
+        own = costs[np.arange(len(rows)), encoding.indicators(j, cells[:, j])]
+        surprise[:, j] = np.sqrt(own - costs.min(axis=1))
+        expected[:, j] = codes[costs[:, :-1].argmin(axis=1)] if len(codes) else np.nan
+    surprise[np.isnan(cells)] = np.nan
+    return Cells(surprise, expected)
+
+
+def _diagonal_given(precision: Array, gaps: Array) -> Array:
+    """(N, D): P_jj over the columns that each row has. With fewer, a cell is less certain."""
+    diagonal = np.tile(np.diag(precision), (len(gaps), 1))
+    for pattern, rows in patterns_of(gaps):
+        across = precision[pattern]
+        lost = np.sum(across * np.linalg.solve(across[:, pattern], across), axis=0)
+        diagonal[rows] -= lost * ~pattern
+    return diagonal
+
+
+def _value_costs(table: Table, span: slice, filled: Array, pulls: Array) -> Array:
+    """(N, values): -2 log P(value | the rest of the row), up to a constant for each row.
+
+    The Gaussian gives the rest of the row given each value, and the value's share is its prior.
+    The Gaussian's own opinion of a rare indicator, about 1/share, would make it impossible.
+    """
+    steps = np.eye(span.stop - span.start) - table.mean[span]
+    inner, marginal = table.precision[span, span], np.linalg.inv(table.covariance[span, span])
+    from_rest = pulls[:, span] - filled[:, span] @ inner
+    prior = np.log(np.maximum(table.mean[span], 1 / table.rows))
+    own = np.vecdot(steps @ (inner - marginal), steps) - 2 * prior
+    costs: Array = 2 * from_rest @ steps.T + own
+    return costs
+
+
+class Blame(NamedTuple):
+    """For each row, the cell that is most to blame."""
+
+    weights: Array  # (N, J), by which the columns rank
+    cell: list[str]
+    value: list[Any]
+    expected: list[Any]
+    sentence: list[str]
+
+
+def blame(table: Table, rows: Array, texts: Mapping[float, str], left_out: bool) -> Blame:
+    """`texts` names the codes that the model does not know."""
+    surprise, expected = cells_of(table, rows)
+    # Some columns are often far from what a linear rule expects, such as hours around midnight.
+    weights = np.nan_to_num(surprise) / _slack(table)
+    unseen = table.unseen(rows, left_out)
+    weights[unseen] = np.maximum(weights[unseen], PLAINLY_WRONG)
+    weights[table.unheard_of(rows, left_out) | np.isinf(rows)] = np.inf
+    found = Blame(weights, [], [], [], [])
+    known = {**texts, **table.code_texts}
+    for i, j in enumerate(weights.argmax(axis=1).tolist()):
+        value, usual = (_plain(table, j, float(x), known) for x in (rows[i, j], expected[i, j]))
+        found.cell.append(table.names[j])
+        found.value.append(value)
+        found.expected.append(usual)
+        sentence = _sentence(table, j, value, usual, unseen[i, j], left_out)
+        if weights[i, j] < PLAINLY_WRONG:
+            lead = "few rows are like it"
+            sentence = f"{lead}; {sentence}" if weights[i, j] > 1 else lead
+        found.sentence.append(sentence)
+    return found
+
+
+def _slack(table: Table) -> Array:
+    usual = np.sort(np.nan_to_num(table.usual_surprise), axis=0)
+    slack: Array = np.maximum(usual[int(0.99 * len(usual))] / PLAINLY_WRONG, 1.0)
+    return slack
+
+
+def _plain(table: Table, column: int, cell: float, texts: Mapping[float, str]) -> Any:
+    if cell != cell:
+        return None
+    return texts.get(cell, "?") if table.is_category[column] else cell
+
+
+def _sentence(
+    table: Table, column: int, value: Any, expected: Any, is_unseen: bool, left_out: bool
+) -> str:
+    name = table.names[column]
+    if value is None:
+        return (
+            f"{name} is missing, which it {'hardly ever' if table.missing[column] else 'never'} is"
+        )
+    if not table.is_category[column]:
+        if is_unseen:
+            return f"{name} is {value:.10g}, and was always {expected:.10g}"
+        return f"{name} is {value:.10g}, expected about {_rounded(expected, value)}"
+    if not is_unseen:
+        return f"{name} is {value}" + f", expected {expected}" * (expected not in (value, None))
+    seen = "occurs in no other row" if left_out else "was never seen"
+    if (known := table.lookalike(column, value)) is None:
+        return f"{name} {value} {seen}"
+    return (
+        f"{name} '{value}' {seen}, but differs from '{known}' only in case, spaces or Unicode form"
+    )
+
+
+def _rounded(expected: float, value: float) -> str:
+    """To three digits, or as many as it takes to tell it from the value."""
+    digits = 3
+    while (
+        digits < 15 and abs(float(f"{expected:.{digits}g}") - expected) > abs(value - expected) / 10
+    ):
+        digits += 1
+    return f"{float(f'{expected:.{digits}g}'):.15g}"

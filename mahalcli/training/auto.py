@@ -1,0 +1,119 @@
+"""`--auto`: the settings that suit what the data is. docs/choosing.md has the rule as a table."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import EMBEDDING_COLUMNS, Array, finite_rows
+from mahalcli.engines.base import Engine
+from mahalcli.errors import counted
+from mahalcli.gaussian.whitening import live_columns
+from mahalcli.model.settings import Settings
+from mahalcli.training.totals import Drawn
+from mahalcli.training.training_set import Training
+
+STORED_ROWS = 10_000
+FEW_ROWS = 500  # or fewer than there are columns: clusters then only split the noise
+# Beyond this the stored rows are a small part of the data, while the clusters keep improving.
+MANY_ROWS = 5 * STORED_ROWS
+NEIGHBOURS = 5
+DIRTY_NEIGHBOURS = 20  # in `scan`, where a few outliers must not vouch for each other
+EXAMINED_ROWS = 2000
+NARROWEST_VECTOR = 16  # a shorter list is rather a box or a position than an embedding
+UNLIKE_SPREAD = 3  # between the quartiles of the columns' deviations. Embeddings are under 2
+DISTINCT_SHARE = 0.3  # of a column's values, which even half precision exceeds
+
+
+class Choice(NamedTuple):
+    settings: Settings
+    reason: str = ""
+
+
+def check_given(given: dict[str, Any]) -> Settings:
+    """Refuse impossible settings before any row is read. --auto supplies missing neighbours."""
+    stand_ins: dict[str, Any] = {"neighbours": 1, "covariance": "oas"} if given["auto"] else {}
+    return Settings(**stand_ins | given)
+
+
+def choose_settings(
+    training: Training, engine: Engine, given: dict[str, Any], is_dirty: bool = False
+) -> Choice:
+    """`given` holds the caller's settings, which win. `is_dirty` is for `scan`."""
+    schema = training.data.schema
+    facts: dict[str, Any] = {"table": bool(schema and schema.has_categories)}
+    if schema and schema.are_layers:
+        facts["layers"] = tuple((field.name, field.width) for field in schema.features)
+    if not given.get("auto"):
+        return Choice(Settings(**given | facts))
+
+    classes = len(training.classes)
+    chosen: dict[str, Any] = {"covariance": "oas", "no_labels": classes < 2}
+    labels = counted(classes, "class") if classes > 1 else "no labels"
+    why, rows = _why_a_table(training, engine)
+    if why and (facts["table"] or not given.get("normalize")):
+        neighbours = given.get("neighbours", DIRTY_NEIGHBOURS if is_dirty else NEIGHBOURS)
+        method = "neighbours" if neighbours else "mahalanobis"
+        chosen |= {"table": True, "method": method, "neighbours": neighbours}
+        return Choice(Settings(**facts | chosen | given), f"a table ({why}), with {labels}")
+
+    is_few = rows < max(FEW_ROWS, training.data.dim)
+    if classes < 2 and not is_few:
+        chosen["clusters"] = "auto"
+    has_classes = classes > 1 or (chosen | given).get("clusters") not in (None, 1, "1")
+    uses_neighbours = is_few or (classes < 2 and (is_dirty or rows <= MANY_ROWS))
+    chosen |= {
+        "normalize": True,
+        "method": "combined" if has_classes else "mahalanobis",
+        "neighbours": NEIGHBOURS * uses_neighbours,
+    }
+    size = "few" if is_few else "very many" if rows > MANY_ROWS else "many"
+    kind = f"embeddings in {len(facts['layers'])} layers" if "layers" in facts else "embeddings"
+    return Choice(
+        Settings(**facts | chosen | given), f"{kind} with {labels}, in {size} rows ({rows:,})"
+    )
+
+
+def _why_a_table(training: Training, engine: Engine) -> tuple[str, int]:
+    """Empty for embeddings. Also the number of rows, where they had to be looked at."""
+    data, schema = training.data, training.data.schema
+    if schema and schema.has_categories:
+        return "it has categories", 0
+    is_vector = bool(schema and schema.names("vector") and not schema.from_archive)
+    usable = replace(training.usable, drop_invalid=True, keeps_gaps=True)
+    drawn = Training(data, usable).draw(engine, EXAMINED_ROWS)
+    why, rows = drawn.apply(partial(_examine, data.name))
+    if data.encoder or (schema and schema.are_layers):
+        return "", rows
+    if data.dim < (NARROWEST_VECTOR if is_vector else EMBEDDING_COLUMNS):
+        return f"it has only {counted(data.dim, 'column')}", rows
+    if len({re.sub("[0-9]+", "", name) for name in data.columns or ()}) > 1:
+        return "its columns have names of their own", rows
+    return why, rows
+
+
+def _examine(name: str, drawn: Drawn) -> tuple[str, int]:
+    return _table_signs(drawn.rows(name).features), drawn.seen
+
+
+@np.errstate(all="ignore")
+def _table_signs(rows: Array) -> str:
+    """An encoder's columns are complete and continuous, and share one unit."""
+    complete = finite_rows(rows)
+    if (~complete & ~np.isnan(rows).all(axis=1)).mean() > 0.05:
+        return "many rows have gaps"
+    rows = rows[complete][:, :: rows.shape[1] // 256 + 1].astype(np.float64)
+    deviations = np.abs(rows - rows.mean(axis=0)).mean(axis=0)
+    if not (live := live_columns(deviations)).any():
+        return ""
+    low, high = np.quantile(deviations[live], [0.25, 0.75])
+    if high > UNLIKE_SPREAD * low:
+        return "its columns have unlike spreads"
+    # The commonest value of a column counts once, since a ReLU gives many zeros.
+    rows = np.unique(rows, axis=0)
+    copies = [np.unique(column, return_counts=True)[1] for column in rows.T[live]]
+    if np.median([len(n) / (len(rows) - n.max() + 1) for n in copies]) < DISTINCT_SHARE:
+        return "its columns have few distinct values"
+    return "its values are whole numbers" if not (rows % 1).any() else ""
