@@ -14,6 +14,7 @@ from scipy import sparse
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.inputs.arrays import hdf5
+from mahalcli.inputs.tables.arrow.columns import SPARK_SCHEMA
 from tests.inputs.support import assert_clean_fit, read, write
 from tests.inputs.test_schema import cells, opened
 from tests.support import X, y
@@ -129,12 +130,20 @@ def test_each_chunk_is_unpacked_once(monkeypatch, limit, chunks):
     assert {span.start % chunks[0] for span in spans} == {0}
 
 
-def test_hugging_faces_codes_are_read_as_their_names():
-    for first, names in enumerate(["pqr", "qr"]):
-        info = {"info": {"features": {"label": {"names": [*names], "_type": "ClassLabel"}}}}
-        rows = (y >= first) & (np.arange(300) // 3 % 2 == first) | ((y == 0) & (first == 0))
-        shard(f"set/{first}.parquet", rows, {"huggingface": json.dumps(info)}, label=y - first)
+def described_by(writer, names):
+    if writer == "huggingface":
+        about = {"info": {"features": {"label": {"names": [*names], "_type": "ClassLabel"}}}}
+    else:
+        about = {"fields": [{"name": "label", "metadata": {"ml_attr": {"vals": [*names]}}}]}
+    return {writer: json.dumps(about)}
+
+
+@pytest.mark.parametrize(("writer", "kind"), [("huggingface", int), (SPARK_SCHEMA, float)])
+def test_class_codes_are_read_as_their_names(detector, writer, kind):
+    shard("set/0.parquet", slice(150), described_by(writer, "pqr"), label=y.astype(kind))
+    shard("set/1.parquet", slice(150, 300), described_by(writer, "rqp"), label=2 - y.astype(kind))
     assert_clean_fit("set", classes="pqr")
+    assert mahalcli.update(detector, "set/0.parquet").classes.tolist() == [0, 1, 2]
 
 
 def test_which_folders_are_labels():

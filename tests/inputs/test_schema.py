@@ -148,6 +148,17 @@ def test_a_column_of_nulls_is_gaps_and_an_absent_one_is_an_error():
         opened(X[:, :3], first)
 
 
+def test_a_later_shard_of_json_may_leave_out_a_key():
+    write("0.jsonl", '{"a": 1.5, "k": "p"}\n' * 4)
+    write("1.jsonl", '{"a": 2.5}')
+    assert cells(opened("*.jsonl", auto=True))[3:] == [[1.5, "p"], [2.5, None]]
+
+
+def test_distinct_integers_beside_an_embedding_are_ids():
+    wide = pd.DataFrame(np.tile(X, 4)).add_prefix("f").assign(serial=np.arange(300) * 7 % 307)
+    assert roles(opened(wide))["serial"] == "unused"
+
+
 def test_na_is_a_gap_only_where_real_text_is_quoted():
     by_r = write("r.csv", '"mass","sex"\n' + '1.5,"NA"\nNA,NA\n2,"f"\n' * 9)
     assert cells(opened(by_r, auto=True))[:3] == [[1.5, "NA"], [None, None], [2, "f"]]

@@ -37,9 +37,7 @@ def _slices(matrix: Any, width: int, size: int, start: int) -> Iterator[Array]:
 
 def open_sparse(file: File, members: Members) -> StoredArray:
     form = str(_cursor(members["format"]).take(1)[0])
-    shape = tuple(_cursor(members["shape"]).take(2).tolist())
-    if "coords" in members and len(shape) == 2:
-        form += " with coords"
+    shape = tuple(_cursor(members["shape"]).take(64).tolist())
     return stored_sparse(file.name, form, shape, members)
 
 

@@ -32,7 +32,7 @@ class Column:
     path: tuple[str, ...] = ()  # through nested records, which `name` joins with dots
     stored_type: Any = None
     texts: tuple[str, ...] = ()  # its first values, if text
-    is_index: bool = False  # by the file's own account, or by its place
+    is_index: bool = False  # by the file's own account
     is_coded: bool = False  # numbers that stand for categories: booleans, or a dictionary's
     value_names: tuple[str, ...] = ()  # what the file says that the codes 0, 1, ... stand for
 
@@ -91,6 +91,12 @@ class Column:
         # A few small integers can count up by chance, and an index restarts where frames join.
         return rows >= (3 if is_first else 10) and bool(np.mean(np.diff(self.sample) == 1) > 0.95)
 
+    @cached_property
+    def is_distinct_integers(self) -> bool:
+        """As ids are, but also incomes."""
+        is_whole = self.kind == "number" and not self.fractional
+        return is_whole and len(np.unique(self.sample)) == len(self.sample) >= 20
+
     @property
     def has_few_values(self) -> bool:
         """As classes have, where the name leaves it open whether these are classes."""
@@ -111,7 +117,7 @@ class Column:
     @cached_property
     def named_as_id(self) -> bool:
         if self.name is None:
-            return self.is_index
+            return False
         whole_id = ID_NAME.fullmatch(self.name) and not self.fractional and self.kind != "list"
         return self.is_index or bool(INDEX_NAME.fullmatch(self.name) or whole_id)
 

@@ -17,6 +17,7 @@ from mahalcli.inputs.tables.lookup import check_unique
 LABEL_ID_NAME = re.compile(r"(label|class|target|category)_?(id|idx|index)", re.IGNORECASE)
 TOKENS_NAME = re.compile(r"(.*_)?(ids|mask|tokens)", re.IGNORECASE)
 SHORT_LIST = 16  # a narrower list beside a wider one may be a box or a position
+EMBEDDING_COLUMNS = 32  # of fractions, beside which a column of distinct integers is an id
 
 
 def why_no_feature(column: Column, request: Request) -> str | None:
@@ -83,9 +84,16 @@ def _plain_columns(columns: list[Column], request: Request) -> list[Column]:
     numbers = [c for c in columns if c.kind == "number" and not c.named_as_label]
     unnamed = [column for column in numbers if not column.named_as_id]
     guess = guess or [column for column in unnamed if not column.is_time]  # there are no others
+    without_ids = [column for column in guess if not column.is_distinct_integers]
+    fractions = sum(column.fractional for column in guess)
+    has_no_names = not any(column.name for column in guess)
+    if 2 * fractions > len(guess) and (fractions >= EMBEDDING_COLUMNS or has_no_names):
+        guess = without_ids
     # The model's width, where it is known, settles whether a doubtful column is a feature.
     unkept = [[c for c in some if c.name not in request.keep] for some in (guess, unnamed)]
-    return next((some for some in (guess, *unkept, unnamed) if len(some) == request.dim), guess)
+    return next(
+        (some for some in (guess, without_ids, *unkept, unnamed) if len(some) == request.dim), guess
+    )
 
 
 def _embedding(
@@ -146,7 +154,8 @@ def guess_label(name: str, columns: list[Column]) -> Column:
     filled = [column for column in columns if column.kind not in ("empty", "other")] or columns
     named = [column for column in filled if column.named_as_label]
     named = named or [column for column in filled if LABEL_ID_NAME.fullmatch(column.key)]
-    others = [c for c in filled if not (c.named_as_id or (len(filled) > 1 and c.looks_like_index))]
+    ids = [c for c in filled if len(filled) > 1 and (c.looks_like_index or c.is_distinct_integers)]
+    others = [column for column in filled if not (column.named_as_id or column in ids)]
     possible = [column for column in others if column.kind != "list" and not column.fractional]
     if len(named) == 1:
         return named[0]

@@ -68,6 +68,11 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
             for c in columns_of(records)
             if c.path in early or c.kind != "list" or _is_embedding(c) or request.dim or not early
         ]
+    if request.auto and isinstance(like, Table) and isinstance(like.layout, list):
+        # An earlier shard has the key, so here it is left out because it is null in every row.
+        own = {column.path for column in columns}
+        absent = [c for c in like.columns if c.path not in own and c.name in request.feature_names]
+        columns += [replace(c, position=at) for at, c in enumerate(absent, len(columns))]
     for key in request.side_keys.values():
         # Such as an error that few requests have.
         if not (find(columns, key) or key in path_columns(file.name) or key == request.by):

@@ -199,7 +199,9 @@ def _why_unused(column: Column, first: Column, how_chosen: str, request: Request
         return "not named by --features-key"
     if first.kind == "list":
         return "beside the layers" if "layer" in how_chosen else f"beside the embedding {first}"
-    return guesses.why_no_feature(column, request) or "not among the features"
+    is_id = column.is_distinct_integers and request.dim is None
+    other = "an identifier, by its values" if is_id else "not among the features"
+    return guesses.why_no_feature(column, request) or other
 
 
 def _warn_of_left_out(

@@ -46,6 +46,8 @@ class Table:
             columns = self._looked_further() if is_guess else self.columns
             self.choices[request] = assign_roles(self.name, columns, request)
         chosen, label, schema = self.choices[request]
+        if label and request.dim and not request.schema:  # such a model has the codes as classes
+            label = replace(label, value_names=())
         dim = sum(column.width for column in chosen)
         check_width(self.name, dim)
         wanted: Wanted = {Role.LABELS: [label]} if label else {}

@@ -30,6 +30,7 @@ from mahalcli.inputs.tables.arrow.values import spark_sizes, to_floats
 from mahalcli.inputs.tables.cells import Kind
 from mahalcli.inputs.tables.column import Column, text_column
 
+SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 PACKED_BYTES = 32  # values that are all longer than a hash, and equally long, may be raw floats
 
 
@@ -45,14 +46,16 @@ def recorded_encoder(name: str, schema: Any) -> str | None:
 
 
 def class_names(schema: Any) -> dict[str, tuple[str, ...]]:
-    """Hugging Face stores a column of classes as codes, and their names beside the table."""
+    """Hugging Face and Spark store a column of classes as codes, and their names beside it."""
+    names = {}
     with suppress(ValueError, KeyError, TypeError, AttributeError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        described = ((key, about) for key, about in features.items() if isinstance(about, dict))
-        return {
-            k: tuple(map(str, v["names"])) for k, v in described if v.get("_type") == "ClassLabel"
-        }
-    return {}
+        for key, about in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            if isinstance(about, dict) and about.get("_type") == "ClassLabel":
+                names[key] = about["names"]
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        for field in json.loads(schema.metadata[SPARK_SCHEMA])["fields"]:
+            names[field["name"]] = field["metadata"].get("ml_attr", {}).get("vals")
+    return {key: tuple(map(str, values)) for key, values in names.items() if values}
 
 
 def describe_all(name: str, named: Iterable[tuple[str, Any]], schema: Any) -> list[Column]:
@@ -62,7 +65,7 @@ def describe_all(name: str, named: Iterable[tuple[str, Any]], schema: Any) -> li
     for position, (key, stored) in enumerate(named):
         for path, values in leaves(name, (key,), stored):
             column = replace(describe(position, path, values), is_index=key in indexes)
-            if key in classes and types.is_integer(values.type):
+            if key in classes and is_number(values.type):
                 column = replace(column, is_coded=True, value_names=classes[key])
             columns.append(column)
     return columns

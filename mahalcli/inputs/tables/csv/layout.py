@@ -2,9 +2,7 @@
 
 import csv
 import re
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from mahalcli.errors import MahalError
 from mahalcli.inputs.file import File, not_utf8
@@ -78,8 +76,6 @@ def sniff(file: File, request: Request) -> CsvLayout:
         text_column(j, header[j] if header else None, [row[j] for row in body])
         for j in range(width)
     ]
-    if not header and _are_row_ids(columns):
-        columns[0] = replace(columns[0], is_index=True)
     return CsvLayout(
         delimiter,
         _has_decimal_commas(file.name, numbers),
@@ -94,13 +90,6 @@ def sniff(file: File, request: Request) -> CsvLayout:
         preamble.rstrip().endswith(b'"') and preamble.count(b'"') >= 2 * width - 2 and b'"' in text,
         stated_rows,
     )
-
-
-def _are_row_ids(columns: list[Column]) -> bool:
-    """Whether a nameless first column holds whole numbers that all differ, before fractions."""
-    first = columns[0]
-    are_distinct = not first.fractional and len(np.unique(first.sample)) == len(first.sample) >= 20
-    return are_distinct and 2 * sum(column.fractional for column in columns) >= len(columns)
 
 
 def _is_double_spaced(lines: list[bytes]) -> bool:
