@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -13,29 +12,18 @@ import numpy as np
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, listed, warn
-from mahalcli.inputs.dataset import Chunk, Data, PathLike
+from mahalcli.inputs.dataset import Data, PathLike
 from mahalcli.inputs.labels import Label
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.operations.batch import (
-    Names,
-    open_batch,
-    open_ids,
-    score_chunk,
-    scoring_pass,
-    side_request,
-    with_side,
-)
-from mahalcli.operations.gate.base import Rules
-from mahalcli.operations.gate.new_groups import (
-    FEWEST_ROWS,
-    Group,
-    Members,
-    NewGroups,
-    Search,
-    with_ids,
-)
+from mahalcli.operations.batch import Names, open_batch, open_ids, side_request
+from mahalcli.operations.gate.base import Gate
+from mahalcli.operations.gate.gathering import Reader
+from mahalcli.operations.gate.groups import Group, with_ids
+from mahalcli.operations.gate.new_groups import FEWEST_ROWS, NewGroups, rescaled_sentence
+from mahalcli.operations.gate.splitting import Split, by_request, split_rows
+from mahalcli.operations.gate.verdict import Verdict
 from mahalcli.storage.new_classes import save_new_classes
 
 
@@ -46,6 +34,8 @@ class Discovery:
     searched: bool  # false where the rows were too few
     detector: Detector = field(repr=False)
     stored_types: dict[str, Any] = field(repr=False)  # of the kept columns
+    batches: dict[str, int] = field(repr=False)  # the rows of each
+    scale: float = 1.0  # by which all the rows were stretched, and were divided for the search
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal discover --format json` prints."""
@@ -82,6 +72,7 @@ def discover(
     detector: Detector,
     features: Data,
     *,
+    by: str | None = None,
     ids: Data | None = None,
     ids_key: str | None = None,
     keep: Names = (),
@@ -92,39 +83,29 @@ def discover(
 ) -> Discovery:
     """Groups of rows that one more class would explain, as `mahal discover` lists them."""
     detector.require_baseline("discover")
-    engine, rules = engine or Threads(), Rules(detector.for_scoring(), DEFAULT_ALPHA)
-    request = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
+    engine, gate = engine or Threads(), Gate(detector, DEFAULT_ALPHA)
+    asked = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
+    request = by_request(asked, by)
     data = engine.prepare(open_batch(detector, features, request, single_pass=False))
-    row_ids, plan = open_ids(ids, ids_key, data), scoring_pass(detector, "Scoring")
-    seen, rows = NewGroups(), 0
-    for part, chunk_rows in engine.map(partial(_sample, rules, data.rows), data, plan):
-        seen.merge(part)
-        rows += chunk_rows
-    if rows > seen.rows:
-        warn(f"{data.name}: left out {counted(rows - seen.rows, 'row')} with NaN or infinity.")
-    groups: list[Group] = []
-    if searched := seen.rows >= FEWEST_ROWS:
-        search, groups = seen.search(rules)
-        sightings = detector.provenance.sightings(seen.sample.columns()[1])
-        detector.provenance.warn_of_training_rows(data.name, sightings, "Nothing in them is new.")
-        if groups and seen.rows > len(seen.sample.columns()[0]):
-            work = partial(_members, rules, search)
-            members = engine.map(work, data, plan._replace(description="Finding members"))
-            groups = search.groups(Members.join(list(members)))
-    else:
+    row_ids = open_ids(ids, ids_key, data)
+    as_one = Split([data.name], [data.rows], [0] * len(data.shards))
+    hidden = tuple(name for name in request.keep if name not in asked.keep)
+    reader = Reader(gate, [NewGroups], split_rows(data, by, engine) if by else as_one, hidden)
+    verdict = Verdict(reader, [NewGroups.name], data, engine)
+    rows, invalid = verdict.whole.rows, verdict.whole.invalid
+    if invalid:
+        warn(f"{data.name}: left out {counted(invalid, 'row')} with NaN or infinity.")
+    whole = verdict.findings[NewGroups.name][-1].finding
+    if not whole.tested:
         warn(f"{data.name}: not searched. It takes {FEWEST_ROWS} rows to tell a class from chance.")
+    scale = whole.search.scale if whole.search else 1.0
+    if scale != 1:
+        warn(f"{data.name}: {rescaled_sentence(scale)} They were scaled back for the search.")
+    harm = "Nothing in them is new."
+    detector.provenance.warn_of_training_rows(data.name, verdict.sightings, harm)
+    groups = verdict.groups(most_members=None)
     if row_ids:
         groups = with_ids(groups, [], row_ids, rows)[0]
-    return Discovery(rows, groups, searched, rules.detector, data.stored_types)
-
-
-def _sample(rules: Rules, total: int | None, chunk: Chunk) -> tuple[NewGroups, int]:
-    scores = with_side(score_chunk(rules.detector, chunk, rules.alpha), chunk)
-    seen, valid = NewGroups(total), ~scores.invalid
-    seen.add(rules, chunk.features[valid], scores.select(valid))
-    return seen, len(scores)
-
-
-def _members(rules: Rules, search: Search, chunk: Chunk) -> Members:
-    scores = with_side(score_chunk(rules.detector, chunk, rules.alpha), chunk)
-    return search.members(chunk.features, scores, scores.p_value)
+    types = {name: kind for name, kind in data.stored_types.items() if name not in hidden}
+    batches = {batch.file: batch.rows for batch in verdict.batches}
+    return Discovery(rows, groups, whole.tested, detector.for_scoring(), types, batches, scale)

@@ -4,7 +4,7 @@ from math import floor, lgamma
 
 import numpy as np
 
-from mahalcli.arrays import blocks
+from mahalcli.arrays import Array, blocks
 
 
 def flagged_ranks(rows: int, alpha: float) -> int:
@@ -42,3 +42,19 @@ def _log_probability(k: int, n: int, a: int, b: int) -> float:
 
 def _log_beta(a: int, b: int) -> float:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
+
+
+def share_gap(first: Array | float, second: Array | float) -> Array:
+    """Cohen's h: how far the first share is above the second, on a scale of even noise.
+
+    Between samples of m and n rows its deviation is sqrt(1/m + 1/n), for a rare value as for a
+    common one. By convention 0.2 is a small difference.
+    """
+    return np.asarray(2 * (np.arcsin(np.sqrt(first)) - np.arcsin(np.sqrt(second))))
+
+
+def highest_shares(rows: int, usual_rows: int, rates: Array, false_failures: float) -> Array:
+    """`most_by_chance` for each of several rates, as a share of the rows."""
+    distinct, places = np.unique(rates, return_inverse=True)
+    most = [most_by_chance(rows, usual_rows, rate, false_failures) for rate in distinct.tolist()]
+    return np.asarray(np.array(most)[places] / rows)

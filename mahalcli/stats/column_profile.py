@@ -9,7 +9,9 @@ from mahalcli.arrays import Array, blocks
 
 QUANTILES = 49
 TIE = 1e-3  # of a column's spread: values this close to a quantile are that value, rounded
-NOISE = 1e-6  # of the typical column's spread
+NOISE = 1e-6  # of the typical column's spread, where all the columns have one unit
+# So many columns of like spread are an embedding, whose dead columns hold only rounding noise.
+EMBEDDING_COLUMNS, LIKE_SPREAD = 32, 10
 HARMLESS = 0.03  # share of rows. Real splits of one data set differ by about this much
 HARMLESS_THINNING = 0.5  # of the rows in which a column is not at its usual value
 MEDIAN = QUANTILES - 1  # the edge just below it
@@ -49,7 +51,7 @@ class Profile(NamedTuple):
 
 
 def sorted_columns(rows: Array) -> Array:
-    """(D, N), each ascending."""
+    """(D, N), each ascending, with its missing values last."""
     columns = np.empty(rows.shape[::-1], np.result_type(rows, np.float32))
     for block in blocks(len(rows), 256):  # several times faster than one transposing copy
         columns[:, block] = rows[block].T
@@ -57,10 +59,39 @@ def sorted_columns(rows: Array) -> Array:
     return columns
 
 
+def present_counts(columns: Array) -> Array:
+    """Of `sorted_columns`: how many values of each are not NaN."""
+    counts = np.full(len(columns), columns.shape[1])
+    has_gaps = np.isnan(columns[:, -1])
+    counts[has_gaps] -= np.isnan(columns[has_gaps]).sum(axis=1)
+    return counts
+
+
 def quantiles_of(columns: Array) -> Array:
-    """Of `sorted_columns`: at 2%, 4% and so on."""
-    places = np.arange(1, QUANTILES + 1) * columns.shape[1] // (QUANTILES + 1)
-    return columns[:, places].astype(np.float64)
+    """Of `sorted_columns`: at 2%, 4% and so on. Zeros for a column without values."""
+    counts = present_counts(columns)
+    places = np.arange(1, QUANTILES + 1) * counts[:, None] // (QUANTILES + 1)
+    quantiles = np.take_along_axis(columns, places, axis=1).astype(np.float64)
+    quantiles[counts == 0] = 0
+    # Where one value fills all the quantiles on a side, the few values beyond it would go unseen.
+    # The outermost quantile then stands at their median.
+    middle = quantiles[:, QUANTILES // 2]
+    for j in np.flatnonzero((quantiles[:, 0] == middle) | (quantiles[:, -1] == middle)):
+        values = columns[j, : counts[j]]
+        for end, beyond in ((0, values[values < middle[j]]), (-1, values[values > middle[j]])):
+            if quantiles[j, end] == middle[j] and len(beyond):
+                quantiles[j, end] = beyond[len(beyond) // 2]
+    return quantiles
+
+
+def _noise(spread: Array) -> Array | float:
+    """For each column, the differences that are too small to be more than rounding."""
+    if not spread.any():
+        return 1e-30
+    low, typical, high = np.quantile(spread[spread > 0], [0.25, 0.5, 0.75])
+    if len(spread) >= EMBEDDING_COLUMNS and high < LIKE_SPREAD * low:
+        return float(NOISE * typical)
+    return np.where(spread > 0, 0, NOISE * spread[spread > 0].min())
 
 
 @np.errstate(all="ignore")
@@ -68,17 +99,19 @@ def profile_of(rows: Array) -> Profile:
     columns = sorted_columns(rows)
     quantiles = quantiles_of(columns).clip(-1e300, 1e300)
     spread = quantiles[:, -1:] - quantiles[:, :1]
-    # Also allow for a float32 copy, and for columns that hold nothing but rounding noise.
-    noise = NOISE * np.median(spread[spread > 0]) if spread.any() else 1e-30
+    # A long tail must not make the values in the bulk count as one.
+    steps = np.abs(quantiles[:, :, None] - quantiles[:, None, :])
+    tie = np.minimum(TIE * spread, np.where(steps > 0, steps, np.inf).min(axis=2) / 4)
+    # Also allow for a float32 copy.
     rounding = np.minimum(2e-7 * np.abs(quantiles), np.where(spread > 0, spread / 100, np.inf))
-    margin = TIE * spread + rounding + noise
+    margin = tie + rounding + _noise(spread)
     edges = np.stack([quantiles - margin, quantiles + margin], axis=2).reshape(len(columns), -1)
     return Profile(edges, _shares_below(columns, edges))
 
 
 def _shares_below(columns: Array, edges: Array) -> Array:
     counts = [column.searchsorted(at) for column, at in zip(columns, edges, strict=True)]
-    return np.asarray(np.divide(counts, columns.shape[1]))
+    return np.asarray(np.divide(counts, np.maximum(present_counts(columns), 1)[:, None]))
 
 
 def limits(rows: PerColumn, profile_rows: PerColumn, tests: int, false_failures: float) -> Limits:
@@ -89,20 +122,26 @@ def limits(rows: PerColumn, profile_rows: PerColumn, tests: int, false_failures:
     return smirnov * scale + HARMLESS, kuiper * scale + 2 * HARMLESS
 
 
-def departures(before: Profile, after: Profile, limits: Limits) -> Array:
-    """Per column, the distance as a multiple of its limit.
+def distances(before: Profile, after: Profile) -> tuple[Array, Array]:
+    """Per column, the Kolmogorov-Smirnov distance and Kuiper's.
 
-    Kolmogorov-Smirnov sees a move best. Kuiper adds the gaps on both sides, and so sees a spread.
+    The first sees a move best. The second adds the gaps on both sides, and so sees a spread.
     """
     gaps = after.shares - before.shares
     above, below = gaps.max(axis=1, initial=0), (-gaps).max(axis=1, initial=0)
-    found: Array = np.maximum(np.maximum(above, below) / limits[0], (above + below) / limits[1])
+    return np.maximum(above, below), above + below
+
+
+def departures(before: Profile, after: Profile, limits: Limits) -> Array:
+    """Per column, the larger of the two distances as a multiple of its limit."""
+    shift, spread = distances(before, after)
+    found: Array = np.maximum(shift / limits[0], spread / limits[1])
     return found
 
 
 @np.errstate(all="ignore")
 def rare_departures(
-    before: Profile, after: Profile, profile_rows: int, rows: int, false_failures: float
+    before: Profile, after: Profile, profile_rows: Array, rows: Array, false_failures: float
 ) -> Array:
     """`departures` among the rows that are not at the median, and for having none left.
 
@@ -112,5 +151,5 @@ def rare_departures(
     bounds = limits(new, old, tests, false_failures)
     changed = departures(before.without_ties(), after.without_ties(), bounds)
     # -log of the chance that all such rows fell in the profile's sample, and none in this one.
-    surprise = (1 - HARMLESS_THINNING) * old * log(1 + rows / profile_rows)
+    surprise = (1 - HARMLESS_THINNING) * old * np.log(1 + rows / profile_rows)
     return np.where(new > 0, changed, surprise / log(tests / false_failures)) * (before.ties > 0.5)

@@ -1,22 +1,41 @@
-"""What a test of the gate is: a small value that takes scores, merges, and gives a finding."""
+"""What a test of the gate is: a small value that takes rows, merges, and measures statistics.
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+No test decides a verdict. `judging.py` does that for all of them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.model.calibration import Baseline, Calibration
 from mahalcli.model.detector import Detector
+from mahalcli.model.history import BATCH_SIZE
 from mahalcli.model.scores import Scores
+from mahalcli.model.table import Table
+from mahalcli.operations.gate.column_settings import ColumnRule
+from mahalcli.operations.gate.groups import Group, Search
+from mahalcli.stats.usual_range import UsualRange
+
+DESCRIBED = 3  # problems in one sentence
 
 
 @dataclass(frozen=True)
-class Rules:
+class Gate:
+    """A model, with the settings by which batches are judged."""
+
     detector: Detector
     alpha: float
     tolerance: float = 0.0
     max_rate: float | None = None
     max_invalid: float = 0.0
     min_rows: int = 1
+    rules: tuple[ColumnRule, ...] = ()
+    may_drift: tuple[str, ...] = ()  # columns
+    usual_rows: float | None = None  # of a batch, if past batches tell
+    is_learning: bool = False  # from past batches, whose statistics are only recorded
     first_row: int = 0  # of what is being judged, from which a reason counts its rows
 
     @property
@@ -27,16 +46,124 @@ class Rules:
     def baseline(self) -> Baseline:
         return self.detector.require_baseline("--strict")
 
+    @property
+    def table(self) -> Table:
+        assert self.detector.table is not None
+        return self.detector.table
 
-class Finding(NamedTuple):
-    passed: bool
-    reason: str  # one plain sentence, also where it passed
+    def usual(self, name: str) -> UsualRange | None:
+        """Of a statistic in past batches."""
+        return self.detector.history.usual.get(name) if self.detector.history else None
+
+    def usual_share(self, name: str, in_training: Array) -> Array:
+        """The median over past batches, which a freak one cannot raise as it does the mean."""
+        usual = self.usual(name)
+        return np.fmin(in_training, usual.median) if usual else in_training
+
+    def limits(self, name: str, chance: Array, rows: int, grows: bool = False) -> Array:
+        """A statistic's sampling limits, widened by as much as past batches varied."""
+        history, usual = self.detector.history, self.usual(name)
+        if not (history and usual and (history.exceeds_chance or name.startswith(BATCH_SIZE))):
+            return chance
+        # A batch that is smaller than usual is noisier. A larger one gets no tighter limit, since
+        # more rows of the same day do not average its weather out.
+        with np.errstate(invalid="ignore"):
+            noise = np.nan_to_num(chance - usual.chance).clip(min=0)
+        learnt = np.fmax(usual.limit + noise, usual.chance)
+        growth = max(rows / history.usual_rows, 1) if grows else 1
+        limits: Array = np.fmax(chance, learnt * growth)
+        return limits
+
+
+class BatchRows(NamedTuple):
+    features: Array  # as they were read
+    scores: Scores
+    texts: dict[float, str]  # of the category codes
+    side: dict[str, Array]  # columns that are no features, for the rules
+    surprise: Array | None = None  # of each cell of a table, given the rest of its row
+
+    def select(self, which: Array) -> "BatchRows":
+        side = {name: values[which] for name, values in self.side.items()}
+        surprise = None if self.surprise is None else self.surprise[which]
+        return BatchRows(
+            self.features[which], self.scores.select(which), self.texts, side, surprise
+        )
+
+
+class Quantiles(NamedTuple):
+    """A chart of a column of numbers."""
+
+    usual: Array
+    now: Array
+
+
+class Shares(NamedTuple):
+    """A chart of the share of rows that each label fits."""
+
+    labels: list[str]
+    usual: list[float]
+    now: list[float]
+
+
+Chart = Quantiles | Shares
+
+
+def percent(share: float) -> str:
+    """With decimals only where a small share needs them."""
+    if 0 < share < 0.00095:
+        return f"{100 * share:.2g}%" if share > 1e-6 else "under 0.0001%"
+    return f"{share:.0%}" if share == 0 or 0.095 <= share <= 0.99 or share == 1 else f"{share:.1%}"
+
+
+def two_digits(value: float) -> str:
+    return f"{value:.2f}"
+
+
+class Axis(NamedTuple):
+    """How people are shown a statistic. It is kept for the reports, so it holds no rows."""
+
+    title: str  # with {} for the column
+    text: Callable[[float], str] = percent  # of a figure
+    figure: Callable[[Array], Array] = np.asarray  # from the statistic's values
+    detail: str = ""  # ends the title on a chart
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """One value, or one for each column. Larger is worse, and NaN is not measured."""
+
+    name: str  # "test: what". Model files hold past values under it, so its meaning must stay
+    values: Array | float
+    chance: Array | float  # the sampling limit, which independent rows hardly ever exceed
+    # The clause for a value over its limit. It takes the column's index, and ", usually 1% to 9%"
+    # or an empty text.
+    describe: Callable[[int, str], str]
+    axis: Axis | None = None  # None for a plain fault, which has no trend and learns nothing
+    chart: Callable[[int], Chart] | None = None
+    # Statistics with one subject tell of one problem. Unless it is given, it is the title.
+    subject: str = ""
+    blames: tuple[str, ...] = ()  # the columns that a single value names
+    is_drift: bool = False  # of a column's distribution, which --allow-drift allows
+    is_fixed: bool = False  # past batches do not move its limit
+    grows: bool = False  # with the rows of a batch, as evidence does
+
+
+def fault(name: str, clause: str, blames: tuple[str, ...] = ()) -> Statistic:
+    """For what is wrong whatever past batches were like."""
+    return Statistic(name, 1.0, 0.0, lambda *_: clause, blames=blames)
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    statistics: list[Statistic]
+    all_well: str  # the sentence where none is over its limit
     tested: bool = True
-    details: Any = None  # for the reports
+    groups: list[Group] = field(default_factory=list)
+    search: Search | None = None  # that found the groups
 
 
-def untested(why: str) -> Finding:
-    return Finding(True, f"Not tested: {why}.", tested=False)
+def untested(why: str) -> Measurement:
+    return Measurement([], f"Not tested: {why}.", tested=False)
 
 
 class GateTest:
@@ -45,27 +172,47 @@ class GateTest:
     name: ClassVar[str]  # for --skip
     title: ClassVar[str]  # the key in `failures`
     is_strict: ClassVar[bool] = False  # then it sees only the valid rows
+    sees_invalid: ClassVar[bool] = False  # also where --max-invalid allows them
 
     def __init__(self, total: int | None = None) -> None:
         """`total` is the rows that its merged self will see, if known."""
 
-    def add(self, rules: Rules, rows: Array, scores: Scores) -> None:
+    @classmethod
+    def applies(cls, gate: Gate) -> bool:
+        return True
+
+    def add(self, gate: Gate, rows: BatchRows) -> None:
         raise NotImplementedError
 
     def merge(self, other: Self) -> None:
         raise NotImplementedError
 
-    def judge(self, rules: Rules) -> Finding:
-        """Of rows that should be a random sample of clean ones."""
+    def measure(self, gate: Gate) -> Measurement:
+        """Of one batch."""
         raise NotImplementedError
 
-    def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
-        """Of several such samples, given what was found in each."""
-        return self.judge(rules)
+    def measure_together(self, gate: Gate, any_tested: bool) -> Measurement:
+        """Of several batches, each of which was measured alone too."""
+        return self.measure(gate)
+
+    def measure_shard(self, gate: Gate) -> Measurement:
+        """Shards are often sorted by class, so most tests cannot tell anything from one."""
+        return untested("it is a shard")
+
+    @staticmethod
+    def sentence(clauses: list[str]) -> str:
+        more = f"; and {len(clauses) - DESCRIBED:,} more" if len(clauses) > DESCRIBED else ""
+        return f"{'; '.join(clauses[:DESCRIBED])}{more}."
 
 
-class ShardTest(GateTest):
-    """Shards are often sorted by class, so most tests cannot judge one. These can."""
+class TableTest(GateTest):
+    """For a model that takes categories and missing values."""
 
-    def fault(self, rules: Rules) -> str | None:
-        raise NotImplementedError
+    is_strict = True
+
+    @classmethod
+    def applies(cls, gate: Gate) -> bool:
+        return gate.detector.table is not None
+
+
+Tests = list[type[GateTest]]

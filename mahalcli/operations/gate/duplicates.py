@@ -5,9 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from mahalcli.arrays import Array
-from mahalcli.model.scores import Scores
-from mahalcli.operations.gate.base import Finding, GateTest, Rules, untested
+from mahalcli.operations.gate.base import (
+    Axis,
+    BatchRows,
+    Gate,
+    GateTest,
+    Measurement,
+    Statistic,
+    untested,
+)
 from mahalcli.stats.repeats import Distinct, expected_distinct, row_hashes
 
 HARMLESS = 0.05  # share of rows, such as retries
@@ -23,36 +29,48 @@ class Duplicates(GateTest):
     def __init__(self, total: int | None = None) -> None:
         self.rows, self.distinct = 0, Distinct.of(np.empty(0, np.uint64), np.empty(0, int))
 
-    def add(self, rules: Rules, rows: Array, scores: Scores) -> None:
-        self.rows += len(rows)
-        self.distinct += Distinct.of(row_hashes(rows), scores.row)
+    def add(self, gate: Gate, rows: BatchRows) -> None:
+        self.rows += len(rows.scores)
+        self.distinct += Distinct.of(row_hashes(rows.features), rows.scores.row)
 
     def merge(self, other: Self) -> None:
         self.rows += other.rows
         self.distinct += other.distinct
 
-    def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
-        if any(part.tested for part in parts):  # batches may well share rows
-            return Finding(True, "No batch repeats its own rows too often.")
-        return self.judge(rules)
+    def measure_together(self, gate: Gate, any_tested: bool) -> Measurement:
+        if any_tested:  # batches may well share rows
+            return Measurement([], "No batch repeats its own rows too often.")
+        return self.measure(gate)
 
-    def judge(self, rules: Rules) -> Finding:
+    def measure(self, gate: Gate) -> Measurement:
         if self.rows < FEWEST_ROWS:
             return untested(f"it takes {FEWEST_ROWS} rows to tell repeats from chance")
         repeats = max(round(self.rows - self.distinct.estimate), 0)
-        usual = self.rows - expected_distinct(rules.baseline.occurrences, self.rows)
-        variance = min((usual + 1) * (1 + self.rows / rules.baseline.rows), self.rows)
+        usual = self.rows - expected_distinct(gate.baseline.occurrences, self.rows)
+        variance = min((usual + 1) * (1 + self.rows / gate.baseline.rows), self.rows)
         most = int(usual + HARMLESS * self.rows + DEVIATIONS * sqrt(variance))
         if most >= self.rows - 1:
             return untested("nearly all of the calibration rows repeat each other too")
-        reason = (
-            f"{repeats:,} of {self.rows:,} rows ({repeats / self.rows:.0%}) repeat an earlier one, "
-            f"where {most:,} are allowed"
+        name, chance = "duplicates: share", most / self.rows
+        allowed = int(gate.limits(name, np.array([chance]), self.rows)[0] * self.rows + 1e-6)
+
+        def told(usual: str) -> str:
+            return (
+                f"{repeats:,} of {self.rows:,} rows ({repeats / self.rows:.0%}{usual}) repeat an "
+                f"earlier one, where {allowed:,} are allowed"
+            )
+
+        share = Statistic(
+            name,
+            repeats / self.rows,
+            chance,
+            lambda _, usual: f"{told(usual)}: {self._examples(gate.first_row)}",
+            Axis("Rows that repeat an earlier one"),
         )
-        if repeats <= most:
-            return Finding(True, f"{reason}.")
+        return Measurement([share], f"{told('')}.")
+
+    def _examples(self, first_row: int) -> str:
         found = self.distinct
         commonest = np.lexsort((found.first, -found.counts))[:EXAMPLES]
         pairs = np.array([found.last, found.first]).T[commonest[found.counts[commonest] > 1]]
-        pairs -= rules.first_row
-        return Finding(False, f"{reason}: {', '.join(f'row {a} is row {b}' for a, b in pairs)}.")
+        return ", ".join(f"row {a} is row {b}" for a, b in pairs - first_row)

@@ -6,10 +6,8 @@ from typing import Self
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.model.calibration import Calibration
-from mahalcli.model.scores import Scores
-from mahalcli.operations.gate.base import Finding, Rules, ShardTest
+from mahalcli.operations.gate.base import BatchRows, Gate, GateTest, Measurement, fault
 from mahalcli.stats.beta_binomial import most_by_chance
 from mahalcli.stats.sampling import Sample
 
@@ -42,20 +40,22 @@ def _spread(ordered: Array) -> float:
     return float(ordered[-1 - tail]) - float(ordered[tail])
 
 
-def _finding(fault: str | None) -> Finding:
-    return Finding(not fault, fault or "The rows are not zeros, one constant, or rescaled.")
+def _measured(sign: str | None) -> Measurement:
+    faults = [fault("encoder: broken", sign)] if sign else []
+    return Measurement(faults, "The rows are not zeros, one constant, or rescaled.")
 
 
-class EncoderFaults(ShardTest):
+class EncoderFaults(GateTest):
     name, title = "encoder", "plausible encoder"
 
     def __init__(self, total: int | None = None) -> None:
         self.counts: Counter[str] = Counter()
         self.distances = Sample(SPREAD_ROWS)
 
-    def add(self, rules: Rules, rows: Array, scores: Scores) -> None:
-        valid, calibration = ~scores.invalid, rules.calibration
-        distances, lengths = scores.distance[valid], row_lengths(rows)[valid]
+    def add(self, gate: Gate, rows: BatchRows) -> None:
+        scores, calibration = rows.scores, gate.calibration
+        valid = ~scores.invalid
+        distances, lengths = scores.distance[valid], gate.detector.row_lengths(rows.features)[valid]
         shortest = _lowest(calibration.lengths[calibration.lengths > 0], SHORTEST_SHARE)
         marks = {
             "valid": lengths >= 0,
@@ -72,18 +72,25 @@ class EncoderFaults(ShardTest):
         self.counts.update(other.counts)
         self.distances.merge(other.distances)
 
-    def judge(self, rules: Rules) -> Finding:
-        normalize = rules.detector.settings.normalize
-        return _finding(
-            self.fault(rules, is_shard=False) or self._too_close(rules.calibration, normalize)
-        )
+    def measure(self, gate: Gate) -> Measurement:
+        normalize = gate.detector.settings.normalize
+        sign = self._plain_sign(gate, is_shard=False)
+        if not (sign or gate.detector.table):
+            sign = self._too_close(gate.calibration, normalize)
+        return _measured(sign)
 
-    def judge_together(self, rules: Rules, parts: list[Finding]) -> Finding:
-        return _finding(self.fault(rules, is_shard=False))
+    def measure_together(self, gate: Gate, any_tested: bool) -> Measurement:
+        return _measured(self._plain_sign(gate, is_shard=False))
 
-    def fault(self, rules: Rules, is_shard: bool = True) -> str | None:
+    def measure_shard(self, gate: Gate) -> Measurement:
+        return _measured(self._plain_sign(gate, is_shard=True))
+
+    def _plain_sign(self, gate: Gate, is_shard: bool) -> str | None:
         """The most specific cause that no choice of in-distribution rows could explain."""
-        calibration, normalize = rules.calibration, rules.detector.settings.normalize
+        calibration, normalize = gate.calibration, gate.detector.settings.normalize
+        if gate.detector.table:  # the length of a table's row means nothing
+            is_constant = self._constant(calibration, CONSTANT_SPREAD)
+            return is_constant and f"All or most of the {self.counts['valid']:,} rows are the same"
         rows, zero = self.counts["valid"], self.counts["zero"]
         usual_zeros = float(np.mean(calibration.lengths == 0))
         # Where clean rows are never zero, the limit is plain. A small shard may get the odd one.
@@ -91,7 +98,7 @@ class EncoderFaults(ShardTest):
         if (is_plain and zero > RARE_RATE * rows) or self._exceeds(
             zero, usual_zeros + RARE_RATE, calibration
         ):
-            return f"{zero:,} of {rows:,} rows are all zeros. The encoder may be returning nothing."
+            return f"{zero:,} of {rows:,} rows are all zeros. The encoder may be returning nothing"
         # Rows scaled towards zero are nearly constant too, and deserve their own reason.
         return (
             self._constant(calibration, CONSTANT_SPREAD)
@@ -105,7 +112,7 @@ class EncoderFaults(ShardTest):
             return None
         return (
             f"All or most of the {rows:,} rows are the same. The encoder may return one constant "
-            "vector."
+            "vector"
         )
 
     def _rescaled(self, calibration: Calibration) -> str | None:
@@ -115,12 +122,12 @@ class EncoderFaults(ShardTest):
         ):
             return (
                 f"{unit:,} of {rows:,} rows have unit length, but the model was fitted on rows "
-                "that were not normalised. Send raw rows, or fit with --normalize."
+                "that were not normalised. Send raw rows, or fit with --normalize"
             )
         if self._exceeds(tiny, RARE_RATE, calibration):
             return (
                 f"{tiny:,} of {rows:,} rows are under half as long as the shortest clean rows. "
-                "They may have been scaled or normalised."
+                "They may have been scaled or normalised"
             )
         return None
 
@@ -131,12 +138,12 @@ class EncoderFaults(ShardTest):
             return (
                 f"{close:,} of {rows:,} rows are implausibly close: nearer to a class than "
                 f"{1 - CLOSEST_SHARE:.0%} of clean rows. They may be scaled, averaged, or the "
-                "training rows themselves."
+                "training rows themselves"
             )
         if not normalize and self._exceeds(short, MOST, calibration):
             return (
                 f"{short:,} of {rows:,} rows are shorter than {1 - SHORTEST_SHARE:.1%} of clean "
-                "rows. They may have been scaled."
+                "rows. They may have been scaled"
             )
         return None
 

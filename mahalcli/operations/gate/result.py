@@ -1,49 +1,19 @@
 """What `check` found. Every report is drawn from this."""
 
-import math
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from mahalcli.arrays import Array
-from mahalcli.model.detector import Detector
-from mahalcli.model.explain import reasons
-from mahalcli.model.scores import Scores
-from mahalcli.operations.gate.changed_columns import ColumnChange
-from mahalcli.operations.gate.new_groups import Group
-from mahalcli.stats.sampling import Sample
+from mahalcli.operations.gate.base import Gate
+from mahalcli.operations.gate.groups import Group
+from mahalcli.operations.gate.judging import Problem, Reading
+from mahalcli.operations.gate.overview import FileCount, Overview, WorstRow
 
 WORST_ROWS = 5
-REPORTED_ROWS = 10  # in the HTML report
-SAMPLED_SCORES = 20_000
-MAPPED_ROWS = 1000
-
-
-@dataclass(frozen=True)
-class WorstRow:
-    file: str
-    row: int  # across all inputs
-    file_row: int
-    label: Any
-    score: float | None
-    p_value: float | None
-    reason: str
-    id: Any = None
-    kept: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class FileCount:
-    file: str
-    rows: int
-    flagged: int
-    max_flagged: int  # that it would be allowed on its own
 
 
 @dataclass(frozen=True)
 class Batch(FileCount):
-    """One argument, judged as it would be alone."""
+    """One argument, or one batch of --by, judged as it would be alone."""
 
     failed: list[str]  # the names of the tests
 
@@ -54,7 +24,7 @@ class Batch(FileCount):
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one test, over all the arguments."""
+    """Of one test, over all the batches."""
 
     name: str
     passed: bool
@@ -62,58 +32,25 @@ class Outcome:
     tested: bool
 
 
-class Overview:
-    """What the reports show of all the rows, whichever tests run."""
+class Failure(NamedTuple):
+    """One problem, with every batch that has it."""
 
-    def __init__(self, total: int | None = None) -> None:
-        self.by_class: Array | int = 0  # (2, C): rows and flagged rows
-        self.scores, self.rows = Sample(SAMPLED_SCORES, total), Sample(MAPPED_ROWS, total)
-        self.worst: list[Scores] = []
-
-    def add(self, rows: Array, scores: Scores, with_rows: bool) -> None:
-        valid = ~scores.invalid
-        nearest = scores.nearest[valid], scores.nearest[valid & scores.flagged]
-        counts = [np.bincount(some, minlength=len(scores.classes)) for some in nearest]
-        self.by_class = self.by_class + np.array(counts)
-        self.scores.add(scores.row[valid], scores.score[valid])
-        if with_rows:
-            self.rows.add(scores.row, rows, valid, scores.flagged)
-        self._keep_worst([scores.select(scores.flagged)])
-
-    def merge(self, other: Self) -> None:
-        self.by_class = self.by_class + other.by_class
-        self.scores.merge(other.scores)
-        self.rows.merge(other.rows)
-        self._keep_worst(other.worst)
-
-    def _keep_worst(self, more: list[Scores]) -> None:
-        if any(map(len, more)):
-            rows = Scores.join(self.worst + more)
-            order = np.lexsort((rows.row, rows.score, rows.standing, ~rows.invalid))
-            self.worst = [rows.select(order[:REPORTED_ROWS])]
-
-    def worst_rows(self, files: list[FileCount]) -> list[WorstRow]:
-        starts, found = np.cumsum([0, *(file.rows for file in files)]), []
-        for worst in self.worst:
-            ids = [None] * len(worst) if worst.id is None else worst.id.tolist()
-            labels, why = worst.label, reasons(worst)
-            for k, row in enumerate(worst.row.tolist()):
-                file = int(starts.searchsorted(row, "right")) - 1
-                numbers = float(worst.score[k]), float(worst.p_value[k])
-                score, p_value = (None if math.isnan(number) else number for number in numbers)
-                kept = {name: values[k] for name, values in worst.kept.items()}
-                where = files[file].file, row, row - int(starts[file])
-                found.append(WorstRow(*where, labels[k], score, p_value, why[k], ids[k], kept))
-        return found
+    test: str
+    worst: Problem  # as it is in the batch where it is greatest
+    worst_batch: str
+    batches: list[int]  # empty where only all of them together show it
 
 
 class Evidence(NamedTuple):
-    """What the HTML report draws, beyond the JSON report."""
+    """What the reports draw, beyond the JSON report."""
 
-    detector: Detector
+    gate: Gate
+    by: str | None
     overview: Overview
     worst: list[WorstRow]
-    changes: list[ColumnChange]
+    failures: list[Failure]
+    allowed: list[Failure]  # drift
+    readings: list[dict[str, Reading]]  # of each batch, by statistic
     left_out: tuple[str, ...]  # the input's columns that are not features
     skipped: list[str]  # tests
 
@@ -144,7 +81,11 @@ class CheckResult:
 
     @property
     def changed_columns(self) -> list[str]:
-        return [change.name for change in self.evidence.changes]
+        """Those that a failed test names. The changed distributions come first, greatest first."""
+        ranked = sorted(
+            self.evidence.failures, key=lambda f: (f.test != "columns", -f.worst.excess)
+        )
+        return list(dict.fromkeys(name for failure in ranked for name in failure.worst.columns))
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal check --format json` prints."""

@@ -2,24 +2,36 @@
 
 from typing import Any
 
-from mahalcli.errors import counted
-from mahalcli.operations.gate.new_groups import Group
-from mahalcli.operations.gate.result import Batch, CheckResult, FileCount, WorstRow
-from mahalcli.text import as_text, score_text
+from mahalcli.errors import counted, listed
+from mahalcli.operations.gate.groups import Group
+from mahalcli.operations.gate.new_groups import class_name
+from mahalcli.operations.gate.overview import FileCount, WorstRow
+from mahalcli.operations.gate.result import Batch, CheckResult
+from mahalcli.output.reports.story import allowed_drift, example_parts, story
+from mahalcli.stats.usual_range import FEWEST_BATCHES
+from mahalcli.text import as_text, score_text, shortened
 
 Table = list[dict[str, str]]
 
 NUMERIC_HEADINGS = ("row", "score", "p_value", "rows", "flagged", "limit", "group", "size")
 OWN_HEADINGS = (*NUMERIC_HEADINGS, "reason", "verdict")  # the others hold users' text
 MOST_SHARDS = 10
+# These keep a report small whatever the batch: GitHub drops a job summary of over 1 MiB.
+MOST_BATCHES = 62  # in a table. Of more, the failed ones are listed
+MOST_LINES = 12
+MOST_CELLS = 20  # in a row of a table
+LONGEST_CELL = 300
+LONGEST_LINE = 1500
 
 
 def batch_name(result: CheckResult) -> str:
-    first, *others = (batch.file for batch in result.batches)
+    first, *others = (
+        part.file for part in (result.files if result.evidence.by else result.batches)
+    )
     return f"{first} and {len(others):,} more" if others else first
 
 
-def headline(result: CheckResult) -> str:
+def flagged_line(result: CheckResult) -> str:
     share = f" ({result.flagged / result.rows:.1%})" if result.rows else ""
     where = result.files[0].file if len(result.files) == 1 else counted(len(result.files), "file")
     return (
@@ -28,21 +40,66 @@ def headline(result: CheckResult) -> str:
     )
 
 
-def gaps(result: CheckResult) -> list[str]:
-    return [f"{test.name}: {test.reason}" for test in result.tests if not test.tested]
+def scope(result: CheckResult) -> str:
+    """What was checked, and how much of it failed."""
+    rows, failed = counted(result.rows, "row"), sum(not batch.passed for batch in result.batches)
+    if len(result.batches) == 1:
+        return f"{rows} in {batch_name(result)}."
+    first, last = result.batches[0].file, result.batches[-1].file
+    return (
+        f"{failed or 'None'} of {len(result.batches):,} batches failed: {rows}, from {first} to "
+        f"{last}."
+    )
+
+
+def summary(result: CheckResult) -> list[str]:
+    """The headline, and then what else went wrong or is worth knowing."""
+    lines = [line.text for line in story(result)] or [flagged_line(result)]
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = [f"And {len(lines) - MOST_LINES:,} lesser problems."]
+    lines += [scope(result)] * (len(result.batches) > 1)
+    lines += allowed_drift(result)[:MOST_LINES]
+    lines += [f"{test.name}: {test.reason}" for test in result.tests if not test.tested]
+    return [shortened(line, LONGEST_LINE) for line in lines + hints(result)]
+
+
+def hints(result: CheckResult) -> list[str]:
+    evidence, new = result.evidence, [group for group in result.groups if group.significant]
+    found = []
+    if new and len(new[0].examples[0]) == 1:
+        found.append(how_to_see_examples(evidence.left_out))
+    lacks_history = not evidence.gate.detector.history and len(result.batches) >= FEWEST_BATCHES
+    if lacks_history and 2 * sum(batch.passed for batch in result.batches) < len(result.batches):
+        found.append(
+            "The limits assume independent rows. If batches differ like this normally, learn by "
+            f"how much with `mahal fit --by {evidence.by or 'file'}`."
+        )
+    return found
+
+
+def how_to_see_examples(left_out: tuple[str, ...]) -> str:
+    if left_out:
+        return f"To see what a group's rows say, add --keep with any of: {listed(left_out, 6)}."
+    return "To see what a group's rows say, add --ids with a file of one text per row."
 
 
 def with_side(cells: dict[str, str], side: dict[str, Any]) -> dict[str, str]:
     is_taken = {*cells, *OWN_HEADINGS}.__contains__
-    return cells | {f"input_{k}" if is_taken(k) else k: as_text(v) for k, v in side.items()}
+    cells = cells | {f"input_{k}" if is_taken(k) else k: as_text(v) for k, v in side.items()}
+    shown = list(cells.items())[:MOST_CELLS]
+    return {shortened(key, LONGEST_CELL): shortened(text, LONGEST_CELL) for key, text in shown}
 
 
 def worst_rows(result: CheckResult, rows: list[WorstRow]) -> Table:
     """With several files, `row` counts within the file that is named."""
     table, has_ids = [], any(worst.id is not None for worst in rows)
+    gate = result.evidence.gate
+    has_classes = any(class_name(gate, label) for label in gate.detector.classes.tolist())
     for worst in rows:
         cells = {"file": worst.file} if len(result.files) > 1 else {}
-        cells |= {"row": str(worst.file_row), "class": as_text(worst.label)}
+        cells["row"] = str(worst.file_row)
+        if has_classes:
+            cells["class"] = class_name(gate, worst.label)
         cells |= {"score": score_text(worst.score), "p_value": score_text(worst.p_value)}
         cells |= {"reason": worst.reason} | ({"id": as_text(worst.id)} if has_ids else {})
         table.append(with_side(cells, worst.kept))
@@ -62,42 +119,42 @@ def _count(file: FileCount) -> dict[str, str]:
 
 
 def batches(result: CheckResult) -> Table:
-    """All the arguments in the order given, if there are several."""
-    return [_count(batch) for batch in result.batches] if len(result.batches) > 1 else []
+    """In order, if there are several."""
+    shown = result.batches if len(result.batches) > 1 else []
+    if len(shown) > MOST_BATCHES:
+        shown = [batch for batch in shown if not batch.passed][-MOST_BATCHES:]
+    heading = "batch" if result.evidence.by else "file"
+    return [{heading if k == "file" else k: v for k, v in _count(b).items()} for b in shown]
+
+
+def batches_title(result: CheckResult) -> str:
+    return "Batches" if len(result.batches) <= MOST_BATCHES else "The latest batches that failed"
 
 
 def shards(result: CheckResult) -> dict[str, Table]:
     """The files of directories and globs, which have a limit but are judged together."""
-    files = result.files if len(result.files) > len(result.batches) else []
+    files = (
+        result.files if len(result.files) > len(result.batches) and not result.evidence.by else []
+    )
     if len(files) <= 3 * MOST_SHARDS + 1:  # a month of days
         return {"Files, judged together": list(map(_count, files))}
     most = sorted(files, key=share, reverse=True)[:MOST_SHARDS]
     return {"Most flagged files, judged with the others": list(map(_count, most))}
 
 
-def example_parts(example: dict[str, Any]) -> tuple[str, str]:
-    """What reads most like the row's text, and the rest of what is known of it."""
-    side = [text for key, value in example.items() if key != "row" and (text := as_text(value))]
-    if not side:
-        return f"row {example['row']}", ""
-    side.remove(main := max(side, key=lambda text: (text.count(" "), len(text))))
-    return main, " · ".join(side)
-
-
-def _groups(groups: list[Group]) -> Table:
-    return [
-        {
-            "group": str(group.group),
-            "size": f"{group.size:,}",
-            "nearest class": as_text(group.nearest_class),
-            "examples": "; ".join(example_parts(example)[0] for example in group.examples[:2]),
-        }
-        for group in groups
-        if group.significant
-    ]
+def _group(result: CheckResult, group: Group) -> dict[str, str]:
+    examples = (example_parts(example)[0] for example in group.examples[:2])
+    cells = {"group": str(group.group), "size": f"{group.size:,}"}
+    cells["examples"] = "; ".join(shortened(text, LONGEST_CELL // 2) for text in examples)
+    if group.first_seen:
+        cells["first seen"] = group.first_seen
+    nearest = class_name(result.evidence.gate, group.nearest_class)
+    return cells | {"nearest class": shortened(nearest, LONGEST_CELL)}
 
 
 def tables(result: CheckResult) -> dict[str, Table]:
-    titled = {"Batches": batches(result), **shards(result), "New classes": _groups(result.groups)}
+    groups = [_group(result, group) for group in result.groups if group.significant]
+    groups = [{k: v for k, v in row.items() if any(other[k] for other in groups)} for row in groups]
+    titled = {"New classes": groups, batches_title(result): batches(result), **shards(result)}
     titled["Worst rows"] = worst_rows(result, result.worst)
     return {title: rows for title, rows in titled.items() if rows}

@@ -7,10 +7,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mahalcli.arrays import Array
-from mahalcli.model.baseline import GroupSpace
-from mahalcli.operations.gate.new_groups import Group
+from mahalcli.model.groups.space import GroupSpace
+from mahalcli.operations.gate.groups import Group
+from mahalcli.operations.gate.new_groups import class_name
 from mahalcli.operations.gate.result import Evidence
-from mahalcli.text import as_text, shortened
+from mahalcli.text import shortened
 
 MEMBERS = 50  # of each group
 CLASSES = 200
@@ -41,7 +42,7 @@ def draw_map(evidence: Evidence, groups: list[Group]) -> tuple[list[Dot], list[C
     if not (sampled := evidence.overview.rows.columns()) or sampled[2].sum() < FEWEST_ROWS:
         return [], []
     numbers, rows, valid, flagged = sampled
-    detector = evidence.detector
+    detector = evidence.gate.detector
     shown = [g.members.select(slice(None, None, len(g.members) // MEMBERS + 1)) for g in groups]
     plain = valid & ~np.isin(numbers, [row for group in groups for row in group.rows])
     # The classes beside the groups first, and then the commonest.
@@ -67,9 +68,8 @@ def draw_map(evidence: Evidence, groups: list[Group]) -> tuple[list[Dot], list[C
             (np.median(places[:, 0]), places[:, 1].min(), f"group {group.group}", colour(group))
         )
     for index, (x, y) in zip(classes, means, strict=True):
-        wanted.append(
-            (x, y, shortened(as_text(detector.classes[index].item()), LABEL_LENGTH), "known")
-        )
+        if name := class_name(evidence.gate, detector.classes[index].item()):
+            wanted.append((x, y, shortened(name, LABEL_LENGTH), "known"))
     return dots, [caption for screen in SIZES for caption in _without_overlaps(wanted, screen)]
 
 

@@ -1,18 +1,19 @@
 """`check`'s report as one web page, without scripts or anything to fetch."""
 
-import re
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from mahalcli.errors import counted, listed
 from mahalcli.model.detector import Detector
-from mahalcli.operations.gate.changed_columns import ColumnChange
-from mahalcli.operations.gate.result import CheckResult
+from mahalcli.operations.gate.base import Quantiles, Shares, percent
+from mahalcli.operations.gate.new_groups import class_name
+from mahalcli.operations.gate.result import CheckResult, Failure
 from mahalcli.output.reports import content
 from mahalcli.output.reports.group_map import colour, draw_map
 from mahalcli.output.reports.histogram import bin_edges, shares
+from mahalcli.output.reports.story import batch_rows, example_parts, presence, story
+from mahalcli.output.reports.trend import trends
 from mahalcli.text import as_text, shortened, visible
 from mahalcli.version import __version__
 
@@ -20,21 +21,24 @@ from mahalcli.version import __version__
 MOST_GROUPS = 12
 MOST_CHANGES = 8
 MOST_CLASSES = 15
-MOST_BATCHES = 400
 MOST_CELLS = 14  # in a row of a table
 LONGEST_TEXT = 200
 LONGEST_REASON = 1500
 BINS = 36
 
-QUESTIONS = {
-    "rows": "Enough rows",
-    "invalid": "No missing values",
-    "flagged": "Few strange rows",
-    "encoder": "A working encoder",
-    "groups": "No new class",
-    "columns": "Columns as usual",
-    "classes": "The usual mix of classes",
-    "duplicates": "Few repeated rows",
+TOPICS = {
+    "rows": "Number of rows",
+    "invalid": "Invalid rows",
+    "flagged": "Strange rows",
+    "encoder": "Encoder",
+    "groups": "New kinds of row",
+    "columns": "Distribution of columns",
+    "classes": "Mix of classes",
+    "duplicates": "Repeated rows",
+    "missing": "Missing values",
+    "categories": "Categories",
+    "relations": "Relations between columns",
+    "rules": "Rules",
 }
 
 
@@ -51,41 +55,47 @@ def html_report(result: CheckResult) -> str:
     )
     environment.filters["text"] = lambda v, most=LONGEST_TEXT: shortened(visible(as_text(v)), most)
     environment.filters["counted"] = counted
-    evidence = result.evidence
+    evidence, detector = result.evidence, result.evidence.gate.detector
     groups = [group for group in result.groups if group.significant]
-    dots, captions = draw_map(evidence, groups[:MOST_GROUPS])
+    # A table's rows have no kinds to lay out, unless some are new.
+    has_map = groups or not detector.table
+    dots, captions = draw_map(evidence, groups[:MOST_GROUPS]) if has_map else ([], [])
+    lines, changes = story(result), _changes(result)
     worst = content.worst_rows(result, evidence.worst)
     return environment.get_template("report.html").render(
         result=result,
         name=content.batch_name(result),
-        questions=QUESTIONS,
-        reasons=dict(
-            zip((test.name for test in result.tests), result.failures.values(), strict=True)
-        ),
-        own=(*content.OWN_HEADINGS, "file", "class"),
+        topics=TOPICS,
+        summary=content.summary(result),
+        scope=content.scope(result),
+        own=(*content.OWN_HEADINGS, "file", "batch", "class"),
         numeric=content.NUMERIC_HEADINGS,
         longest_reason=LONGEST_REASON,
-        trend=_trend(result),
-        batches=content.batches(result)[:MOST_BATCHES],
+        trends=trends(result, lines),
+        batches=content.batches(result),
+        batches_title=content.batches_title(result),
         shards=content.shards(result),
         group_count=len(groups),
         groups=[
             {
                 "group": g,
                 "colour": colour(g),
-                "examples": [content.example_parts(e) for e in g.examples],
+                "examples": [example_parts(e) for e in g.examples],
+                "presence": presence(g, batch_rows(result)) if g.by_batch else "",
+                "nearest": class_name(evidence.gate, g.nearest_class),
             }
             for g in groups[:MOST_GROUPS]
         ],
         dots=dots,
         captions=captions,
         scores=_scores(result),
-        changes=[_change(change) for change in evidence.changes[:MOST_CHANGES]],
+        changes=changes[:MOST_CHANGES],
+        change_count=len(changes),
         classes=_classes(result),
         worst=[dict(list(row.items())[:MOST_CELLS]) for row in worst],
         left_out=listed(evidence.left_out, 30),
-        constant=listed(_constant_columns(evidence.detector), 30),
-        model=_model(evidence.detector),
+        constant=listed(_constant_columns(detector), 30),
+        model=_model(detector),
         version=__version__,
     )
 
@@ -94,43 +104,11 @@ def _percent(share: float) -> float:
     return round(100 * float(share), 2)
 
 
-def _shared_start(names: list[str]) -> int:
-    """The length of the whole words that they all begin with."""
-    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
-    return len(re.sub(r"[^\W_]*$", "", "".join(letters[0] for letters in shared)))
-
-
-def _trend(result: CheckResult) -> dict[str, Any] | None:
-    """The arguments, or else the files of the one directory, in order."""
-    parts = list(result.batches) if len(result.batches) > 1 else result.files
-    if not 1 < len(parts) <= MOST_BATCHES:
-        return None
-    limits = [part.max_flagged / max(part.rows, 1) for part in parts]
-    top = min(1.15 * max(*map(content.share, parts), *limits, 0.01), 1)
-    step = next(step for step in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5) if top / step <= 5)
-    names = [visible(part.file) for part in parts]
-    # Day after day, names differ in a few characters.
-    start = _shared_start(names)
-    end = _shared_start([name[start:][::-1] for name in names])
-    bars = [
-        {
-            "name": shortened(name[start : len(name) - end], 14),
-            "part": part,
-            "failed": getattr(part, "failed", []),
-            "height": _percent(content.share(part) / top),
-            "limit": _percent(min(limit / top, 1)),
-        }
-        for part, name, limit in zip(parts, names, limits, strict=True)
-    ]
-    ticks = [(_percent(value / top), f"{value:.0%}") for value in np.arange(0, top, step)]
-    return {"bars": bars, "ticks": ticks, "every": -(-len(bars) // 16)}
-
-
 def _scores(result: CheckResult) -> dict[str, Any] | None:
     sampled = result.evidence.overview.scores.columns()
     if not (sampled and len(sampled[1])):
         return None
-    calibration = result.evidence.detector.require_calibration("check")
+    calibration = result.evidence.gate.detector.require_calibration("check")
     threshold = calibration.threshold(result.alpha)
     edges = bin_edges([sampled[1], calibration.scores], BINS, threshold)
     batch, clean = shares(sampled[1], edges), shares(calibration.scores, edges)
@@ -143,23 +121,49 @@ def _scores(result: CheckResult) -> dict[str, Any] | None:
     }
 
 
-def _change(change: ColumnChange) -> dict[str, Any]:
-    """Each as a box plot: 2%, 26%, 50%, 74% and 98%."""
-    boxes = np.array([change.before[::12], change.after[::12]]).clip(-1e300, 1e300)
+def _changes(result: CheckResult) -> list[dict[str, Any]]:
+    """A small chart for each problem of a column, from the batch where it is greatest."""
+
+    def change(failure: Failure, is_allowed: bool) -> dict[str, Any]:
+        chart = failure.worst.chart
+        return {
+            "clause": failure.worst.clause,
+            "batch": failure.worst_batch if len(result.batches) > 1 else "",
+            "is_allowed": is_allowed,
+            "boxes": _boxes(chart) if isinstance(chart, Quantiles) else [],
+            "bars": _bars(chart) if isinstance(chart, Shares) else [],
+        }
+
+    return [
+        change(failure, is_allowed)
+        for is_allowed, some in ((False, result.evidence.failures), (True, result.evidence.allowed))
+        for failure in sorted(some, key=lambda f: (f.test == "relations", -f.worst.excess))
+        if failure.worst.chart
+    ]
+
+
+def _boxes(chart: Quantiles) -> list[tuple[str, list[float], str]]:
+    """Box plots: at 2%, 26%, 50%, 74% and 98%."""
+    boxes = np.array([chart.usual[::12], chart.now[::12]]).clip(-1e300, 1e300)
     places = (boxes - boxes.min()) / (np.ptp(boxes) or 1)
-    return {
-        "name": change.name,
-        "how": change.how,
-        "boxes": [
-            (when, [_percent(0.01 + 0.98 * p) for p in place], f"{box[0]:.3g} to {box[-1]:.3g}")
-            for when, place, box in zip(("before", "after"), places, boxes, strict=True)
-        ],
-    }
+    return [
+        (when, [_percent(0.01 + 0.98 * p) for p in place], f"{box[0]:.4g} to {box[-1]:.4g}")
+        for when, place, box in zip(("usual", "now"), places, boxes, strict=True)
+    ]
+
+
+def _bars(chart: Shares) -> list[tuple[str, float, float, str]]:
+    top = max(*chart.usual, *chart.now) or 1
+    return [
+        (label, _percent(usual / top), _percent(now / top), f"{percent(usual)} → {percent(now)}")
+        for label, usual, now in zip(*chart, strict=True)
+    ]
 
 
 def _classes(result: CheckResult) -> dict[str, Any] | None:
-    classes = result.evidence.detector.classes
-    if len(classes) < 2 or not np.any(result.evidence.overview.by_class):
+    classes = result.evidence.gate.detector.classes
+    are_named = not result.evidence.gate.detector.settings.no_labels
+    if len(classes) < 2 or not are_named or not np.any(result.evidence.overview.by_class):
         return None
     rows, flagged = np.asarray(result.evidence.overview.by_class)
     # By the flags beyond those expected, so that one row of one does not come first.
@@ -189,5 +193,6 @@ def _model(detector: Detector) -> dict[str, str]:
         "Shape": f"{counted(len(detector.classes), 'class')}, {counted(detector.dim, 'column')}",
         "Settings": detector.settings.flags,
         "Calibration": f"{calibration.rows:,} {calibration.kind} scores",
+        "Past batches": "; ".join(detector.history.summary()) if detector.history else "none",
         "Made by": f"mahal {provenance.version}" if provenance.version else "an earlier mahal",
     }

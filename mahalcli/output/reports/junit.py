@@ -6,7 +6,7 @@ GitLab shows a failure's text rather than its message, and keeps one of two test
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from mahalcli.operations.gate.result import CheckResult
-from mahalcli.output.reports.content import batch_name, headline, worst_rows
+from mahalcli.output.reports.content import batch_name, flagged_line, summary, worst_rows
 from mahalcli.text import visible
 
 SUITE = "mahal check"
@@ -23,7 +23,7 @@ def junit_report(result: CheckResult) -> str:
         ", ".join(f"{k} {v}" for k, v in row.items() if v)
         for row in worst_rows(result, result.worst)
     ]
-    details = [headline(result), *rows]
+    details = list(dict.fromkeys([*summary(result), flagged_line(result), *rows]))
     for test, (title, reasons) in zip(result.tests, result.failures.items(), strict=True):
         case = _case(suite, batch_name(result), title)
         if reasons:

@@ -1,15 +1,16 @@
 """`check`'s report for a job summary."""
 
 from mahalcli.operations.gate.result import CheckResult
-from mahalcli.output.reports.content import NUMERIC_HEADINGS, OWN_HEADINGS, gaps, headline, tables
+from mahalcli.output.reports.content import NUMERIC_HEADINGS, OWN_HEADINGS, summary, tables
 from mahalcli.text import markdown, markdown_code
 
 
 def markdown_report(result: CheckResult) -> str:
     """The verdict, its reasons and the tables, as GitHub's Markdown."""
     lines = [f"## mahal check {'passed' if result.passed else 'failed'}", ""]
-    lines += [markdown(headline(result)), ""]
-    lines += [f"- {markdown(reason)}" for reason in result.reasons + gaps(result)]
+    headline, *others = map(markdown, summary(result))
+    lines += [headline if result.passed else f"**{headline}**", ""]
+    lines += [f"- {line}" for line in others]
     for title, rows in tables(result).items():
         lines += [
             "",

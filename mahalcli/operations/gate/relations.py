@@ -1,0 +1,121 @@
+"""Fails where too many of a column's values contradict the rest of their rows.
+
+Shuffling a column keeps its distribution, so only this test names it.
+"""
+
+from functools import lru_cache, partial
+from typing import Self
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.errors import counted
+from mahalcli.model.cells import blame
+from mahalcli.model.table import Table
+from mahalcli.operations.gate.base import (
+    Axis,
+    BatchRows,
+    Gate,
+    Measurement,
+    Shares,
+    Statistic,
+    TableTest,
+    percent,
+    untested,
+)
+from mahalcli.stats.beta_binomial import highest_shares
+
+FALSE_FAILURES = 0.002
+# Cells are counted beyond each of these multiples of their column's ordinary surprise. The first
+# sees many mild contradictions, and the last a few plainly impossible values. The ordinary
+# surprise is a quantile low enough that one broken day among the training rows hardly moves it.
+LEVELS = np.array([2, 4, 8, 16])
+ORDINARY_QUANTILE = 0.9
+HARMLESS = np.array([0.01, 0.0025, 0.0005, 0])  # share of rows at each level
+HARMLESS_RISE = 1.5  # times the usual share
+
+
+def _beyond(surprise: Array, ordinary: Array) -> Array:
+    """A mask (levels, N, J). A wrong cell makes its relatives look odd, so each row blames one."""
+    surprise = np.nan_to_num(surprise)
+    is_worst = surprise == surprise.max(axis=1, keepdims=True, initial=0)
+    beyond: Array = is_worst & (surprise > LEVELS[:, None, None] * ordinary)
+    return beyond
+
+
+@lru_cache(maxsize=1)
+def _usual(table: Table) -> tuple[Array, Array]:
+    """Each column's ordinary surprise, and the share of clean rows beyond each level."""
+    ordered = np.sort(np.nan_to_num(table.usual_surprise), axis=0)
+    present = (~np.isnan(table.usual_surprise)).sum(axis=0)
+    places = len(ordered) - 1 - ((1 - ORDINARY_QUANTILE) * present).astype(int)
+    ordinary = np.maximum(ordered[places, np.arange(ordered.shape[1])], 1.0)
+    return ordinary, _beyond(table.usual_surprise, ordinary).mean(axis=1)
+
+
+class Relations(TableTest):
+    name = title = "relations"
+
+    def __init__(self, total: int | None = None) -> None:
+        self.rows = 0
+        self.counts: Array | int = 0  # (levels, columns)
+        self.worst: dict[int, tuple[float, int, Array]] = {}  # by column: -surprise, number, row
+
+    def add(self, gate: Gate, rows: BatchRows) -> None:
+        if rows.surprise is None or not gate.table.usual_surprise.size:
+            return
+        beyond = _beyond(rows.surprise, _usual(gate.table)[0])
+        self.rows, self.counts = self.rows + len(rows.features), self.counts + beyond.sum(axis=1)
+        for j in np.flatnonzero(beyond[0].any(axis=0)).tolist():
+            i = np.where(beyond[0, :, j], rows.surprise[:, j], 0).argmax()
+            self._keep(j, (-rows.surprise[i, j], int(rows.scores.row[i]), rows.features[i].copy()))
+
+    def _keep(self, j: int, example: tuple[float, int, Array]) -> None:
+        self.worst[j] = min(example, self.worst.get(j, example), key=lambda found: found[:2])
+
+    def merge(self, other: Self) -> None:
+        self.rows, self.counts = self.rows + other.rows, self.counts + other.counts
+        for j, example in other.worst.items():
+            self._keep(j, example)
+
+    def measure(self, gate: Gate) -> Measurement:
+        if not self.rows:
+            return untested("there are no rows to compare")
+        table, statistics = gate.table, []
+        level = FALSE_FAILURES / np.size(self.counts)
+        for k, counts in enumerate(np.asarray(self.counts)):
+            name = f"relations: beyond {LEVELS[k]} times the ordinary surprise"
+            usual = gate.usual_share(name, _usual(table)[1][k])
+            most = HARMLESS_RISE * usual + HARMLESS[k]
+            statistics.append(
+                Statistic(
+                    name,
+                    counts / self.rows,
+                    highest_shares(self.rows, len(table.usual_surprise), most, level),
+                    partial(self._clause, gate, k, counts, usual),
+                    Axis(f"Rows where {{}} {_verb(k)} the rest of the row"),
+                    partial(_chart, usual, counts / self.rows),
+                    subject="{} beside the other columns",
+                )
+            )
+        return Measurement(statistics, "The values of each row fit together as usual.")
+
+    def _clause(self, gate: Gate, k: int, counts: Array, usual: Array, j: int, usually: str) -> str:
+        _, number, row = self.worst[j]
+        name, cell = gate.table.names[j], blame(gate.table, row[None], {}, False)
+        example = f"row {number - gate.first_row}"
+        if cell.cell[0] == name:
+            example += f", where {cell.sentence[0].removeprefix('few rows are like it; ')}"
+        return (
+            f"{name} {_verb(k)} the rest of its row in {counted(int(counts[j]), 'row')} "
+            f"({percent(counts[j] / self.rows)}{usually or f', usually {percent(usual[j])}'}), "
+            f"such as {example}"
+        )
+
+
+def _verb(level: int) -> str:
+    return "contradicts" if level < 2 else "plainly contradicts"
+
+
+def _chart(usual: Array, shares: Array, j: int) -> Shares:
+    return Shares(["contradicts its row"], [usual[j]], [shares[j]])
