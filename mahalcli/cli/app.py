@@ -1,6 +1,7 @@
 """The `mahal` command and its subcommands."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -20,9 +21,11 @@ from mahalcli.cli.commands import (
     score,
     update,
 )
+from mahalcli.cli.display.messages import say
 from mahalcli.cli.guard import guarded
 from mahalcli.cli.options import with_groups
-from mahalcli.errors import warn
+from mahalcli.cli.settings_file import COLUMNS, DEFAULT_SETTINGS, read_settings
+from mahalcli.errors import MahalError, warn
 from mahalcli.version import __version__
 
 JOBS = {
@@ -49,21 +52,45 @@ class _ByJob(TyperGroup):
 
 
 class _Command(TyperCommand):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # A flag wins over the settings file, so each switch needs a form that turns it off.
+        options: list[Any] = self.params
+        for option in options:
+            is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
+            if is_switch and option.name != "no_config":
+                flag = max(option.opts, key=len)[2:]
+                opposite = flag[3:] if flag.startswith("no-") else f"no-{flag}"
+                option.secondary_opts, option.show_default = [f"--{opposite}"], False
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            self._warn_of_repeats(args)
+            self._read_settings(ctx, self.make_parser(ctx).parse_args(args[:])[0])
+        return super().parse_args(ctx, args)
+
+    def _warn_of_repeats(self, args: list[str]) -> None:
         """The parser keeps the last of a repeated option, without a word."""
         given = Counter(word.partition("=")[0] for word in args)
         for option in self.params:
             takes_one = not (getattr(option, "multiple", False) or getattr(option, "is_flag", True))
-            if (
-                takes_one
-                and sum(given[flag] for flag in option.opts) > 1
-                and not ctx.resilient_parsing
-            ):
-                several = " For several, put commas between them." * (
-                    option.name in ("features_key", "keep")
-                )
+            if takes_one and sum(given[flag] for flag in option.opts) > 1:
+                takes_list = option.name == "features_key" or option.metavar == "COLUMNS"
+                several = " For several, put commas between them." * takes_list
                 warn(f"{option.opts[-1]} was given several times; only the last counts.{several}")
-        return super().parse_args(ctx, args)
+
+    def _read_settings(self, ctx: Any, given: dict[str, Any]) -> None:
+        # Newer versions of Click put a marker, not None, for an option that was not given.
+        path = given["config"] if isinstance(given.get("config"), str) else None
+        if given.get("no_config") is True and path is not None:
+            raise MahalError("--config and --no-config contradict each other.", "Give one of them.")
+        if True in (given.get("no_config"), given.get("help")):
+            return
+        if path is None and not Path(path := DEFAULT_SETTINGS).exists():
+            return
+        settings = read_settings(path, self.name or "", ctx.parent.command.commands)
+        ctx.default_map, ctx.meta[COLUMNS] = settings
+        say(f"Read the settings in {path}")
 
 
 app = typer.Typer(
@@ -93,7 +120,7 @@ def main(
         ),
     ] = False,
 ) -> None:
-    """Find the rows of an embedding file that do not belong.
+    """Find the rows of an embedding file or a table that do not belong.
 
     \b
     Example:

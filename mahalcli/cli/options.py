@@ -68,6 +68,13 @@ Alpha = Annotated[
 RowsOutput = Annotated[
     str | None, file("-o", "--output", help="Write here. The extension picks the format.")
 ]
+By = Annotated[
+    str | None,
+    Option(
+        metavar="KEY",
+        help="Split the rows into batches: by COLUMN, COLUMN:hour, :day, :week or :month, or file.",
+    ),
+]
 ReportFormat = Annotated[str, choice("--format", ("table", "json"), "How to print the report.")]
 
 
@@ -143,13 +150,23 @@ class Selection(Group):
     ] = False
 
 
+class SettingsFile(Group):
+    """Every command has these. They are acted on before the other options are parsed."""
+
+    config: Annotated[
+        str | None, file("--config", help="Take options from this file, not from mahal.toml.")
+    ] = None
+    no_config: Annotated[bool, Option("--no-config", help="Do not read mahal.toml.")] = False
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer needs it, with each group's options as parameters of their own."""
     parameters, groups = [], {}
-    for name, parameter in signature(command).parameters.items():
+    settings = Parameter("settings_file", Parameter.KEYWORD_ONLY, annotation=SettingsFile)
+    for parameter in (*signature(command).parameters.values(), settings):
         kind = parameter.annotation
         if isinstance(kind, type) and issubclass(kind, Group):
-            groups[name] = hints = get_annotations(kind)
+            groups[parameter.name] = hints = get_annotations(kind)
             parameters += [
                 Parameter(key, Parameter.KEYWORD_ONLY, default=getattr(kind, key), annotation=hint)
                 for key, hint in hints.items()
@@ -160,6 +177,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         for name, keys in groups.items():
             given[name] = {key: value for key in keys if (value := given.pop(key)) is not None}
+        del given[settings.name]
         command(**given)
 
     run.__doc__ = command.__doc__

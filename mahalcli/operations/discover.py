@@ -35,6 +35,7 @@ class Discovery:
     detector: Detector = field(repr=False)
     stored_types: dict[str, Any] = field(repr=False)  # of the kept columns
     batches: dict[str, int] = field(repr=False)  # the rows of each
+    left_out: tuple[str, ...] = field(repr=False)  # the input's columns that are not features
     scale: float = 1.0  # by which all the rows were stretched, and were divided for the search
 
     def to_dict(self) -> dict[str, Any]:
@@ -108,4 +109,5 @@ def discover(
         groups = with_ids(groups, [], row_ids, rows)[0]
     types = {name: kind for name, kind in data.stored_types.items() if name not in hidden}
     batches = {batch.file: batch.rows for batch in verdict.batches}
-    return Discovery(rows, groups, whole.tested, detector.for_scoring(), types, batches, scale)
+    facts = detector.for_scoring(), types, batches, data.shards[0].features.left_out
+    return Discovery(rows, groups, whole.tested, *facts, scale)

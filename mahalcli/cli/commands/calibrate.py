@@ -9,6 +9,7 @@ def command(
     *,
     model: shared.Model = shared.DEFAULT_MODEL,
     output: shared.NewModel = None,
+    by: shared.By = None,
     drop_invalid: shared.DropInvalid = False,
     reading: shared.Reading,
     force: shared.Force = False,
@@ -22,11 +23,12 @@ def command(
     \b
     Example:
       mahal calibrate validation.npy
+      mahal calibrate last_month.parquet --by date
     """
     guard, detector = guard_for(output, model), mahalcli.load(model)
     output = model_output(output, model, force, *features)
     with open_engine(quiet, threads) as engine:
         detector = mahalcli.calibrate(
-            detector, features, drop_invalid=drop_invalid, engine=engine, **reading
+            detector, features, by=by, drop_invalid=drop_invalid, engine=engine, **reading
         )
         save_model(detector, output, force, quiet, guard)

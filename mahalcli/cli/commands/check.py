@@ -2,13 +2,15 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.terminal import show, show_json, show_table
 from mahalcli.cli.guard import BATCH_FAILED, Finished, explain
 from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.cli.settings_file import COLUMNS
 from mahalcli.errors import MahalError
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
 from mahalcli.storage.atomic import append_text, write_text
@@ -19,14 +21,14 @@ if TYPE_CHECKING:
 
 class Limits(shared.Group):
     strict: Annotated[
-        bool, Option("--strict", help="Also test for new groups, columns, classes and duplicates.")
+        bool, Option("--strict", help="Also run the tests that say what changed.")
     ] = False
     skip: Annotated[
         list[str] | None,
         Option(
             metavar="TEST",
-            help="Leave out rows, invalid, flagged, encoder, groups, columns, classes or "
-            "duplicates. Repeatable.",
+            help="Leave out rows, invalid, flagged, encoder, groups, columns, classes, duplicates, "
+            "missing, categories, relations or rules. Repeatable.",
         ),
     ] = None
     alpha: shared.Alpha = DEFAULT_ALPHA
@@ -41,12 +43,18 @@ class Limits(shared.Group):
         float, Option(metavar="SHARE", help="Allow this share of rows with NaN or infinity.")
     ] = 0.0
     min_rows: Annotated[int, Option(metavar="N", help="Fail a batch with fewer rows.")] = 1
+    allow_drift: Annotated[
+        str | None,
+        Option(metavar="COLUMNS", help="Report a changed distribution of these without failing."),
+    ] = None
 
 
 def command(
+    context: Context,
     features: shared.Batch,
     *,
     model: shared.Model = shared.DEFAULT_MODEL,
+    by: shared.By = None,
     limits: Limits,
     form: shared.ReportFormat = "table",
     html: Annotated[str | None, shared.file("--html", help="Also write a web page.")] = None,
@@ -64,20 +72,24 @@ def command(
 
     Exits 0 if it passes, 1 if it fails, and 2 on an error. It fails when too many rows are
     flagged, when it is empty or has invalid rows, and when the encoder looks broken. Each
-    argument is also judged as it would be alone.
+    argument, or each batch of --by, is also judged as it would be alone.
 
     \b
     Example:
       mahal check batch.npy --strict --junit report.xml
-      mahal check days/*.parquet --strict --keep text --html report.html
+      mahal check log.parquet --by time:day --strict --keep text --html report.html
     """
     inputs = *features, model, side.get("ids")
     check_outputs([junit], *inputs)
     try:
         check_outputs([junit, markdown, html], *inputs)
         detector = mahalcli.load(model)
+        wants_text = form == "table" and limits["strict"]
+        text = text_to_show(detector, features, side, reading) if wants_text else {}
+        options = {"by": by, "columns": context.meta.get(COLUMNS), **limits, **side, **reading}
         with open_engine(quiet, threads, scheduler) as engine:
-            result = mahalcli.check(detector, features, engine=engine, **limits, **side, **reading)
+            shown = mahalcli.check(detector, features, engine=engine, **options, **text)
+        result = shown.without_kept() if text else shown
         if markdown:
             # Other steps of a GitHub job write to the same file.
             summary = os.environ.get("GITHUB_STEP_SUMMARY", "")
@@ -98,7 +110,7 @@ def command(
     if form == "json":
         show_json(result.to_dict())
     else:
-        _show(result, quiet)
+        _show(shown, quiet)
     if not result.passed:
         raise Finished(BATCH_FAILED)
 
@@ -106,8 +118,9 @@ def command(
 def _show(result: "CheckResult", quiet: bool) -> None:
     from mahalcli.output.reports import content
 
-    show(f"{'PASSED' if result.passed else 'FAILED'}: {content.headline(result)}")
-    show(*(f"  - {reason}" for reason in result.reasons + content.gaps(result)))
+    headline, *others = content.summary(result)
+    show(f"{'PASSED' if result.passed else 'FAILED'}: {headline}")
+    show(*(f"  - {line}" for line in others))
     for title, rows in {} if quiet else content.tables(result).items():
         show("", f"{title}:")
         show_table(rows, content.NUMERIC_HEADINGS)

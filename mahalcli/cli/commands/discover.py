@@ -6,6 +6,7 @@ from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.messages import say
 from mahalcli.cli.display.summaries import model_flag
 from mahalcli.cli.display.terminal import show, show_json
@@ -14,7 +15,7 @@ from mahalcli.errors import MahalError, counted, warn
 from mahalcli.output.rows.columns import member_columns
 from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.storage.model_file import is_model_file
-from mahalcli.text import as_text
+from mahalcli.text import shortened
 
 if TYPE_CHECKING:
     from mahalcli.operations.discover import Discovery
@@ -36,6 +37,7 @@ def command(
             metavar="GROUP=LABEL", help="Write this group to the .npz, so labelled. Repeatable."
         ),
     ] = None,
+    by: shared.By = None,
     form: shared.ReportFormat = "table",
     side: shared.Side,
     reading: shared.Reading,
@@ -65,8 +67,10 @@ def command(
         )
     check_outputs([output], *features, model, side.get("ids"))
     detector = mahalcli.load(model)
+    if form == "table" and (is_archive or not output):
+        side.update(text_to_show(detector, features, side, reading))
     with open_engine(quiet, threads, scheduler) as engine:
-        discovery = mahalcli.discover(detector, features, engine=engine, **side, **reading)
+        discovery = mahalcli.discover(detector, features, by=by, engine=engine, **side, **reading)
     if output and rows_format:
         columns = member_columns(discovery)
         write_rows(
@@ -99,7 +103,9 @@ def _names(pairs: list[str]) -> dict[int, str]:
 
 
 def _show(discovery: "Discovery") -> None:
-    from mahalcli.output.reports.content import example_parts
+    from mahalcli.operations.gate.new_groups import class_name, rescaled_sentence
+    from mahalcli.output.reports.content import LONGEST_CELL, how_to_see_examples
+    from mahalcli.output.reports.story import example_parts, presence
 
     new, rows = sum(group.significant for group in discovery.groups), counted(discovery.rows, "row")
     if not discovery.searched:
@@ -110,15 +116,24 @@ def _show(discovery: "Discovery") -> None:
             if new
             else f"Nothing new in {rows}: no group beyond chance."
         )
+    if discovery.scale != 1:
+        show(rescaled_sentence(discovery.scale))
     for group in discovery.groups:
         chance = "not chance" if group.significant else "may be chance"
         if group.column is not None:
             chance += f", but it differs mostly in column {group.column}, which may just be broken"
-        size, nearest = counted(group.size, "row"), as_text(group.nearest_class)
-        show("", f"Group {group.group}: {size}, nearest to class {nearest}; {chance}")
+        facts = [counted(group.size, "row")]
+        if nearest := class_name(discovery.detector, group.nearest_class):
+            facts.append(f"nearest to class {nearest}")
+        if group.by_batch:
+            facts.append(presence(group, discovery.batches))
+        show("", f"Group {group.group}: {', '.join(facts)}; {chance}")
         examples, width = group.examples, len(str(discovery.rows))
         if len(examples[0]) > 1:
             for example in examples:
-                show(f"  {example['row']:>{width}}  {'  '.join(example_parts(example))}".rstrip())
+                text = "  ".join(example_parts(example))
+                show(f"  {example['row']:>{width}}  {shortened(text, LONGEST_CELL)}".rstrip())
         else:
             show(f"  most typical rows: {', '.join(map(str, group.rows[:10]))}")
+    if discovery.groups and len(discovery.groups[0].examples[0]) == 1:
+        show("", how_to_see_examples(discovery.left_out))

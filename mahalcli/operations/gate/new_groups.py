@@ -7,6 +7,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
 from mahalcli.gaussian.normalize import row_lengths
+from mahalcli.model.detector import Detector
 from mahalcli.model.groups.search import search_groups
 from mahalcli.model.scores import RowArrays, score_rows
 from mahalcli.operations.gate.base import (
@@ -89,7 +90,11 @@ class NewGroups(GateTest):
         lead = "A new class has arrived"
         if len(new) > 1:
             lead = f"{len(new)} new classes have arrived, the clearest"
-        near = f" near class {name}" if (name := class_name(gate, first.nearest_class)) else ""
+        near = (
+            f" near class {name}"
+            if (name := class_name(gate.detector, first.nearest_class))
+            else ""
+        )
         clause = (
             f"{lead} with {about}{counted(first.size, 'row')} ({first.size / self.rows:.1%})"
             f"{near}, such as rows {typical}"
@@ -99,9 +104,9 @@ class NewGroups(GateTest):
         return clause
 
 
-def class_name(gate: Gate, label: object) -> str:
+def class_name(detector: Detector, label: object) -> str:
     """Empty for the number of a cluster, which means nothing to a reader."""
-    is_number = gate.detector.settings.no_labels and str(label).isdecimal()
+    is_number = detector.settings.no_labels and str(label).isdecimal()
     return "" if is_number or label is None else str(label)
 
 

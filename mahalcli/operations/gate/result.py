@@ -1,6 +1,6 @@
 """What `check` found. Every report is drawn from this."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mahalcli.operations.gate.base import Gate
@@ -86,6 +86,13 @@ class CheckResult:
             self.evidence.failures, key=lambda f: (f.test != "columns", -f.worst.excess)
         )
         return list(dict.fromkeys(name for failure in ranked for name in failure.worst.columns))
+
+    def without_kept(self) -> "CheckResult":
+        """Without the values of the kept columns."""
+        worst = [replace(row, kept={}) for row in self.evidence.worst]
+        groups = [replace(g, members=replace(g.members, kept={})) for g in self.groups]
+        evidence = self.evidence._replace(worst=worst)
+        return replace(self, worst=worst[:WORST_ROWS], groups=groups, evidence=evidence)
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal check --format json` prints."""

@@ -94,12 +94,12 @@ def worst_rows(result: CheckResult, rows: list[WorstRow]) -> Table:
     """With several files, `row` counts within the file that is named."""
     table, has_ids = [], any(worst.id is not None for worst in rows)
     gate = result.evidence.gate
-    has_classes = any(class_name(gate, label) for label in gate.detector.classes.tolist())
+    has_classes = any(class_name(gate.detector, label) for label in gate.detector.classes.tolist())
     for worst in rows:
         cells = {"file": worst.file} if len(result.files) > 1 else {}
         cells["row"] = str(worst.file_row)
         if has_classes:
-            cells["class"] = class_name(gate, worst.label)
+            cells["class"] = class_name(gate.detector, worst.label)
         cells |= {"score": score_text(worst.score), "p_value": score_text(worst.p_value)}
         cells |= {"reason": worst.reason} | ({"id": as_text(worst.id)} if has_ids else {})
         table.append(with_side(cells, worst.kept))
@@ -148,7 +148,7 @@ def _group(result: CheckResult, group: Group) -> dict[str, str]:
     cells["examples"] = "; ".join(shortened(text, LONGEST_CELL // 2) for text in examples)
     if group.first_seen:
         cells["first seen"] = group.first_seen
-    nearest = class_name(result.evidence.gate, group.nearest_class)
+    nearest = class_name(result.evidence.gate.detector, group.nearest_class)
     return cells | {"nearest class": shortened(nearest, LONGEST_CELL)}
 
 

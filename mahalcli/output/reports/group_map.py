@@ -68,7 +68,7 @@ def draw_map(evidence: Evidence, groups: list[Group]) -> tuple[list[Dot], list[C
             (np.median(places[:, 0]), places[:, 1].min(), f"group {group.group}", colour(group))
         )
     for index, (x, y) in zip(classes, means, strict=True):
-        if name := class_name(evidence.gate, detector.classes[index].item()):
+        if name := class_name(evidence.gate.detector, detector.classes[index].item()):
             wanted.append((x, y, shortened(name, LABEL_LENGTH), "known"))
     return dots, [caption for screen in SIZES for caption in _without_overlaps(wanted, screen)]
 

@@ -82,7 +82,7 @@ def html_report(result: CheckResult) -> str:
                 "colour": colour(g),
                 "examples": [example_parts(e) for e in g.examples],
                 "presence": presence(g, batch_rows(result)) if g.by_batch else "",
-                "nearest": class_name(evidence.gate, g.nearest_class),
+                "nearest": class_name(evidence.gate.detector, g.nearest_class),
             }
             for g in groups[:MOST_GROUPS]
         ],
