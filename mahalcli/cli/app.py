@@ -86,8 +86,9 @@ class _Command(TyperCommand):
             raise MahalError("--config and --no-config contradict each other.", "Give one of them.")
         if True in (given.get("no_config"), given.get("help")):
             return
-        if path is None and not Path(path := DEFAULT_SETTINGS).exists():
+        if path is None and not Path(DEFAULT_SETTINGS).exists():
             return
+        path = DEFAULT_SETTINGS if path is None else path
         settings = read_settings(path, self.name or "", ctx.parent.command.commands)
         ctx.default_map, ctx.meta[COLUMNS] = settings
         say(f"Read the settings in {path}")

@@ -11,7 +11,7 @@ from mahalcli.errors import listed, warn
 from mahalcli.inputs.dataset import Dataset
 from mahalcli.model.groups.search import MOST_GROUPS
 from mahalcli.model.provenance import Sightings
-from mahalcli.operations.gate.base import Gate, GateTest, Measurement
+from mahalcli.operations.gate.base import Gate, GateTest, Measurement, Tests
 from mahalcli.operations.gate.duplicates import Duplicates
 from mahalcli.operations.gate.encoder_faults import EncoderFaults
 from mahalcli.operations.gate.gathering import ChunkTally, Reader, Tally
@@ -44,7 +44,7 @@ class Verdict:
         self.findings: dict[str, list[Found]] = {name: [] for name in judged}
         self._batches: dict[int, Batch] = {}
         self._distinct_rows = 0.0  # summed over the batches
-        of_shards = [test for test in reader.tests if test in (ValidRows, EncoderFaults)]
+        of_shards: Tests = [test for test in reader.tests if test in (ValidRows, EncoderFaults)]
         self._files = [Tally([] if self._split.key else of_shards) for _ in data.shards]
         for read in reader.batches(data, engine):
             if isinstance(read, ChunkTally):

@@ -1,0 +1,122 @@
+"""The tests of a table, and limits that are learnt from past days."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mahalcli
+from mahalcli import MahalError, MahalWarning
+from tests.operations.gate.tables import deliveries, failed, log
+
+PAST, DAY = log(range(21)), deliveries(30)
+FIRST = np.arange(len(DAY))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return mahalcli.fit(PAST, auto=True, by="date")
+
+
+def check(model, rows, **options):
+    return mahalcli.check(model, rows, strict=True, **options)
+
+
+def test_normal_days_pass_only_with_a_history(model):
+    mahalcli.save(model, "model.npz")
+    result = check(mahalcli.load("model.npz"), log(range(21, 41)), by="date")
+    assert model.describe()["batches"] == 21 and sum(b.passed for b in result.batches) >= 19
+    assert not any("All batches" in reason for reason in result.reasons)
+    naive = check(mahalcli.fit(PAST.drop(columns="date"), auto=True), log(range(21, 41)), by="date")
+    assert sum(batch.passed for batch in naive.batches) <= 16
+
+
+@pytest.mark.parametrize(
+    ("test", "column", "change", "words"),
+    [
+        (
+            "missing",
+            "km",
+            lambda c: c.mask(FIRST < 20),
+            "km is missing in 4.8% of rows, usually 0%",
+        ),
+        ("missing", "minutes", lambda c: c.mask(FIRST < 24), "although delay is there"),
+        ("categories", "depot", lambda c: c.mask(FIRST < 20, "west"), "a new value, 'west'"),
+        ("categories", "depot", lambda c: c.replace("east", "East "), "'East ' for 'east'"),
+        ("categories", "vehicle", lambda c: c.replace("truck", "van"), "'truck' has vanished"),
+        ("categories", "vehicle", lambda c: c.mask(FIRST < 200, "truck"), "is 'truck' in 5"),
+        ("relations", "minutes", lambda c: c.to_numpy()[::-1], "minutes contradicts"),
+        ("relations", "weight", lambda c: c.mask(FIRST < 4, 900), "weight is 900, expected"),
+        ("columns", "weight", lambda c: c + 2, "weight moved from a median of 2.7"),
+    ],
+)
+def test_a_fault_is_named_with_its_figures(model, test, column, change, words):
+    result = check(model, DAY.assign(**{column: change(DAY[column])}))
+    assert words in failed(result)[test] and column in result.changed_columns
+    assert not any("class" in reason for reason in result.reasons if "new class" not in reason)
+
+
+def test_the_number_of_rows_is_learnt_too(model):
+    assert "The batch has 150 rows, usually 3" in failed(check(model, DAY[:150]))["rows"]
+    assert "pass --by date" in failed(check(model, log(range(30, 35))))["rows"]
+    assert check(model, DAY[:150], min_rows=100).passed
+
+
+def test_a_freak_day_is_named_and_blinds_no_test():
+    past, is_freak = PAST.copy(), PAST.date == "2026-02-10"
+    past.loc[is_freak, "weight"] = np.nan
+    past.loc[is_freak, "km"] = past.km[is_freak].to_numpy()[::-1] * 3
+    model = mahalcli.fit(past, auto=True, by="date")
+    assert next(iter(model.history.standing_out())) == "2026-02-10"
+    assert "2026-02-10" in model.history.summary()[-1] and check(model, DAY).passed
+    assert (
+        "weight" in failed(check(model, DAY.assign(weight=DAY.weight.mask(FIRST < 20))))["missing"]
+    )
+    assert "km" in failed(check(model, DAY.assign(km=DAY.km * 1.6)))["columns"]
+
+
+def test_too_few_batches_teach_nothing():
+    with pytest.warns(MahalWarning, match=r"too few batches \(3\)"):
+        assert mahalcli.fit(log(range(3)), auto=True, by="date").history is None
+
+
+def test_calibrate_learns_the_days_anew(model):
+    def heavier(days):
+        return log(days).assign(weight=lambda rows: rows.weight + 2)
+
+    renewed = mahalcli.calibrate(model, heavier(range(40, 54)), by="date")
+    assert renewed.history.batches == 14 and check(renewed, heavier([60])).passed
+    assert "weight" in check(renewed, DAY).changed_columns
+    assert mahalcli.calibrate(model, log(range(40, 44))).history is model.history
+    assert (model.history + renewed.history).batches == 35
+
+
+def test_allowed_drift_is_reported_and_excuses_nothing_else(model):
+    heavy = DAY.assign(weight=DAY.weight + 8)
+    assert {"columns", "flagged"} <= set(failed(check(model, heavy)))
+    for options in {"allow_drift": "weight"}, {"columns": {"weight": {"allow_drift": True}}}:
+        result = check(model, heavy, **options)
+        assert result.passed and not result.changed_columns
+        assert "Allowed to drift: column weight moved" in mahalcli.html_report(result)
+    gappy = heavy.assign(weight=heavy.weight.mask(FIRST < 40))
+    assert "missing" in failed(check(model, gappy, allow_drift="weight"))
+    shuffled = DAY.assign(minutes=DAY.minutes.to_numpy()[::-1])
+    assert "relations" in failed(check(model, shuffled, allow_drift="minutes"))
+    with pytest.raises(MahalError, match="no column wieght"):
+        check(model, DAY, allow_drift="wieght")
+
+
+def test_rules_hold_for_features_and_for_other_columns(model):
+    day = DAY.assign(km=DAY.km.mask(FIRST == 7, -1), code=pd.Series(["007"] * len(DAY)))
+    columns = {
+        "km": {"min": 0},
+        "minutes": {"max_missing": 0.5},
+        "depot": {"allowed": ["north", "south", "east"]},
+        "code": {"allowed": ["007"], "max": 7},
+    }
+    result = mahalcli.check(model, day, columns=columns)
+    assert result.reasons == [
+        "km is under its minimum of 0 in 1 row (0.2%), such as -1.0 in row 7."
+    ]
+    assert result.changed_columns == ["km"] and not result.worst[0].kept
+    stricter = {"minutes": {"max_missing": 0}, "depot": {"allowed": ["north"]}, "code": {"max": 6}}
+    assert set(mahalcli.check(model, day, columns=stricter).changed_columns) == set(stricter)
