@@ -116,8 +116,8 @@ def flight_days(directory: Path) -> None:
         failed = f"{sum(n for n, _ in found)} ({' + '.join(str(n) for n, _ in found)})"
         caught = [percent(column) for column in zip(*planted, strict=True)] or ["", ""]
         rows.append([name, str(days), failed, str(len(planted)), *caught])
-    headings = "Program", "Past days", "Normal days that fail, of 90", "Faults planted"
-    table("Normal days of flights", [*headings, "% caught", "% named"], rows)
+    headings = "Program | Past days | Normal days that fail, of 90 | Faults | % caught | % named"
+    table("Normal days of flights", headings, rows)
 
 
 def random_days(sets: dict[str, DataSet]) -> None:
@@ -133,7 +133,7 @@ def random_days(sets: dict[str, DataSet]) -> None:
                 for some in (batches(data, size, share, BATCHES) for share in (0, 0.02, 0.03, 0.05))
             ]
             rows.append([data.name, "`--by day`" if by else "", str(size), *map(percent, fails)])
-    headings = ["Data", "With", "Rows a day", "Clean", "2% new", "3% new", "5% new"]
+    headings = "Data | With | Rows a day | Clean | 2% new | 3% new | 5% new"
     table("Embeddings split into random days: % of batches that fail", headings, rows)
 
 

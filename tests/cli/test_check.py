@@ -99,6 +99,21 @@ def test_the_json_of_a_strict_check():
     }
 
 
+def test_long_kept_texts_leave_the_summary_small():
+    rows = pd.DataFrame({"embedding": list(X[:20] + 40), "text": "word " * 50_000})
+    result = mahalcli.check(mahalcli.load("model.npz"), rows, keep="text")
+    assert len(mahalcli.markdown_report(result)) + len(mahalcli.junit_report(result)) < 50_000
+
+
+def test_only_a_terminal_shows_the_text_column_unasked():
+    rows = np.load("mixed.npy")
+    pd.DataFrame({"embedding": list(rows), "said": "book me a taxi"}).to_parquet("log.parquet")
+    command = "check", "log.parquet", "--strict", "--markdown=r.md"
+    assert "like 'book me a taxi'" in " ".join(unstyled(on_terminal(*command)).split())
+    assert "taxi" not in Path("r.md").read_text(encoding="utf-8")
+    assert "add --keep with any of: said" in run(*command, code=1).out
+
+
 def test_eighty_columns_hold_everything_in_whole_words():
     texts = [
         f"could you please tell me why request number {row} was declined today"

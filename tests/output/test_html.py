@@ -41,11 +41,11 @@ def test_hostile_texts_stay_text_and_every_part_fits_the_screen(browser):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(Path("r.html").absolute().as_uri())
     assert len(requests) == 1 and page.locator("script, img").count() == 0
-    assert page.title().startswith(f"Failed: {days[0]}")
+    assert page.title().startswith("Failed: ") and days[2] in page.inner_text("header")
     for part in "#groups", "#columns", "#classes", "#worst":
         assert HOSTILE[:50] in page.inner_text(part)
-    assert page.locator("#trend td[data-name=file]").all_inner_texts() == days
-    assert page.locator("#trend .limit").count() == 3
+    assert page.locator("#batches td[data-name=file]").all_inner_texts() == days
+    assert page.locator("#trend .trend").first.locator(".over").count() == 1
     assert 35 <= page.locator(".map circle.g0").count() <= 40
     assert "text" in page.inner_text("#unchecked") and "3,000 rows" in page.inner_text("#model")
     for width in 1280, 375:
