@@ -19,6 +19,7 @@ from mahalcli.operations.gate.column_settings import ColumnRule
 from mahalcli.operations.gate.groups import Group, Search
 from mahalcli.stats.usual_range import UsualRange
 
+LARGER = 1.5  # times the usual rows, from which a batch is clearly larger
 DESCRIBED = 3  # problems in one sentence
 
 
@@ -69,9 +70,9 @@ class Gate:
         # more rows of the same day do not average its weather out.
         with np.errstate(invalid="ignore"):
             noise = np.nan_to_num(chance - usual.chance).clip(min=0)
-        learnt = np.fmax(usual.limit + noise, usual.chance)
-        growth = max(rows / history.usual_rows, 1) if grows else 1
-        limits: Array = np.fmax(chance, learnt * growth)
+        size = rows / history.usual_rows
+        learnt = np.fmax(usual.limit, usual.chance) if size > LARGER else usual.limit + noise
+        limits: Array = np.fmax(chance, learnt * (max(size, 1) if grows else 1))
         return limits
 
 
