@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EMBED := .venv/embed
+TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-windows lint bench bench-detection
+.PHONY: demo test test-embed test-windows lint bench bench-detection
 
 demo: .venv/has-base
 	$(BIN)/mahal fit sample_data/train_features.npy sample_data/train_labels.npy -o .venv/demo.npz
@@ -10,6 +12,9 @@ demo: .venv/has-base
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-embed: $(EMBED)/ready
+	$(EMBED)/bin/python -m pytest tests/embed $(ARGS)
 
 test-windows: | $(BIN)/python
 	tests/windows/run -n 2 $(ARGS)
@@ -23,7 +28,7 @@ lint: .venv/has-lint
 bench: .venv/has-tables
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
-bench-detection: .venv/has-base
+bench-detection: .venv/has-test
 	$(BIN)/python benchmarks/detection.py $(ARGS)
 
 $(BIN)/python:
@@ -32,4 +37,11 @@ $(BIN)/python:
 # has-tables, has-test and has-lint install the extra of that name.
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.$(if $(filter base,$*),,[$*])'
+	touch $@
+
+# An environment of its own keeps torch away from the other tests.
+$(EMBED)/ready: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(EMBED)
+	$(EMBED)/bin/python -m pip install --quiet --disable-pip-version-check '$(TORCH)' \
+		-e '.[embed]' hypothesis pytest
 	touch $@

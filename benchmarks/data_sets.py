@@ -9,6 +9,7 @@ import numpy as np
 from mahalcli.arrays import Array
 
 MOST_TABLE_ROWS = 5000
+NEAR = ("clinc150 near", "banking77", "hwu64", "fashion near", "cifar10")
 
 
 @dataclass(frozen=True)
@@ -34,23 +35,30 @@ class DataSet:
 
 
 def embeddings(directory: Path) -> dict[str, DataSet]:
-    def archives(name: str) -> list[Array]:
-        parts = (np.load(directory / f"{name}/{part}.npz") for part in ("train", "test"))
-        return [part[key] for part in parts for key in ("features", "labels")]
+    def archives(name: str, key: str = "features") -> DataSet:
+        train, test = (np.load(directory / f"{name}/{part}.npz") for part in ("train", "test"))
+        digits = np.load(directory / "fashion/mnist.npz")["features"]
+        return DataSet(name, train[key], train["labels"], test[key], test["labels"], digits)
 
     files = "train_features", "train_labels", "test_features", "test_labels", "oos_features"
     clinc = DataSet("clinc150", *(np.load(directory / f"clinc150/{name}.npy") for name in files))
-    train, labels, test, test_labels = archives("banking77")
-    banking = DataSet("", train, labels, test, test_labels, test[:0]).near("banking77")
-    train, labels, test, test_labels = archives("fashion")
-    digits = np.load(directory / "fashion/mnist.npz")["features"]
-    fashion = DataSet("fashion", train, labels, test, test_labels, digits)
-    return {data.name: data for data in (clinc, clinc.near("clinc150 near"), banking, fashion)}
+    fashion = archives("fashion")
+    wholes = clinc, archives("banking77"), archives("hwu64"), fashion, archives("cifar10", "layer4")
+    near = (whole.near(name) for whole, name in zip(wholes, NEAR, strict=True))
+    return {data.name: data for data in (clinc, fashion, *near)}
 
 
-def tables(directory: Path) -> Iterator[tuple[str, Array, Array]]:
-    """Each ODDS set's name, rows and which are outliers, shuffled."""
-    for path in sorted(directory.glob("odds/*.npz")):
+def dirty(directory: Path, family: str) -> Iterator[tuple[str, Array, Array]]:
+    """Each set's name, rows and which are outliers, shuffled. The family is odds or mvtec."""
+    for path in sorted(directory.glob(f"{family}/*.npz")):
         with np.load(path) as archive:
             order = np.random.default_rng(0).permutation(len(archive["outlier"]))
             yield path.stem, archive["features"][order], archive["outlier"][order]
+
+
+def clean(directory: Path, family: str) -> Iterator[DataSet]:
+    """With 60% of the inliers for training, and all other rows for testing."""
+    for name, rows, outlier in dirty(directory, family):
+        inliers = rows[~outlier]
+        train, test = np.split(inliers, [min(int(0.6 * len(inliers)), MOST_TABLE_ROWS)])
+        yield DataSet(name, train, np.zeros(len(train)), test, np.zeros(len(test)), rows[outlier])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mahalcli.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from mahalcli.embedding.embed import embed as embed
     from mahalcli.engines.cluster import Cluster as Cluster
     from mahalcli.engines.threads import Threads as Threads
     from mahalcli.errors import MahalError as MahalError
@@ -52,6 +53,7 @@ _MODULES = {
     "check": "operations.gate.check",
     "compare": "operations.compare",
     "discover": "operations.discover",
+    "embed": "embedding.embed",
     "evaluate": "operations.evaluate",
     "fit": "operations.fit",
     "html_report": "output.reports.html",

@@ -15,9 +15,9 @@ from importlib import import_module
 
 SWITCHES = "auto|drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
 VALUED = (
-    "alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|exclude|fdr|"
+    "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|encoder|exclude|fdr|"
     "features-key|format|ids-key|ids|keep|labels-key|layers|max-invalid|max-rate|method|min-rows|"
-    "neighbours|ood|rcond|skip|store-rows|test-labels|test|tolerance|top"
+    "neighbours|ood|rcond|skip|store-rows|test-labels|test|text|tolerance|top"
 )
 _CHOICE = "auto|combined|mahalanobis|neighbours|oas|relative"
 _OPTION = re.compile(

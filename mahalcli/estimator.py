@@ -1,6 +1,7 @@
 """mahal as a scikit-learn outlier detector."""
 
 from dataclasses import replace
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,9 @@ from mahalcli.errors import check_share, warn
 from mahalcli.model.calibration import CALIBRATION_ROWS, DEFAULT_ALPHA
 from mahalcli.model.detector import LOWEST_SCORE
 from mahalcli.model.scores import score_rows
+from mahalcli.operations.batch import Names
 from mahalcli.operations.fit import fit
+from mahalcli.operations.score import score
 
 
 class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
@@ -21,6 +24,7 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
 
     `predict` gives -1 for about `alpha` of new in-distribution rows, exactly where `mahal score`
     flags them. `detector_` is the fitted `Detector`, for `save`, `check` and the rest.
+    With `auto`, a parameter that keeps its default is chosen from the data.
     """
 
     def __init__(
@@ -35,6 +39,12 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         calibration_rows: int = CALIBRATION_ROWS,
         store_rows: int = 0,
         alpha: float = DEFAULT_ALPHA,
+        auto: bool = False,
+        neighbours: int | None = None,
+        layers: Names = (),
+        categories: Names = (),
+        exclude: Names = (),
+        by: str | None = None,
     ) -> None:
         self.covariance = covariance
         self.method = method
@@ -45,17 +55,22 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         self.calibration_rows = calibration_rows
         self.store_rows = store_rows
         self.alpha = alpha
+        self.auto = auto
+        self.neighbours = neighbours
+        self.layers = layers
+        self.categories = categories
+        self.exclude = exclude
+        self.by = by
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """`y` holds the classes. It is ignored with `no_labels` or `clusters`."""
         check_share("--alpha", self.alpha)
         rows = self._validated(X, reset=True, ensure_min_samples=2)
         labels = None if y is None or self.no_labels or self.clusters else np.asarray(y)
-        settings = self.get_params() | {"no_labels": labels is None}
-        del settings["alpha"]
-        detector = fit(rows, labels, **settings)
-        names = getattr(self, "feature_names_in_", None)
-        self.detector_ = replace(detector, columns=None if names is None else tuple(names))
+        detector = fit(rows, labels, **self._settings(rows, labels))
+        if isinstance(rows, np.ndarray) and hasattr(self, "feature_names_in_"):
+            detector = replace(detector, columns=tuple(self.feature_names_in_))
+        self.detector_ = detector
         if calibration := detector.calibration:
             calibration.check_resolves(self.alpha)
             self.offset_ = calibration.threshold(self.alpha)
@@ -84,15 +99,48 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         """The rows are in the fit, so outliers can hide. `mahalcli.scan` leaves each one out."""
         return self.fit(X, y).predict(X)
 
-    def _scores(self, rows: Array) -> Array:
-        detector, epsilon = self.detector_.for_scoring(), epsilon_of(rows.dtype)
-        spans = blocks(len(rows), block_rows(detector.dim, len(detector.classes)))
-        parts = [score_rows(detector, rows[span], self.alpha, epsilon).standing for span in spans]
-        scores: Array = np.maximum(np.concatenate(parts), LOWEST_SCORE / 2)
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = bool(self.auto)
+        return tags
+
+    def _more_tags(self) -> dict[str, bool]:  # the same, before scikit-learn 1.6
+        return {"allow_nan": bool(self.auto)}
+
+    def _settings(self, rows: Any, labels: Array | None) -> dict[str, Any]:
+        """Not from `get_params`, which gives a subclass's parameters in place of these."""
+        settings = {
+            name: getattr(self, name)
+            for name, parameter in signature(MahalanobisDetector).parameters.items()
+            if name != "alpha" and not np.array_equal(getattr(self, name), parameter.default)
+        }
+        may_hold_labels = self.auto and not isinstance(rows, np.ndarray)
+        return settings | ({"no_labels": True} if labels is None and not may_hold_labels else {})
+
+    def _scores(self, rows: Any) -> Array:
+        if isinstance(rows, np.ndarray):
+            detector, epsilon = self.detector_.for_scoring(), epsilon_of(rows.dtype)
+            spans = blocks(len(rows), block_rows(detector.dim, len(detector.classes)))
+            parts = [score_rows(detector, rows[span], self.alpha, epsilon) for span in spans]
+        else:
+            parts = [score(self.detector_, rows, alpha=self.alpha)]
+        # An invalid row, whose score is NaN, comes lowest too.
+        scores: Array = np.fmax(np.concatenate([part.standing for part in parts]), LOWEST_SCORE / 2)
         return scores
 
-    def _validated(self, X: ArrayLike, **options: Any) -> Array:
-        # A method before scikit-learn 1.6, and a function since.
-        validate = getattr(validation, "validate_data", None) or type(self)._validate_data
-        rows: Array = validate(self, X, dtype="numeric", **options)
-        return rows
+    def _validated(self, X: Any, reset: bool, **options: Any) -> Any:
+        """An array of numbers, or the frame itself where a setting goes by its columns."""
+        by_columns = self.auto or self.layers or self.categories or self.exclude or self.by
+        if by_columns and hasattr(X, "columns"):
+            if reset:
+                names = getattr(X, "column_names", None) or X.columns  # Arrow has the first
+                self.feature_names_in_ = np.array([*map(str, names)], object)
+                self.n_features_in_ = len(names)
+            return X
+        # A method before scikit-learn 1.6, and a function since, with another name for the check.
+        validate = getattr(validation, "validate_data", None)
+        finite = "ensure_all_finite" if validate else "force_all_finite"
+        options[finite] = "allow-nan" if self.auto else True
+        return (validate or type(self)._validate_data)(
+            self, X, reset=reset, dtype="numeric", **options
+        )

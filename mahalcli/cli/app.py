@@ -13,6 +13,7 @@ from mahalcli.cli.commands import (
     check,
     compare,
     discover,
+    embed,
     evaluate,
     fit,
     inspect,
@@ -29,7 +30,7 @@ from mahalcli.errors import MahalError, warn
 from mahalcli.version import __version__
 
 JOBS = {
-    "Find strange rows": {"fit": fit, "score": score, "scan": scan},
+    "Find strange rows": {"fit": fit, "score": score, "scan": scan, "embed": embed},
     "Watch batches": {"check": check, "discover": discover},
     "Choose settings and clean labels": {"compare": compare, "eval": evaluate, "audit": audit},
     "Look after a model": {

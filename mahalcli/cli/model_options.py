@@ -26,13 +26,7 @@ class Fitting(shared.Group):
             show_default=False,
         ),
     ] = None
-    rcond: Annotated[
-        float | None,
-        Option(
-            metavar="X",
-            help="Keep eigenvalues over X times the largest, in place of the rank rule.",
-        ),
-    ] = None
+    rcond: shared.Rcond = None
     clusters: shared.Clusters = None
     no_labels: shared.NoLabels = False
     neighbours: Annotated[

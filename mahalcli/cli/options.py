@@ -8,10 +8,9 @@ from typer import Argument, Option
 
 from mahalcli.errors import check_choice
 from mahalcli.model.calibration import DEFAULT_ALPHA
-from mahalcli.model.methods import METHODS
 
 DEFAULT_MODEL = "model.npz"
-INPUT = "A file, a directory, a quoted glob, or - for standard input."
+INPUT = "A file or URL, a directory, a quoted glob, or - for standard input."
 
 
 def choice(flag: str, choices: tuple[str, ...], help: str) -> Any:
@@ -61,7 +60,12 @@ NoLabels = Annotated[bool, Option("--no-labels", help="Fit one Gaussian to all t
 Clusters = Annotated[
     str | None, Option(metavar="auto|K", help="Without labels: find clusters to serve as classes.")
 ]
-Method = Annotated[str, choice("--method", tuple(METHODS), "How to score; see `mahal compare`.")]
+Rcond = Annotated[
+    float | None,
+    Option(
+        metavar="X", help="Keep eigenvalues over X times the largest, in place of the rank rule."
+    ),
+]
 Alpha = Annotated[
     float, Option(metavar="SHARE", help="The share of in-distribution rows that may be flagged.")
 ]
@@ -74,6 +78,13 @@ By = Annotated[
         metavar="KEY",
         help="Split the rows into batches: by COLUMN, COLUMN:hour, :day, :week or :month, or file.",
     ),
+]
+Delimiter = Annotated[
+    str | None, Option(metavar="C", help="What separates a text table's cells, or 'tab'.")
+]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether a text table has one.", show_default=False),
 ]
 ReportFormat = Annotated[str, choice("--format", ("table", "json"), "How to print the report.")]
 
@@ -94,13 +105,8 @@ class Reading(Group):
         str | None,
         Option(metavar="KEY", help="The arrays or columns (a,b or f* or 1-768) with the features."),
     ] = None
-    delimiter: Annotated[
-        str | None, Option(metavar="C", help="What separates a text table's cells, or 'tab'.")
-    ] = None
-    header: Annotated[
-        bool | None,
-        Option("--header/--no-header", help="Whether a text table has one.", show_default=False),
-    ] = None
+    delimiter: Delimiter = None
+    header: Header = None
 
 
 class Labelling(Group):
@@ -118,13 +124,7 @@ class Whitening(Group):
     normalize: Annotated[
         bool, Option("--normalize", help="Scale every row to unit length first.")
     ] = False
-    rcond: Annotated[
-        float | None,
-        Option(
-            metavar="X",
-            help="Keep eigenvalues over X times the largest, in place of the rank rule.",
-        ),
-    ] = None
+    rcond: Rcond = None
 
 
 class Side(Group):

@@ -179,3 +179,10 @@ def open_ids(file: File, key: str | None) -> Source:
             return id_lines(file)
         key = min(headings, key=ID_NAMES.index)
     return _open(form, file, Request(ids_key=key)).ids(key)
+
+
+def open_texts(file: File, request: Request, is_table: bool) -> Source | Container:
+    """A text on each line, unless the file is named as a table or asked for as one."""
+    form = _format_of(file)
+    is_table |= file.suffix in (".csv", ".tsv") or request.delimiter is not None
+    return id_lines(file) if _is_lines(file, form) and not is_table else _open(form, file, request)

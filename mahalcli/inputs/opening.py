@@ -53,7 +53,7 @@ def open_dataset(
     else:
         contents = _in_memory(features, request).contents(request)
         shards, files = [Shard(**vars(contents), argument="features")], []
-        _check_width(contents.features, request, None)
+        check_same_width(contents.features, request, None)
     first = next((s.features for s in shards if s.features.rows != 0), shards[0].features)
     encoder = _encoder([shard.features for shard in shards], request.encoder)
     is_unasked = not (request.needs_labels or request.labels_key or request.dim)
@@ -121,7 +121,7 @@ def _open_shards(
                 warn(note)
         source = contents.features
         if source.rows != 0 or not request.is_shard:
-            _check_width(source, request, first)
+            check_same_width(source, request, first)
             if request.dim is None:  # the first shard decides, and the others are read by that
                 request = request._replace(schema=source.schema)
             request = request._replace(dim=source.dim, columns=request.columns or source.columns)
@@ -156,7 +156,7 @@ def _like(empty: Shard, request: Request) -> Shard:
     return replace(empty, features=features)
 
 
-def _check_width(source: Source, request: Request, earlier: Source | None) -> None:
+def check_same_width(source: Source, request: Request, earlier: Source | None) -> None:
     expected, other = request.dim, earlier.name if earlier else "the model"
     known, found = ((schema or Schema(())).features for schema in (request.schema, source.schema))
     for field, its in zip(known, found, strict=True) if len(known) == len(found) > 1 else ():

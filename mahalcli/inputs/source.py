@@ -15,6 +15,7 @@ from mahalcli.schema import FEATURE_ROLES, Schema
 FEATURE_NAMES = ("features", "embeddings", "embedding", "x", "feats", "feature", "emb", "vectors")
 LABEL_NAMES = ("labels", "label", "y", "targets", "target", "class", "classes", "category")
 ID_NAMES = ("id", "ids", "text", "texts", "name", "names", "path", "paths", "file", "filename")
+TEXT_NAMES = "text", "texts", "message", "sentence", "query", "prompt", "question", "utterance"
 OR_NO_LABELS = " Without labels, pass --clusters auto or --no-labels."  # ends a remedy
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mahalcli.model.detector import Detector
 
 PLAINLY_WRONG = 3.0  # deviations. A row without such a cell is odd only as a whole
+EXTREME = 4.0  # deviations from a column's median
 
 
 class Cells(NamedTuple):
@@ -85,9 +86,7 @@ class Blame(NamedTuple):
 
 def blame(table: Table, rows: Array, texts: Mapping[float, str], left_out: bool) -> Blame:
     """`texts` names the codes that the model does not know."""
-    surprise, expected = cells_of(table, rows)
-    # Some columns are often far from what a linear rule expects, such as hours around midnight.
-    weights = np.nan_to_num(surprise) / _slack(table)
+    weights, expected = _weights(table, rows)
     unseen = table.unseen(rows, left_out)
     weights[unseen] = np.maximum(weights[unseen], PLAINLY_WRONG)
     weights[table.unheard_of(rows, left_out) | np.isinf(rows)] = np.inf
@@ -95,6 +94,7 @@ def blame(table: Table, rows: Array, texts: Mapping[float, str], left_out: bool)
     known = {**texts, **table.code_texts}
     for i, j in enumerate(weights.argmax(axis=1).tolist()):
         value, usual = (_plain(table, j, float(x), known) for x in (rows[i, j], expected[i, j]))
+        usual = float(f"{usual:.9g}") if isinstance(usual, float) else usual
         found.cell.append(table.names[j])
         found.value.append(value)
         found.expected.append(usual)
@@ -104,6 +104,28 @@ def blame(table: Table, rows: Array, texts: Mapping[float, str], left_out: bool)
             sentence = f"{lead}; {sentence}" if weights[i, j] > 1 else lead
         found.sentence.append(sentence)
     return found
+
+
+def _weights(table: Table, rows: Array) -> tuple[Array, Array]:
+    """How much each cell is to blame, and its expected value.
+
+    Several wrong cells can agree with each other, such as three sizes of zero, and make a sound
+    one look wrong. So extreme numbers are blamed first, if the row is sound without them.
+    """
+    surprise, expected = cells_of(table, rows)
+    # Some columns are often far from what a linear rule expects, such as hours around midnight.
+    weights, encoding = np.nan_to_num(surprise) / _slack(table), table.encoding
+    with np.errstate(all="ignore"):
+        sizes = np.where(encoding.units > 0, np.abs(rows - encoding.centres) / encoding.units, 0)
+    some = np.flatnonzero((sizes > EXTREME).any(axis=1))
+    extreme = sizes[some] > EXTREME
+    without = cells_of(table, np.where(extreme, np.nan, rows[some]))
+    remaining = (np.nan_to_num(without.surprise) / _slack(table)).max(axis=1)
+    is_sound = remaining < np.maximum(weights[some].max(axis=1) / 3, PLAINLY_WRONG)
+    some, extreme, guess = some[is_sound], extreme[is_sound], without.expected[is_sound]
+    weights[some] = np.where(extreme, weights[some] + weights[some].max(axis=1)[:, None], 0)
+    expected[some] = np.where(extreme, guess, expected[some])
+    return weights, expected
 
 
 def _slack(table: Table) -> Array:

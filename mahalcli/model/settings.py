@@ -1,7 +1,6 @@
 """The choices that define a model."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -57,6 +56,8 @@ def _cluster_count(clusters: object) -> int | str | None:
 
 @dataclass(frozen=True)
 class Settings:
+    """Each is a keyword of `fit`, so that `fit(rows, **vars(settings))` repeats them."""
+
     covariance: str = "empirical"
     method: str = "mahalanobis"
     normalize: bool = False
@@ -115,7 +116,7 @@ class Settings:
     def term_count(self) -> int:
         return sum(self.gaussian_terms) * len(self.spans) + bool(self.neighbours)
 
-    @cached_property
+    @property
     def spans(self) -> tuple[slice, ...]:
         """The columns of each layer. Without layers, all of them are one."""
         widths = [width for _, width in self.layers]

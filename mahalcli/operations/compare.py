@@ -1,4 +1,4 @@
-"""Compare: rank the fit settings on the user's data, reading each file once."""
+"""Compare: rank the fit settings, and `--auto`, on the user's data."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,8 +22,10 @@ from mahalcli.model.detector import LOWEST_SCORE, Detector
 from mahalcli.model.settings import Settings
 from mahalcli.operations.batch import scoring_pass
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
+from mahalcli.operations.fit import fit_training
 from mahalcli.stats.metrics import Metrics, metrics
 from mahalcli.stats.sampling import Sample, lottery
+from mahalcli.training.auto import STORED_ROWS, choose_settings
 from mahalcli.training.covariance import estimate
 from mahalcli.training.self_calibration import (
     HELD_OUT_SHARE,
@@ -42,10 +44,17 @@ class Ranked(NamedTuple):
     metrics: Metrics
     calibrates: bool  # whether `fit` can calibrate it without held-out rows
 
+    @property
+    def flags(self) -> str:
+        """What to pass to `mahal fit`."""
+        if self.settings.auto:
+            return "--auto" + " --no-labels" * self.settings.no_labels
+        return self.settings.flags
+
 
 @dataclass(frozen=True)
 class Comparison:
-    results: list[Ranked]  # best first, by AUROC
+    results: list[Ranked]  # best first, by AUROC, but those that cannot be calibrated last
     test_rows: int
     ood_rows: int
     held_out_rows: bool  # whether the test rows came from the training data
@@ -54,17 +63,34 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """What `mahal compare --format json` prints."""
         results = [
-            {"flags": settings.flags, **metrics._asdict(), "calibrates": calibrates}
-            for settings, metrics, calibrates in self.results
+            {"flags": result.flags, **result.metrics._asdict(), "calibrates": result.calibrates}
+            for result in self.results
         ]
         return {**vars(self), "results": results}
+
+
+class _Holdout(NamedTuple):
+    """The training rows that stand in for OOD rows and for test rows."""
+
+    labelling: Labelling
+    classes: Array  # indices
+    takes_test_rows: bool
+
+    def masks(self, numbers: Array, labels: Array) -> tuple[Array, Array]:
+        ood = np.isin(labels, self.classes)
+        return ood, ~ood & (lottery(numbers, seed=1) < HELD_OUT_SHARE * self.takes_test_rows)
+
+    def holds(self, chunk: Chunk) -> Array:
+        ood, test = self.masks(chunk.numbers, self.labelling.of(chunk))
+        held: Array = ood | test
+        return held
 
 
 class _Split:
     """Adds up the training rows raw and normalised, and sets the held-out ones aside."""
 
-    def __init__(self, usable: Usable, dim: int, hold_rows: bool, held_classes: Array) -> None:
-        self._usable, self._hold_rows, self._held_classes = usable, hold_rows, held_classes
+    def __init__(self, usable: Usable, dim: int, holdout: _Holdout) -> None:
+        self._usable, self._holdout = usable, holdout
         unknown_total = replace(usable, labelling=replace(usable.labelling, rows=None))
         self.totals = [
             Totals(unknown_total, dim, Settings(normalize=normalize), CALIBRATION_ROWS)
@@ -75,8 +101,7 @@ class _Split:
     def add(self, chunk: Chunk) -> None:
         rows, dropped = self._usable(chunk)
         self.totals[0].dropped += dropped
-        ood = np.isin(rows.labels, self._held_classes)
-        test = ~ood & (lottery(rows.numbers, seed=1) < HELD_OUT_SHARE * self._hold_rows)
+        ood, test = self._holdout.masks(rows.numbers, rows.labels)
         self.ood.add(*rows.select(ood))
         self.test.add(*rows.select(test))
         for totals in self.totals:
@@ -114,16 +139,14 @@ def compare(
     header: bool | None = None,
     engine: Engine | None = None,
 ) -> Comparison:
-    """Rank every method, with and without normalisation, under empirical and OAS covariances."""
+    """Rank `auto` and every method, normalised or not, under empirical and OAS covariances."""
     engine = engine or Threads()
     base = Settings(no_labels=no_labels, clusters=clusters)
     reading = Request(features_key, labels_key, delimiter, header)
     request = reading._replace(needs_labels=not base.no_labels, skips_blank_rows=not drop_invalid)
-    training = open_training(
-        features, labels, request, engine, ignore_labels, drop_invalid, clusters is None
-    )
-    training.check_classes_repeat()
-    training = training.with_clusters(engine, base)
+    given = open_training(features, labels, request, engine, ignore_labels, drop_invalid, False)
+    given.check_classes_repeat()
+    training = given.with_clusters(engine, base)
     data = training.data
     like = reading._replace(dim=data.dim, columns=data.columns, likes_labels=ood is None)
     outside = None if ood is None else open_dataset(ood, None, like)
@@ -139,7 +162,8 @@ def compare(
         )
         inside = None
 
-    start = partial(_Split, training.usable, data.dim, inside is None, held_classes)
+    holdout = _Holdout(training.usable.labelling, held_classes, inside is None)
+    start = partial(_Split, training.usable, data.dim, holdout)
     split = engine.fold(start, data, training.plan("Fitting", copies=2)).apply(lambda split: split)
     summaries = [totals.summary(data.name) for totals in split.totals]
     families = [
@@ -150,6 +174,7 @@ def compare(
         )
         for normalize, covariance in product((False, True), ("empirical", "oas"))
     ]
+    families += _auto_family(given.without(holdout.holds), base, len(summaries[0].classes), engine)
     score = partial(_score_all, families, training.classes[held_classes], engine)
     test_scores = score(inside or _held(split.test, data), test_labelling)
     ood_scores = score(outside or _held(split.ood, data), None)
@@ -163,7 +188,7 @@ def compare(
         for index, (settings, calibrates) in enumerate(candidates)
     ]
     return Comparison(
-        sorted(results, key=lambda result: -result.metrics.auroc),
+        sorted(results, key=lambda result: (not result.calibrates, -result.metrics.auroc)),
         test_scores.shape[1],
         ood_scores.shape[1],
         inside is None,
@@ -204,6 +229,23 @@ def _family(summary: Summary, settings: Settings, epsilon: float) -> _Family:
         detector = with_calibration(detector, measured, summary.sample, CALIBRATION_ROWS)
         calibrates = True
     return _Family(replace(detector.for_scoring(), fixed=None), names, calibrates)
+
+
+def _auto_family(training: Training, base: Settings, classes: int, engine: Engine) -> list[_Family]:
+    """Empty where the rows are too few for it. `classes` are those that were not held out."""
+    given: dict[str, Any] = {"auto": True} | ({"no_labels": True} if base.no_labels else {})
+    given |= {"method": "mahalanobis"} if classes < 2 and not base.no_labels else {}
+    try:
+        with hold_warnings():  # the other fits have given them
+            settings = choose_settings(training, engine, given).settings
+            detector = fit_training(engine, settings, CALIBRATION_ROWS, STORED_ROWS, training)
+    except MahalError as error:
+        warn(f"--auto was left out of the comparison. {error.args[0]}")
+        return []
+    schema = training.data.schema
+    if settings.table and schema and (unused := schema.names("unused")):
+        warn(f"--auto was measured without {listed(unused)}, which it may take as categories.")
+    return [_Family(replace(detector.for_scoring(), fixed=None), [settings.method], True)]
 
 
 def _score_chunk(

@@ -48,6 +48,7 @@ def fit(
     clusters: int | str | None = None,
     neighbours: int | None = None,
     layers: Names = (),
+    table: bool = False,
     categories: Names = (),
     exclude: Names = (),
     by: str | None = None,
@@ -73,6 +74,7 @@ def fit(
         no_labels=no_labels or None,
         clusters=clusters,
         neighbours=neighbours,
+        table=table or None,
     )
     asked = check_given(given)
     if calibration_rows < FEWEST_ROWS:

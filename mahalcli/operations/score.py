@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
@@ -51,6 +51,13 @@ class Selection:
     left_out: bool = False  # whether these are the rows of the fit, each judged without itself
 
 
+class BadLine(NamedTuple):
+    """The answer of `score --stream` to a line that holds no row."""
+
+    row: int
+    error: str
+
+
 @dataclass
 class Tally:
     """Counts over all the rows scored, selected or not."""
@@ -93,6 +100,11 @@ def _select(
     sightings = detector.provenance.sightings(chunk.features)
     tally = Tally(sample=Sample(HISTOGRAM_ROWS, total), sightings=sightings)
     tally.add(scores)
+    return selected_rows(detector, selection, scores, chunk), tally
+
+
+def selected_rows(detector: Detector, selection: Selection, scores: Scores, chunk: Chunk) -> Scores:
+    """Those of a chunk's scores that were asked for, with their explanations and kept columns."""
     if selection.only_ood:
         scores = scores.select(scores.flagged)
     if selection.top:
@@ -100,7 +112,7 @@ def _select(
     if selection.explain:
         rows = chunk.features[scores.row - chunk.start]
         scores = explain(detector, scores, rows, chunk.texts, selection.left_out)
-    return with_side(scores, chunk), tally
+    return with_side(scores, chunk)
 
 
 class ScoreStream:
@@ -170,6 +182,23 @@ class ScoreStream:
             )
 
 
+def check_selection(detector: Detector, selection: Selection, dtype: str) -> None:
+    check_share("--alpha", selection.alpha)
+    check_top(selection.top)
+    check_choice("--dtype", dtype, DTYPES)
+    if selection.only_ood:
+        detector.require_calibration("--only-ood")
+    if selection.fdr is not None:
+        check_share("--fdr", selection.fdr)
+        detector.require_calibration("--fdr")
+        if selection.alpha != DEFAULT_ALPHA:
+            warn("--alpha has no effect: --fdr replaces it.")
+    elif detector.calibration:
+        detector.calibration.check_resolves(selection.alpha)
+    elif selection.alpha != DEFAULT_ALPHA:
+        warn("--alpha has no effect: the model has no calibration. Run `mahal calibrate`.")
+
+
 def stream_scores(
     detector: Detector,
     features: Data,
@@ -190,20 +219,7 @@ def stream_scores(
     engine: Engine | None = None,
 ) -> ScoreStream:
     """Score arrays or files in bounded memory, as `mahal score` does."""
-    check_share("--alpha", alpha)
-    check_top(top)
-    check_choice("--dtype", dtype, DTYPES)
-    if only_ood:
-        detector.require_calibration("--only-ood")
-    if fdr is not None:
-        check_share("--fdr", fdr)
-        detector.require_calibration("--fdr")
-        if alpha != DEFAULT_ALPHA:
-            warn("--alpha has no effect: --fdr replaces it.")
-    elif detector.calibration:
-        detector.calibration.check_resolves(alpha)
-    elif alpha != DEFAULT_ALPHA:
-        warn("--alpha has no effect: the model has no calibration. Run `mahal calibrate`.")
+    check_selection(detector, Selection(alpha, per_class, only_ood, top, explain, fdr), dtype)
     engine, detector = engine or Threads(), detector.for_scoring(dtype)
     request = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
     data = engine.prepare(open_batch(detector, features, request, single_pass=fdr is None))

@@ -47,7 +47,7 @@ def usual_range(values: Array, chance: Array) -> UsualRange:
     """`values` (batches, columns) are worse when larger, and `chance` has their sampling limits."""
     batches = (~np.isnan(values)).sum(axis=0)
     values = np.where(batches >= FEWEST_BATCHES, values, np.nan)
-    usual_chance, reach = _ranked(chance, 0.5), _reach(batches, max(np.count_nonzero(batches), 1))
+    usual_chance, reach = _ranked(chance, 0.5), _reach(batches, int(np.count_nonzero(batches)) or 1)
     median = _ranked(values, 0.5)
     # A small batch is noisier than the others, which says nothing about them.
     noise = np.nan_to_num(chance - usual_chance, posinf=0).clip(min=0)

@@ -43,7 +43,8 @@ def choose_settings(
 ) -> Choice:
     """`given` holds the caller's settings, which win. `is_dirty` is for `scan`."""
     schema = training.data.schema
-    facts: dict[str, Any] = {"table": bool(schema and schema.has_categories)}
+    is_table = given.get("table") or (schema and schema.has_categories)
+    facts: dict[str, Any] = {"table": bool(is_table)}
     if schema and schema.are_layers:
         facts["layers"] = tuple((field.name, field.width) for field in schema.features)
     if not given.get("auto"):
@@ -52,7 +53,7 @@ def choose_settings(
     classes = len(training.classes)
     chosen: dict[str, Any] = {"covariance": "oas", "no_labels": classes < 2}
     labels = counted(classes, "class") if classes > 1 else "no labels"
-    why, rows = _why_a_table(training, engine)
+    why, rows = ("as asked", 0) if given.get("table") else _why_a_table(training, engine)
     if why and (facts["table"] or not given.get("normalize")):
         neighbours = given.get("neighbours", DIRTY_NEIGHBOURS if is_dirty else NEIGHBOURS)
         method = "neighbours" if neighbours else "mahalanobis"

@@ -42,7 +42,7 @@ class Usable:
                 f"{chunk.name}: row {chunk.offset + invalid[0]} holds "
                 f"{'NaN or ' * (not self.keeps_gaps)}infinity.",
                 "Fix it, or leave such rows out with --drop-invalid."
-                + " For a table with missing values, pass --auto." * (not self.keeps_gaps),
+                + " For a table with missing values, fit with --auto." * (not self.keeps_gaps),
             )
         rows = Rows(chunk.numbers, chunk.features, labels)
         kept = labelled & finite

@@ -50,26 +50,26 @@ def command(
             **labelling | reading,
         )
     words = ["mahal", "fit", features, *filter(None, [labels])]
-    words += comparison.results[0].settings.flags.split()
+    words += comparison.results[0].flags.split()
     words += [f"--ignore-label={label}" for label in labelling.pop("ignore_labels", ())]
     words += ["--no-header"] * (reading.get("header") is False)
     for key, value in (labelling | reading).items():
         flag = f"--{key.replace('_', '-')}"
         words += [flag] * value if isinstance(value, bool) else [f"{flag}={value}"]
-    best = shlex.join(words)
+    best = shlex.join(words) if comparison.results[0].calibrates else None
     if form == "json":
         show_json({**comparison.to_dict(), "command": best})
     else:
         _show(comparison, best)
 
 
-def _show(comparison: "Comparison", best: str) -> None:
+def _show(comparison: "Comparison", best: str | None) -> None:
     test = "rows held out of training" if comparison.held_out_rows else "test rows"
     ood = "rows of held-out classes" if comparison.held_out_classes else "OOD rows"
     show(f"{comparison.test_rows:,} {test} against {comparison.ood_rows:,} {ood}:", "")
     rows = [
         {
-            "method": settings.method,
+            "method": "--auto" if settings.auto else settings.method,
             "normalize": "yes" if settings.normalize else "no",
             "covariance": settings.covariance + ("" if calibrates else " *"),
             "AUROC %": f"{100 * metrics.auroc:.2f}",
@@ -81,4 +81,4 @@ def _show(comparison: "Comparison", best: str) -> None:
     if not all(result.calibrates for result in comparison.results):
         show("* Too few rows for `fit` to calibrate this.")
     show("FPR95 is the share of OOD rows accepted when 95% of in-distribution rows are.")
-    show("", f"Best: {best}")
+    show("", f"Best: {best}" if best else "No setting gives verdicts on so few rows. Add some.")

@@ -24,12 +24,7 @@ def command(
         str | None,
         Option(metavar="A,B", help="Arrays or list columns that each get their own Gaussians."),
     ] = None,
-    by: Annotated[
-        str | None,
-        Option(
-            metavar="KEY", help="Learn how batches vary: by COLUMN, COLUMN:day and so on, or file."
-        ),
-    ] = None,
+    by: shared.By = None,
     calibration_rows: Annotated[
         int, Option(metavar="N", help="Calibrate on at most N rows. More allow a finer --alpha.")
     ] = CALIBRATION_ROWS,
@@ -50,6 +45,8 @@ def command(
     quiet: shared.Quiet = False,
 ) -> None:
     """Fit, calibrate and save a model.
+
+    With --by, it also learns how much normal batches vary, for `mahal check`.
 
     \b
     Example:

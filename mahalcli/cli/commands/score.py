@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -6,7 +6,10 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
 from mahalcli.cli.session import open_engine
+from mahalcli.errors import MahalError
 from mahalcli.operations.score import DTYPES, ScoreStream
+from mahalcli.output.rows.score_files import write_answers
+from mahalcli.storage.atomic import is_stream
 
 
 def command(
@@ -20,6 +23,9 @@ def command(
         float | None,
         Option(metavar="SHARE", help="The share of flags that may be false, in place of --alpha."),
     ] = None,
+    line_by_line: Annotated[
+        bool, Option("--stream", help="Answer each line of JSON Lines as it arrives.")
+    ] = False,
     side: shared.Side,
     dtype: Annotated[
         str, shared.choice("--dtype", DTYPES, "float32 is faster, and right to about 5 digits.")
@@ -37,8 +43,17 @@ def command(
     Example:
       mahal score new.npy --top 20 --ids texts.txt --explain
       mahal score log.jsonl.gz --only-ood --keep request_id,text -o queue.csv
+      tail -f log.jsonl | mahal score - --stream --keep request_id
     """
     detector = mahalcli.load(model)
+    if line_by_line:
+        from mahalcli.operations.score_lines import score_lines
+
+        _check_streamable(features, output, form, fdr=fdr, scheduler=scheduler, **selection | side)
+        with open_engine(True, threads):
+            options: dict[str, Any] = selection | side | {"features_key": reading.get("features_key")}
+            write_answers(score_lines(detector, features[0], dtype=dtype, **options), output)
+        return
     destination = Destination(output, form, *features, model, side.get("ids"))
     with open_engine(quiet or destination.scrolls, threads, scheduler) as engine:
         stream = mahalcli.stream_scores(
@@ -47,6 +62,19 @@ def command(
         del detector  # its training statistics are as large as all that scoring needs
         destination.write(stream)
     destination.summarise(stream, _verdicts(stream), quiet)
+
+
+def _check_streamable(
+    features: list[str], output: str | None, form: str | None, **options: Any
+) -> None:
+    needs_all_rows = (name for name in ("top", "fdr", "ids", "scheduler") if options.get(name))
+    if flag := next(needs_all_rows, None):
+        raise MahalError(f"--{flag} cannot work a line at a time.", "Leave it or --stream out.")
+    if len(features) > 1 or form not in (None, "jsonl") or (output and not is_stream(output)):
+        raise MahalError(
+            "--stream reads one input, and writes JSON Lines to standard output or a pipe.",
+            "Give it one file or -, and redirect its output with >.",
+        )
 
 
 def _verdicts(stream: ScoreStream) -> str:

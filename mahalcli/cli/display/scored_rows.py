@@ -85,4 +85,9 @@ def _write_table(stream: ScoreStream, output: str | None) -> None:
     notes = ["Higher scores are more in-distribution."]
     if total > most and stream.selection.top is None:
         notes.append("For the strangest rows, use --top 20.")
-    write_table(score_columns(Scores.join(parts)), total, output, [" ".join(notes)])
+    columns, detector = score_columns(Scores.join(parts)), stream.detector
+    if detector.table:  # whose reason says it all, in a sentence
+        said = {"cell", "value", "expected", "top_columns", "runner_up"}
+        said |= {"class"} if detector.settings.no_labels else set()
+        columns = [column for column in columns if column.name not in said]
+    write_table(columns, total, output, [" ".join(notes)])

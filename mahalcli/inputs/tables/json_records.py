@@ -26,11 +26,30 @@ Record = dict[str, Any]
 Path = tuple[str, ...]  # of keys, through nested records
 
 
-def bad_line(file: File, number: int, problem: str) -> MahalError:
+def bad_line(where: str, problem: str) -> MahalError:
     return MahalError(
-        f"{file.name}: line {number} {problem}.",
+        f"{where} {problem}.",
         "Fix or remove it. Each line must be one whole JSON object, laid out like the first.",
     )
+
+
+def parse_record(line: bytes) -> Record:
+    """Raises RecursionError for nesting past the limit, and otherwise ValueError."""
+    record = json.loads(line.decode("utf-8-sig"))
+    if not isinstance(record, dict | list | None):
+        raise ValueError("a bare value")
+    if line.count(b"{") + line.count(b"[") > MAX_NESTING:
+        _check_depth([record])
+    return record if isinstance(record, dict) else {BARE: record}
+
+
+def unreadable(where: str, error: Exception) -> MahalError:
+    """For what `parse_record` raised."""
+    if isinstance(error, RecursionError):
+        return too_deep(where)
+    if isinstance(error, UnicodeDecodeError):
+        return not_utf8(where)
+    return bad_line(where, f"is not a JSON object ({getattr(error, 'msg', error)})")
 
 
 def parse_records(file: File, text: bytes, offset: int) -> Iterator[tuple[int, Record]]:
@@ -39,19 +58,11 @@ def parse_records(file: File, text: bytes, offset: int) -> Iterator[tuple[int, R
         if not line.strip():
             continue
         try:
-            record = json.loads(line.decode("utf-8-sig"))
-            if not isinstance(record, dict | list | None):
-                raise ValueError("a bare value")
-            if line.count(b"{") + line.count(b"[") > MAX_NESTING:
-                _check_depth([record])
-        except RecursionError as error:
-            raise too_deep(f"{file.name}, line {line_number(file, offset) + index}") from error
-        except UnicodeDecodeError as error:
-            raise not_utf8(f"{file.name}, line {line_number(file, offset) + index}") from error
-        except ValueError as error:
-            problem = f"is not a JSON object ({getattr(error, 'msg', error)})"
-            raise bad_line(file, line_number(file, offset) + index, problem) from error
-        yield index, record if isinstance(record, dict) else {BARE: record}
+            record = parse_record(line)
+        except (RecursionError, ValueError) as error:
+            where = f"{file.name}: line {line_number(file, offset) + index}"
+            raise unreadable(where, error) from error
+        yield index, record
 
 
 def _check_depth(level: list[Any]) -> None:

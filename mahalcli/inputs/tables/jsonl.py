@@ -22,7 +22,7 @@ from mahalcli.inputs.source import Block, Container, Key, Request, Role, Source
 from mahalcli.inputs.tables.arrow.memory import MISFITS, as_cells
 from mahalcli.inputs.tables.arrow.structure import is_list, is_spark_vector
 from mahalcli.inputs.tables.arrow.values import block_of, features_of
-from mahalcli.inputs.tables.cells import digits_epsilon
+from mahalcli.inputs.tables.cells import Kind, digits_epsilon
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
 from mahalcli.inputs.tables.guesses import SHORT_LIST
 from mahalcli.inputs.tables.json_records import (
@@ -77,10 +77,14 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
         # Such as an error that few requests have.
         if not (find(columns, key) or key in path_columns(file.name) or key == request.by):
             warn(f"{file.name}: its first lines have no key '{key}'. It is null where missing.")
-            path = tuple(key.split("."))
-            columns.append(Column(len(columns), key, "other", path=path, stored_type=pa.null()))
+            columns.append(absent_column(len(columns), key, "other"))
     source = partial(source, text_epsilon=_epsilon(columns))
     return Table(file.name, columns, _reader(file, columns), source, list(first))
+
+
+def absent_column(position: int, key: str, kind: Kind) -> Column:
+    """For a key that writers leave out where it is null."""
+    return Column(position, key, kind, path=tuple(key.split(".")), stored_type=pa.null())
 
 
 def _epsilon(columns: list[Column]) -> float:
@@ -196,20 +200,26 @@ def _line_by_line(file: File, text: bytes, offset: int, wanted: Wanted, start: i
             block[key] = _side(file, key, values_at(records, columns[0].path), start)
             continue
         try:
-            block |= _features(file, records, columns, start)
+            block |= record_features(file.name, records, columns, start)
         except MahalError:
             for row, (index, record) in enumerate(numbered, start):
                 try:
-                    _features(file, [record], columns, row)
+                    record_features(file.name, [record], columns, row)
                 except MahalError as error:
                     cause = error.args[0].removeprefix(f"{file.name}: ").rstrip(".")
                     problem = f"does not hold features like the first lines: {cause[:200]}"
-                    raise bad_line(file, line_number(file, offset) + index, problem) from error
+                    where = f"{file.name}: line {line_number(file, offset) + index}"
+                    raise bad_line(where, problem) from error
             raise
     return block
 
 
-def _features(file: File, records: list[Record], columns: list[Column], start: int) -> Block:
+def record_features(name: str, records: list[Record], columns: list[Column], start: int) -> Block:
+    if all(column.kind == "number" for column in columns):  # without a call to pyarrow for each
+        cells = [values_at(records, column.path) for column in columns]
+        if all(type(cell) is float for values in cells for cell in values):
+            return {Role.FEATURES: np.array(cells).T.copy()}
+
     def array(column: Column) -> Any:
         values = values_at(records, column.path)
         with suppress(*MISFITS):
@@ -217,7 +227,7 @@ def _features(file: File, records: list[Record], columns: list[Column], start: i
                 return pa.array(values, _feature_type(column))
         return as_cells(values)
 
-    return features_of(file.name, map(array, columns), columns, start)
+    return features_of(name, map(array, columns), columns, start)
 
 
 def _side(file: File, key: Key, values: list[Any], start: int) -> Array:

@@ -138,14 +138,12 @@ class Table:
                 "Name a column of integers or text with --labels-key.",
             )
         hint = "" if column.name else "If the first line is a header, name it with --labels-key."
-        # A record or a list may have more in it further on, which its first type would drop.
+        return self._source(key, [column], length_hint=hint, stored_type=self.stored_type(column))
+
+    def stored_type(self, column: Column) -> Any:
+        """None for a record or a list that may hold more further on than its first values do."""
         is_plain = str(column.stored_type) in ("int64", "double", "bool", "string")
-        return self._source(
-            key,
-            [column],
-            length_hint=hint,
-            stored_type=column.stored_type if self.is_typed or is_plain else None,
-        )
+        return column.stored_type if self.is_typed or is_plain else None
 
 
 def _feature_names(features: list[Column], request: Request) -> tuple[str, ...] | None:

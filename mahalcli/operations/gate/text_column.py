@@ -4,11 +4,10 @@ from contextlib import suppress
 
 from mahalcli.errors import MahalError, hold_warnings
 from mahalcli.inputs.dataset import Data
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.source import TEXT_NAMES, Request
 from mahalcli.model.detector import Detector
 from mahalcli.operations.batch import open_batch
 
-TEXT_NAMES = "text", "texts", "message", "sentence", "query", "prompt", "question", "utterance"
 PEEKED_ROWS = 50
 MOST_PEEKED = 20  # columns
 

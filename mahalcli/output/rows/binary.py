@@ -45,13 +45,18 @@ def _write_npy(stream: Any, header: list[Column], batches: Iterable[list[Column]
     write_header(rows)
 
 
-def write_parquet(output: Output, header: list[Column], batches: Iterable[list[Column]]) -> None:
+def write_parquet(
+    output: Output,
+    header: list[Column],
+    batches: Iterable[list[Column]],
+    metadata: dict[str, str] | None = None,
+) -> None:
     require("pyarrow", "tables", "Writing Parquet")
     import pyarrow.parquet as pq
 
     groups = map(_table, _row_groups(header, batches))
     first = next(groups)
-    with pq.ParquetWriter(output, first.schema) as writer:
+    with pq.ParquetWriter(output, first.schema.with_metadata(metadata or {})) as writer:
         writer.write_table(first)
         for table in groups:
             writer.write_table(_conforming(table, first.schema))
@@ -82,6 +87,8 @@ def _table(columns: list[Column]) -> Any:
         if column.options is not None:
             indices = pa.array(column.values, mask=column.values < 0)
             return pa.array(column.options.tolist()).take(indices)
+        if column.values.ndim == 2:
+            return pa.FixedSizeListArray.from_arrays(column.values.ravel(), column.values.shape[1])
         if column.values.dtype.hasobject:
             return _of_objects(column.values.tolist(), column.stored_type)
         return pa.array(column.values, from_pandas=True)  # NaN becomes null

@@ -21,6 +21,7 @@ class Column(NamedTuple):
     """Numbers (NaN for none), Python objects, or indices into `options` (-1 for none).
 
     Two-dimensional values stand for a column per option, each named `name` plus the option.
+    Without options they are vectors, which only Parquet takes.
     """
 
     name: str
@@ -37,7 +38,7 @@ class Column(NamedTuple):
         return [f"{self.name}{option}" for option in self.options.tolist()]
 
     def separate(self) -> list["Column"]:
-        if self.values.ndim == 1:
+        if self.values.ndim == 1 or self.options is None:
             return [self]
         return [Column(*pair) for pair in zip(self.names, self.values.T, strict=True)]
 
@@ -101,10 +102,14 @@ def member_columns(discovery: "Discovery") -> list[Column]:
 def _with_side(columns: list[Column], rows: RowArrays, types: dict[str, Any]) -> list[Column]:
     if rows.id is not None:
         columns.append(Column("id", rows.id))
-    taken = {name for column in columns for name in column.names} if rows.kept else set()
-    for name, values in rows.kept.items():
+    return with_kept(columns, rows.kept, types)
+
+
+def with_kept(columns: list[Column], kept: dict[str, Array], types: dict[str, Any]) -> list[Column]:
+    taken = {name for column in columns for name in column.names} if kept else set()
+    for name, values in kept.items():
         free = name
-        while free in taken or (free != name and free in rows.kept):
+        while free in taken or (free != name and free in kept):
             free = f"input_{free}"
         if free != name:
             warn(

@@ -1,7 +1,9 @@
-"""Scores to one file, or to a file per shard."""
+"""Scores to one file, to a file per shard, or to a pipe as they come."""
 
+import json
 import os
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,10 +16,11 @@ from mahalcli.inputs.dataset import Dataset, PathLike
 from mahalcli.inputs.partitions import path_columns
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.score import ScoreStream, Selection, Tally
+from mahalcli.operations.score import BadLine, ScoreStream, Selection, Tally
 from mahalcli.output.rows.columns import Column, score_columns
 from mahalcli.output.rows.formats import format_for, write_rows
-from mahalcli.storage.atomic import check_output
+from mahalcli.output.rows.text import write_jsonl
+from mahalcli.storage.atomic import STANDARD_OUTPUT, check_output, open_output
 
 
 def is_directory(name: str) -> bool:
@@ -49,6 +52,22 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
         check_output(name, stream.data.paths)
         _write(stream, name, form, stream.data.stored_types)
     stream.warn()
+
+
+def write_answers(answers: Iterator[Scores | BadLine], name: str | None) -> None:
+    """As JSON Lines, each at once. The first answer has no rows, and gives the columns."""
+    with open_output(name or STANDARD_OUTPUT) as output:
+
+        def rows() -> Iterator[list[Column]]:
+            for answer in answers:
+                if isinstance(answer, BadLine):
+                    line = json.dumps(answer._asdict(), separators=(",", ":"))
+                    output.write(f"{line}\n".encode())
+                else:
+                    yield score_columns(answer)
+
+        batches = rows()
+        write_jsonl(output, next(batches), batches)
 
 
 def _write(stream: ScoreStream, name: str, form: str, types: dict[str, Any]) -> None:

@@ -1,0 +1,1 @@
+"""`mahal embed`: from texts or images to a Parquet file of features. It needs torch."""

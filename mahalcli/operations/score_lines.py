@@ -1,0 +1,49 @@
+"""`score --stream`: an answer to each line of JSON Lines, as soon as it has arrived."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mahalcli.errors import MahalError, counted, require, warn
+from mahalcli.inputs.dataset import Chunk
+from mahalcli.inputs.source import Request
+from mahalcli.model.detector import Detector
+from mahalcli.model.scores import Scores
+from mahalcli.operations.batch import Names, for_model, score_chunk, side_request
+from mahalcli.operations.score import BadLine, Selection, check_selection, selected_rows
+
+
+def score_lines(
+    detector: Detector,
+    source: str,
+    *,
+    dtype: str = "float64",
+    keep: Names = (),
+    ids_key: str | None = None,
+    features_key: str | None = None,
+    **options: Any,
+) -> Iterator[Scores | BadLine]:
+    """First no rows, with the fields that all will have. `options` are those of `Selection`."""
+    require("pyarrow", "tables", "--stream")
+    from mahalcli.inputs.tables.json_stream import LineReader, arriving_lines
+
+    check_selection(detector, selection := Selection(**options), dtype)
+    detector = detector.for_scoring(dtype)
+    request = for_model(side_request(Request(features_key), keep, None, ids_key), detector)
+    reader, bad_lines = LineReader(request, detector.settings.table), 0
+
+    def answer(chunk: Chunk) -> Scores:
+        scores = score_chunk(detector, chunk, selection.alpha, selection.per_class)
+        return selected_rows(detector, selection, scores, chunk)
+
+    side = {key: np.empty(0, object) for key in request.side_keys}
+    yield answer(Chunk(np.empty((0, detector.dim)), side, 0, 0, "", 0, 0.0))
+    for row, line in enumerate(arriving_lines(source)):
+        try:
+            yield answer(reader.chunk(line, row))
+        except MahalError as error:
+            bad_lines += 1
+            yield BadLine(row, error.args[0])
+    if bad_lines:
+        warn(f"{counted(bad_lines, 'line')} could not be scored, and got an error as the answer.")
