@@ -5,6 +5,8 @@ docs/benchmarks.md says what the data directory holds.
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,9 +14,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import normal_days
 import numpy as np
+import row_scores
 import strict_gate
-import unlabelled
+import tables
 from data_sets import DataSet, embeddings
 from speed import MAHAL, best, run, table
 
@@ -128,6 +132,12 @@ def cost_of_compare(directory: Path) -> None:
     )
 
 
+def table_speed(directory: Path) -> None:
+    """In a small process of its own, since a child's peak memory starts from its parent's."""
+    script, flights = Path(__file__).with_name("speed.py"), directory / "tables/flights.parquet"
+    subprocess.run([sys.executable, script, "--flights", flights], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), metavar="DIRECTORY")
@@ -147,8 +157,14 @@ def main() -> None:
         "few_rows": lambda: strict_gate.few_rows(sets),
         "faults": lambda: strict_gate.faults(sets),
         "loop": lambda: strict_gate.loop(sets),
-        "clusters": lambda: unlabelled.clusters(sets, directory),
-        "scan": lambda: unlabelled.scan(sets, directory),
+        "families": lambda: row_scores.families(sets, directory),
+        "layers": lambda: row_scores.layers(directory),
+        "scan": lambda: row_scores.scan(sets, directory),
+        "cells": lambda: tables.wrong_cells(directory),
+        "diamonds": lambda: tables.diamonds(directory),
+        "table_speed": lambda: table_speed(directory),
+        "flight_days": lambda: normal_days.flight_days(directory),
+        "random_days": lambda: normal_days.random_days(sets),
         "audit": lambda: audit(text),
         "compare": lambda: cost_of_compare(directory / "clinc150"),
     }

@@ -135,8 +135,3 @@ def random_days(sets: dict[str, DataSet]) -> None:
             rows.append([data.name, "`--by day`" if by else "", str(size), *map(percent, fails)])
     headings = "Data | With | Rows a day | Clean | 2% new | 3% new | 5% new"
     table("Embeddings split into random days: % of batches that fail", headings, rows)
-
-
-def main(directory: Path, sets: dict[str, DataSet]) -> None:
-    flight_days(directory)
-    random_days(sets)

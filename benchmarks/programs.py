@@ -3,7 +3,9 @@
 Usage: programs.py NAME ARGUMENT...
 """
 
+import json
 import shutil
+import subprocess
 import sys
 import time
 import timeit
@@ -95,6 +97,50 @@ def one_row(stem: str, model: str) -> None:
     # In turns, so that a busy moment on the machine slows both.
     turns = [[timeit.timeit(work, number=50) / 50 for work in works] for _ in range(200)]
     print(*np.min(turns, axis=0), sep="\n")
+
+
+def line_seconds(stem: str, *flags: str) -> None:
+    """The median time from sending `score --stream` a line to having its answer."""
+    command = sys.executable, "-m", "mahalcli", "score", "-", "--stream", "--keep=id", *flags
+    rows, seconds = np.load(f"{stem}.npy")[-1000:].tolist(), []
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdin and process.stdout
+        for number, row in enumerate(rows):
+            line = json.dumps({"id": number, "embedding": row}).encode() + b"\n"
+            start = time.perf_counter()
+            process.stdin.write(line)
+            process.stdin.flush()
+            answer = process.stdout.readline()
+            seconds.append(time.perf_counter() - start)
+            assert b"p_value" in answer
+    print(np.median(seconds))
+
+
+def flight_files(path: str) -> None:
+    """Four weeks and the day after them, whole and as the complete rows of their numbers."""
+    import pandas as pd
+
+    flights = pd.read_parquet(path)
+    days = (pd.to_datetime(flights["date"]) - pd.Timestamp("2013-04-01")).dt.days
+    for name, rows in ("month", flights[days.between(0, 27)]), ("day", flights[days == 28]):
+        rows.to_parquet(f"{name}.parquet", index=False)
+        rows.select_dtypes("number").dropna().to_parquet(f"{name}-numbers.parquet", index=False)
+
+
+def encoded_shape(model: str) -> None:
+    """The training rows, the stored rows and the encoded columns."""
+    with np.load(model) as arrays:
+        print(arrays["counts"].sum(), len(arrays["stored_labels"]), arrays["means"].shape[1])
+
+
+def neighbour_query(rows: str, references: str, dim: str) -> None:
+    """Seconds for scikit-learn to find each row's five nearest, and nothing else."""
+    from sklearn.neighbors import NearestNeighbors
+
+    random = np.random.default_rng(0)
+    known, new = (random.standard_normal((int(n), int(dim))) for n in (references, rows))
+    index = NearestNeighbors(n_neighbors=5).fit(known)
+    print(_seconds(lambda: index.kneighbors(new)))
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -31,7 +31,7 @@ class Run(NamedTuple):
     mebibytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.mebibytes:,.0f} MiB"
+        return f"{self.seconds:.2f} s" + f", {self.mebibytes:,.0f} MiB" * bool(self.mebibytes)
 
 
 def run(command: Command, piped: str | None = None) -> Run:
@@ -46,7 +46,7 @@ def run(command: Command, piped: str | None = None) -> Run:
     messages = process.stderr and process.stderr.read()  # it warns that these are training rows
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
-    if status:
+    if os.waitstatus_to_exitcode(status) not in (0, int("check" in command)):
         raise SystemExit(f"Failed: {command}\n{messages!r}")
     if source:
         source.communicate()
@@ -257,8 +257,36 @@ def extras(scale: float, repeats: int) -> None:
         "other.npz",
         "-q",
     )
+    cases["score"] = score("x.npy", "out.csv")
     pairs = {"check --strict": "check", "fit --clusters auto": "fit"}
+    for name, labels in ("--auto", ["x-labels.npy"]), ("--auto, no labels", []):
+        cases[f"fit {name}"] = *MAHAL, "fit", "x.npy", *labels, "--auto", "-o", "auto.npz", "-q"
+        cases[f"score {name}"] = score("x.npy", "out.csv", "-m", "auto.npz")
+        pairs |= {f"fit {name}": "fit", f"score {name}": "score"}
     ratios(f"{rows:,} x 768", compared(cases, repeats), pairs)
+
+
+def flights(path: Path, repeats: int) -> None:
+    check = *MAHAL, "check", "--strict", "-q"
+    numbers("flight_files", path)
+    run((*MAHAL, "fit", "month.parquet", "--auto", "--by=date", "-o", "month.npz", "-q"))
+    run((*MAHAL, "fit", "month-numbers.parquet", "--no-labels", "-o", "numbers.npz", "-q"))
+    cases: dict[str, Command] = {
+        "fit --auto": (*MAHAL, "fit", path, "--auto", "-q"),
+        "score": score(str(path), "out.csv"),
+        "check of a day": (*check, "day.parquet", "-m", "month.npz"),
+        "of its numbers alone": (*check, "day-numbers.parquet", "-m", "numbers.npz"),
+    }
+    runs = compared(cases, repeats)
+    shape = numbers("encoded_shape", "model.npz")
+    queries = [numbers("neighbour_query", *map(int, shape))[0] for _ in range(repeats)]
+    runs["neighbour query"] = Run(min(queries), 0)
+    for name, rows in ("a month", "month.parquet"), ("the year", path):
+        runs[f"check of {name} by day"] = run((*check, rows, "--by=date", "-m", "month.npz"))
+    pairs = dict.fromkeys(["fit --auto", "score"], "neighbour query")
+    pairs["check of a day"] = "of its numbers alone"
+    pairs["check of the year by day"] = "check of a month by day"
+    ratios("Flights", runs, pairs)
 
 
 def service(scale: float, repeats: int) -> None:
@@ -278,6 +306,21 @@ def service(scale: float, repeats: int) -> None:
     table("One row in Python", "Columns, classes | score | NumPy alone | Ratio", rows)
 
 
+def stream(scale: float, repeats: int) -> None:
+    generate("x", 10_000, 384, 150)
+    generate("new", 11_000, 384, 150)
+    rows = []
+    for name, given in {
+        "Default": ["x-labels.npy"],
+        "--auto": ["x-labels.npy", "--auto"],
+        "--auto, no labels": ["--auto"],
+    }.items():
+        run((*MAHAL, "fit", "x.npy", *given, "-q"))
+        medians = (numbers("line_seconds", "new", *flags)[0] for flags in ([], ["--explain"]))
+        rows.append((name, *(f"{1000 * seconds:.2f} ms" for seconds in medians)))
+    table("score --stream, median for a line of 384 columns", "Model | Plain | --explain", rows)
+
+
 def main() -> None:
     parts = (
         limits,
@@ -290,13 +333,19 @@ def main() -> None:
         output,
         start_up,
         service,
+        stream,
     )
-    sections = {section.__name__: section for section in parts}
+    sections: dict[str, Callable[[float, int], None]] = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(sections), default=list(sections))
     parser.add_argument("--scale", type=float, default=1.0, help="share of the rows to use")
     parser.add_argument("--repeats", type=int, default=3, help="report the fastest of this many")
+    parser.add_argument("--flights", type=Path, help="time tables on this file, and nothing else")
     arguments = parser.parse_args()
+    if arguments.flights:
+        path = arguments.flights.absolute()
+        sections = {"flights": lambda scale, repeats: flights(path, repeats)}
+        arguments.only = list(sections)
     print(
         f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}, "
         f"NumPy {version('numpy')}, scikit-learn {version('scikit-learn')}"

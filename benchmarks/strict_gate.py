@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from data_sets import DataSet
+from data_sets import NEAR, DataSet
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import euclidean_distances
@@ -14,10 +14,11 @@ import mahalcli
 from mahalcli.arrays import Array
 
 MODELS: dict[str, dict[str, Any]] = {
-    "default": {},
-    "combined": {"method": "combined", "normalize": True},
+    "`--auto`": {"auto": True},
+    "Default": {},
+    "`combined`, normalised": {"method": "combined", "normalize": True},
 }
-BATCHES = 100
+BATCHES = 60
 REFERENCE_ROWS = 1000
 PEER_LEVEL = 0.02  # of clean batches, at which the peers' thresholds are tuned
 
@@ -65,49 +66,53 @@ def peers(data: DataSet, rows: int) -> list[Callable[[Array], bool]]:
     return [tuned(domain_classifier), tuned(mmd)]
 
 
+def fails(model: mahalcli.Detector, some: Iterator[Array]) -> float:
+    return 100 * float(np.mean([not mahalcli.check(model, b, strict=True).passed for b in some]))
+
+
+def with_means(results: dict[str, list[list[float]]]) -> list[list[str]]:
+    """A row for each set and one for their mean. A cell lists its figures."""
+    results["Mean"] = np.mean(list(results.values()), axis=0).tolist()
+    return [
+        [name, *(" / ".join(f"{v:.{int(name == 'Mean')}f}" for v in cell) for cell in cells)]
+        for name, cells in results.items()
+    ]
+
+
 def clean(sets: dict[str, DataSet]) -> None:
-    rows = []
+    results = {}
     for data in sets.values():
-        for name, options in MODELS.items():
-            model = mahalcli.fit(data.train, data.labels, **options)
-            failed = (
-                [not mahalcli.check(model, b, strict=True).passed for b in batches(data, size)]
-                for size in (500, 1000, 3000)
-            )
-            rows.append((data.name, name, *map(percent, failed)))
-    table(
-        f"% of {BATCHES} clean batches that fail", "Data | Model | 500 rows | 1,000 | 3,000", rows
-    )
+        models = (mahalcli.fit(data.train, data.labels, **options) for options in MODELS.values())
+        results[data.name] = [
+            [fails(model, batches(data, size)) for size in (500, 1000, 3000)] for model in models
+        ]
+    title = f"% of {BATCHES} clean batches of 500 / 1,000 / 3,000 rows that fail"
+    table(title, " | ".join(["Data", *MODELS]), with_means(results))
 
 
 def new_classes(sets: dict[str, DataSet]) -> None:
-    rows, purities = [], []
-    cases = [(name, 1000, s) for s in (0.02, 0.03, 0.05) for name in ("clinc150 near", "banking77")]
-    models = {
-        name: [mahalcli.fit(sets[name].train, sets[name].labels, **o) for o in MODELS.values()]
-        for name in ("clinc150 near", "banking77")
-    }
-    cases.append(("clinc150 near", 3000, 0.01))
-    tests = {(name, size): peers(sets[name], size) for name, size in {case[:2] for case in cases}}
-    for name, size, share in cases:
-        failed = []
-        for batch in batches(sets[name], size, share):
-            results = [mahalcli.check(model, batch, strict=True) for model in models[name]]
-            plain = any(t.name == "flagged" and not t.passed for t in results[1].tests)
-            failed.append(
-                [*(not r.passed for r in results), plain, *(t(batch) for t in tests[name, size])]
-            )
-            found = (group for result in results for group in result.groups if group.significant)
-            purities += [
-                np.mean(np.array(g.rows) >= len(batch) - round(share * size)) for g in found
-            ]
-        rows.append((name, f"{size:,}", f"{share:.0%}", *map(percent, np.transpose(failed))))
-    headings = "Data | Rows | New | Default | Combined | Flagged share alone | Classifier | MMD"
-    table(f"% of {BATCHES} batches with one new class that fail", headings, rows)
-    print(
-        f"\nSignificant groups are {np.mean(purities):.1%} new rows on average, and "
-        f"{np.mean(np.array(purities) >= 0.9):.1%} of {len(purities):,} are at least 90%."
-    )
+    results, size = {}, 1000
+    purities: dict[str, list[float]] = {name: [] for name in MODELS}
+    for data in map(sets.__getitem__, NEAR):
+        models = {name: mahalcli.fit(data.train, data.labels, **o) for name, o in MODELS.items()}
+        others, by_share = peers(data, size), []
+        for share in 0.02, 0.03, 0.05:
+            failed = []
+            for batch in batches(data, size, share):
+                found = {name: mahalcli.check(m, batch, strict=True) for name, m in models.items()}
+                failed.append([not r.passed for r in found.values()] + [t(batch) for t in others])
+                for name, result in found.items():
+                    members = (np.array(g.rows) for g in result.groups if g.significant)
+                    purities[name] += [np.mean(rows >= size * (1 - share)) for rows in members]
+            by_share.append(100 * np.mean(failed, axis=0))
+        results[data.name] = np.transpose(by_share).tolist()
+    title = f"% of {BATCHES} 1,000-row batches with 2% / 3% / 5% of one new class that fail"
+    table(title, " | ".join(["Data", *MODELS, "Classifier", "MMD"]), with_means(results))
+    rows = [
+        (name, len(shares), f"{100 * np.mean(shares):.1f}", percent(np.array(shares) >= 0.85))
+        for name, shares in purities.items()
+    ]
+    table("Significant groups", "Model | Groups | Mean % new rows | % that are 85% new", rows)
 
 
 def few_rows(sets: dict[str, DataSet]) -> None:
@@ -120,14 +125,14 @@ def few_rows(sets: dict[str, DataSet]) -> None:
                 classes = random.choice(np.unique(data.labels), 30, replace=False)
                 known = random.permutation(np.flatnonzero(np.isin(data.labels, classes)))
                 train, batch = known[:size], data.train[known[size : size + 1000]]
-                model = mahalcli.fit(data.train[train], data.labels[train], covariance="oas")
+                model = mahalcli.fit(data.train[train], data.labels[train], auto=True)
                 pool = data.new_classes[index % len(data.new_classes)]
                 mixed = np.vstack([batch[50:], random.choice(pool, 50, replace=False)])
                 failed.append(
                     [not mahalcli.check(model, b, strict=True).passed for b in (batch, mixed)]
                 )
             rows.append((data.name, f"{size:,}", *map(percent, np.transpose(failed))))
-    title = f"% of {BATCHES} 1,000-row batches that fail, with 30 classes and --covariance oas"
+    title = f"% of {BATCHES} 1,000-row batches that fail, with 30 classes and --auto"
     table(title, "Data | Training rows | Clean | 5% new", rows)
 
 
@@ -184,7 +189,7 @@ def loop(sets: dict[str, DataSet]) -> None:
     rows = []
     for data in (sets[name] for name in ("clinc150 near", "banking77")):
         for name, options in MODELS.items():
-            model = mahalcli.fit(data.train, data.labels, store_rows=5000, **options)
+            model = mahalcli.fit(data.train, data.labels, store_rows=10_000, **options)
             shares = []
             for pool, batch in zip(data.new_classes, batches(data, 1000, 0.05, 10), strict=False):
                 if groups := mahalcli.discover(model, batch).groups:

@@ -87,7 +87,7 @@ def test_every_public_name_and_model_array_is_documented():
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
-    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", PAGES[page]):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", PAGES[page]):
         assert (folder / target).exists()
         if anchor:
             assert f"# {anchor.replace('-', ' ')}\n" in PAGES[Path(target).name].lower()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import EMBEDDING_COLUMNS, Array
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
 from mahalcli.inputs.arrays.named_arrays import NamedArrays, in_memory
 from mahalcli.inputs.arrays.shapes import check_width
@@ -57,7 +57,9 @@ def open_dataset(
     first = next((s.features for s in shards if s.features.rows != 0), shards[0].features)
     encoder = _encoder([shard.features for shard in shards], request.encoder)
     is_unasked = not (request.needs_labels or request.labels_key or request.dim)
-    if is_unasked and first.schema and (taken := first.schema.names("label")):
+    # Labels beside an embedding are what they seem. In a table they may mark the outliers.
+    is_plain = request.auto and first.dim >= EMBEDDING_COLUMNS
+    if is_unasked and not is_plain and first.schema and (taken := first.schema.names("label")):
         warn(
             f"{first.name}: took '{taken[0]}' as the labels, so a row is normal if it fits any of "
             "its classes. If that marks outliers, or holds no classes, pass --no-labels."

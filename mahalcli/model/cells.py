@@ -1,29 +1,24 @@
 """How much each cell of a table contradicts the rest of its row, and what it should have been."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gaussian.conditional import fill_gaps, patterns_of
+from mahalcli.model.detector import Detector
 from mahalcli.model.table import Table
-
-if TYPE_CHECKING:
-    from mahalcli.model.detector import Detector
 
 PLAINLY_WRONG = 3.0  # deviations. A row without such a cell is odd only as a whole
 EXTREME = 4.0  # deviations from a column's median
+SUSPECT = 2.0  # deviations, from which a row's most surprising cells are tried as its fault
+MOST_SUSPECTS = 3
 
 
 class Cells(NamedTuple):
     surprise: Array  # (N, J), in deviations. NaN for a gap, and for a value that was never seen
     expected: Array  # (N, J), in the column's own units, or a category's code
-
-
-def judge_cells(detector: "Detector", rows: Array) -> Cells:
-    assert detector.table is not None
-    return cells_of(detector.table, rows)
 
 
 @np.errstate(all="ignore")
@@ -84,9 +79,14 @@ class Blame(NamedTuple):
     sentence: list[str]
 
 
-def blame(table: Table, rows: Array, texts: Mapping[float, str], left_out: bool) -> Blame:
+def blame(detector: Detector, rows: Array, texts: Mapping[float, str], left_out: bool) -> Blame:
     """`texts` names the codes that the model does not know."""
-    weights, expected = _weights(table, rows)
+    table = detector.table
+    assert table is not None
+    surprise, expected = cells_of(table, rows)
+    weights = np.nan_to_num(surprise)
+    _rank_best_repair_first(detector, rows, weights, expected)
+    _rank_extremes_first(table, rows, weights, expected)
     unseen = table.unseen(rows, left_out)
     weights[unseen] = np.maximum(weights[unseen], PLAINLY_WRONG)
     weights[table.unheard_of(rows, left_out) | np.isinf(rows)] = np.inf
@@ -106,32 +106,43 @@ def blame(table: Table, rows: Array, texts: Mapping[float, str], left_out: bool)
     return found
 
 
-def _weights(table: Table, rows: Array) -> tuple[Array, Array]:
-    """How much each cell is to blame, and its expected value.
+def _rank_best_repair_first(
+    detector: Detector, rows: Array, weights: Array, expected: Array
+) -> None:
+    """A wrong cell makes its relatives surprising too. Only its own repair mends the row.
 
-    Several wrong cells can agree with each other, such as three sizes of zero, and make a sound
-    one look wrong. So extreme numbers are blamed first, if the row is sound without them.
+    So each suspect is set to its expected value in turn, and the stored rows judge the result.
     """
-    surprise, expected = cells_of(table, rows)
-    # Some columns are often far from what a linear rule expects, such as hours around midnight.
-    weights, encoding = np.nan_to_num(surprise) / _slack(table), table.encoding
+    some = np.flatnonzero(weights.max(axis=1, initial=0) > SUSPECT)
+    if not (detector.neighbours and some.size):
+        return
+    suspects = np.argsort(-weights[some], axis=1, kind="stable")[:, :MOST_SUSPECTS]
+    merits = np.empty(suspects.shape)
+    for rank, columns in enumerate(suspects.T):
+        repaired = rows[some].astype(np.float64)
+        repaired[np.arange(len(some)), columns] = expected[some, columns]
+        oddness = -detector.neighbours.term(detector.points(repaired))
+        merits[:, rank] = weights[some, columns] / (oddness + 1e-9) ** 2
+    best, first = suspects[np.arange(len(some)), merits.argmax(axis=1)], suspects[:, 0]
+    weights[some, best], weights[some, first] = weights[some, first], weights[some, best]
+
+
+def _rank_extremes_first(table: Table, rows: Array, weights: Array, expected: Array) -> None:
+    """Several wrong cells can agree with each other, such as three sizes of zero.
+
+    A sound cell then looks wrong. So extreme numbers go first, if the row is sound without them.
+    """
+    encoding = table.encoding
     with np.errstate(all="ignore"):
         sizes = np.where(encoding.units > 0, np.abs(rows - encoding.centres) / encoding.units, 0)
     some = np.flatnonzero((sizes > EXTREME).any(axis=1))
     extreme = sizes[some] > EXTREME
     without = cells_of(table, np.where(extreme, np.nan, rows[some]))
-    remaining = (np.nan_to_num(without.surprise) / _slack(table)).max(axis=1)
+    remaining = np.nan_to_num(without.surprise).max(axis=1)
     is_sound = remaining < np.maximum(weights[some].max(axis=1) / 3, PLAINLY_WRONG)
     some, extreme, guess = some[is_sound], extreme[is_sound], without.expected[is_sound]
     weights[some] = np.where(extreme, weights[some] + weights[some].max(axis=1)[:, None], 0)
     expected[some] = np.where(extreme, guess, expected[some])
-    return weights, expected
-
-
-def _slack(table: Table) -> Array:
-    usual = np.sort(np.nan_to_num(table.usual_surprise), axis=0)
-    slack: Array = np.maximum(usual[int(0.99 * len(usual))] / PLAINLY_WRONG, 1.0)
-    return slack
 
 
 def _plain(table: Table, column: int, cell: float, texts: Mapping[float, str]) -> Any:
@@ -144,6 +155,7 @@ def _sentence(
     table: Table, column: int, value: Any, expected: Any, is_unseen: bool, left_out: bool
 ) -> str:
     name = table.names[column]
+    name = f"column {name}" if name.isdecimal() else name
     if value is None:
         return (
             f"{name} is missing, which it {'hardly ever' if table.missing[column] else 'never'} is"

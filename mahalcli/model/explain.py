@@ -37,7 +37,7 @@ def explain(
     features = finite_features(stored, detector.settings.table)[0]
     rows, reason = detector.prepare(features), reasons(scores)
     if detector.table:
-        weights, *facts, sentences = blame(detector.table, stored, texts or {}, left_out)
+        weights, *facts, sentences = blame(detector, stored, texts or {}, left_out)
         cell, value, expected = map(as_objects, facts)
         reason = np.where(scores.flagged, as_objects(sentences), "")
         scores = replace(scores, cell=cell, value=value, expected=expected)

@@ -45,7 +45,7 @@ class History:
         return bool(np.any(beyond, axis=0).sum() > max(BY_CHANCE * self.batches, 1))
 
     def standing_out(self) -> dict[str, list[str]]:
-        """The batches that the limits would fail, each with the columns or tests concerned."""
+        """The freak batches, each with the columns or tests concerned."""
         found: dict[int, dict[str, None]] = {}
         for name, usual in self.usual.items():
             for batch, j in zip(*np.nonzero(usual.freaks), strict=True):

@@ -8,8 +8,13 @@ from mahalcli.arrays import Array
 
 FEWEST_BATCHES = 5
 FREAK_SHARE = 0.1  # of past batches, at most, that can be set aside as freaks
-FALSE_FAILURES = 0.005  # of one statistic over all its columns, if its tail is exponential
-LEAST_REACH = 1.5  # however many batches there were: they still come from one stretch of time
+# After four weeks of days, a limit lies this many times as far above the median as the highest day
+# did. Real days have long tails, and the next month is not drawn like the last: with 2, one normal
+# day in ten failed. A broken column is usually ten times as far out.
+REACH, REACH_BATCHES = 3.0, 28
+# These two count in the reach of the highest batch outside the FREAK_SHARE, which no freak can move.
+FREAK_BEYOND = 2.0
+LIMIT_WITHIN = 3.0
 
 
 class UsualRange(NamedTuple):
@@ -31,14 +36,13 @@ def _ranked(values: Array, share: float) -> Array:
     return ranked
 
 
-def _reach(batches: Array, columns: int) -> Array:
-    """How many times as far above the median as the largest of so many values a limit must lie.
+def _reach(batches: Array) -> Array:
+    """More batches have shown more of the tail, so their limit need not reach as far beyond it.
 
-    In an exponential tail, the value that one batch in n exceeds lies log(n / 2) above the median.
+    In an exponential tail, the highest of n values lies log(n / 2) + 0.58 above the median.
     """
-    wanted = np.log(columns / FALSE_FAILURES / 2)
-    seen = np.log(np.maximum(batches, FEWEST_BATCHES) / 2) + np.euler_gamma
-    reach: Array = np.maximum(wanted / seen, LEAST_REACH)
+    then, now = (np.log(n / 2) + np.euler_gamma for n in (REACH_BATCHES, batches.clip(2)))
+    reach: Array = REACH * then / now
     return reach
 
 
@@ -47,14 +51,13 @@ def usual_range(values: Array, chance: Array) -> UsualRange:
     """`values` (batches, columns) are worse when larger, and `chance` has their sampling limits."""
     batches = (~np.isnan(values)).sum(axis=0)
     values = np.where(batches >= FEWEST_BATCHES, values, np.nan)
-    usual_chance, reach = _ranked(chance, 0.5), _reach(batches, int(np.count_nonzero(batches)) or 1)
-    median = _ranked(values, 0.5)
+    usual_chance, median, reach = _ranked(chance, 0.5), _ranked(values, 0.5), _reach(batches)
     # A small batch is noisier than the others, which says nothing about them.
     noise = np.nan_to_num(chance - usual_chance, posinf=0).clip(min=0)
-    steady = np.maximum(values - noise, np.minimum(values, median))
-    fence = median + reach * (_ranked(steady, 1 - FREAK_SHARE) - median)
-    kept = np.where(steady > fence, np.nan, steady)
-    high = _ranked(kept, 1)
-    limit = median + reach * (high - median)
-    low = _ranked(values, FREAK_SHARE / 2)
-    return UsualRange(low, median, high, limit, usual_chance, (steady > limit) & (values > chance))
+    excess = np.maximum(values - noise, np.minimum(values, median)) - median
+    sturdy_reach = reach * _ranked(excess, 1 - FREAK_SHARE)
+    is_freak = excess > FREAK_BEYOND * sturdy_reach
+    highest = _ranked(np.where(is_freak, np.nan, excess), 1)
+    limit = median + np.minimum(reach * highest, LIMIT_WITHIN * sturdy_reach)
+    low, freaks = _ranked(values, FREAK_SHARE / 2), is_freak & (values > chance)
+    return UsualRange(low, median, median + highest, limit, usual_chance, freaks)

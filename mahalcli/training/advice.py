@@ -33,7 +33,10 @@ def warn_of_unsuited_settings(name: str, detector: Detector) -> None:
         faint, why = sizes * UNLIKE_UNITS**2 < sizes.max(), "--normalize lets the largest decide"
         faint &= np.mean(faint[varies]) > 0.2 if varies.any() else False
     elif amount:
-        faint = amount * variances.mean() > DROWNED * variances
+        # A column that is mostly one value shows by the size of its other values.
+        baseline = detector.calibration and detector.calibration.baseline
+        moving = (1 - baseline.profiles[0].ties).clip(1 / moments.rows) if baseline else 1.0
+        faint = amount * variances.mean() > DROWNED * variances / moving
         why = f"--covariance {settings.covariance} shrinks them all to one unit"
     else:
         faint, why = ~live_columns(np.sqrt(variances)), "these pass for rounding noise"

@@ -77,7 +77,10 @@ def _warn_of_twins(distances: Array, rows_per_direction: float) -> None:
 def with_constants(detector: Detector, terms: Array | None = None) -> Detector:
     """`terms` (T, N) are of rows that the fit did not see."""
     terms = np.empty((detector.settings.term_count, 0)) if terms is None else terms
-    return replace(detector, constants=standardisation(terms))
+    constants = standardisation(terms)
+    if detector.settings.neighbours and constants.size:
+        constants[-1, 1] /= len(terms) - 1  # so that they weigh as much as all the Gaussians' terms
+    return replace(detector, constants=constants)
 
 
 def with_adjusted_scores(

@@ -11,6 +11,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.gaussian.conditional import gaussian_with_gaps, patterns_of
 from mahalcli.gaussian.moments import Moments
+from mahalcli.model.calibration import FEWEST_ROWS
 from mahalcli.model.cells import cells_of
 from mahalcli.model.settings import Settings
 from mahalcli.model.table import Encoding, Table
@@ -107,7 +108,7 @@ def with_adjustments(table: Table, cells: Array, scores: Array) -> Table:
             patterns.append(pattern)
             offsets.append(offset(scores[rows]))
             others[rows] = False
-    offsets.append(offset(scores[others]) if others.sum() >= FEWEST_ALIKE else 0.0)
+    offsets.append(offset(scores[others]) if others.sum() >= FEWEST_ROWS else 0.0)
     return replace(
         table,
         gap_patterns=np.array(patterns, bool).reshape(-1, cells.shape[1]),

@@ -32,7 +32,7 @@ def test_a_failed_batch_exits_1_and_shows_its_worst_rows():
     assert not report["passed"] and report["flagged"] > report["max_flagged"]
     assert [row["row"] for row in report["worst"]] == worst
     lines = run("check", "mixed.npy", code=1).out.splitlines()
-    assert lines[0].startswith("FAILED") and f"{report['max_flagged']} allowed" in lines[0]
+    assert lines[0].startswith("FAILED") and f"{report['max_flagged']} are allowed" in lines[0]
     assert [int(line.split()[0]) for line in lines[-5:]] == worst
 
 

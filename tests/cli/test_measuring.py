@@ -44,7 +44,7 @@ def test_compare_prints_a_command_that_reproduces_the_winner():
     command = "compare", "X.npy", "y.npy", "--test=in.npy", "--ood=near.npy"
     results = run(*command, "--format=json").json["results"]
     aurocs = [result["auroc"] for result in results]
-    assert len({result["flags"] for result in results}) == 12
+    assert len({result["flags"] for result in results}) == 13
     assert aurocs == sorted(aurocs, reverse=True)
     best = run(*command).out.splitlines()[-1]
     assert best == f"Best: mahal fit X.npy y.npy {results[0]['flags']}"

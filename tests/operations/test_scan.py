@@ -30,11 +30,14 @@ def test_outliers_do_not_hide_each_other():
 
 def test_no_row_is_judged_by_a_fit_that_contains_it(monkeypatch):
     fits = []
-    monkeypatch.setattr(
-        module, "fit_core", lambda *given, fit=module.fit_core: fits.append(fit(*given)) or fits[0]
-    )
+
+    def recorded(*given, fit=module.fit_core, **options):
+        fits.append(fit(*given, **options))
+        return fits[0]
+
+    monkeypatch.setattr(module, "fit_core", recorded)
     found = mahalcli.scan(X, y, covariance="empirical", per_class=True)
-    core = np.isin(exact_hashes(X), fits[0].hashes)
+    core = np.isin(exact_hashes(X), fits[0].rows.numbers)
     expected = reference.fit_and_score(X[core], y[core], X)
     expected[core] = reference.left_out_scores(X[core], y[core])
     assert_close(found.per_class, expected)

@@ -37,7 +37,7 @@ def test_a_bare_model_scores(dtype, rows):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3}, "format version 3.*Upgrade"),
+        ({"format_version": 4}, "format version 4.*Upgrade"),
         ({"format_version": None}, "'format_version' is missing"),
         ({"calibration_scores": None}, "'calibration_scores' is missing"),
         ({"precision": np.eye(8)}, "disagree"),

@@ -27,7 +27,7 @@ def test_auto_is_calibrated_repeatable_and_gates():
     assert mahalcli.check(model, fresh, strict=True).passed
     group = mahalcli.discover(model, np.vstack([fresh, apart([6] * 90)[0]])).groups[0]
     assert group.size >= 80 and min(group.rows) >= len(fresh)
-    assert "--clusters auto" in run("fit", "rows.npy", "--no-labels").err
+    assert "--auto" in run("fit", "rows.npy", "--no-labels").err
 
 
 def test_update_adds_to_the_nearest_and_merge_keeps_clusters_apart():

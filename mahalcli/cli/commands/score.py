@@ -51,7 +51,9 @@ def command(
 
         _check_streamable(features, output, form, fdr=fdr, scheduler=scheduler, **selection | side)
         with open_engine(True, threads):
-            options: dict[str, Any] = selection | side | {"features_key": reading.get("features_key")}
+            options: dict[str, Any] = (
+                selection | side | {"features_key": reading.get("features_key")}
+            )
             write_answers(score_lines(detector, features[0], dtype=dtype, **options), output)
         return
     destination = Destination(output, form, *features, model, side.get("ids"))

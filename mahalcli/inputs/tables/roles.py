@@ -223,7 +223,12 @@ def _warn_of_left_out(
     if unused and request.auto:
         warn(f"{name}: left out {listed(unused)}, which the model does not have.")
     elif unused:
+        has_categories = request.dim is None and any(
+            c.kind == "text" and c.has_few_values and not c.named_as_label for c in unused
+        )
         warn(
             f"{name}: left out as an index, id, label, text or empty: {listed(unused)}. "
             "Choose the feature columns with --features-key."
+            + " To take text as categories, pass --auto."
+            * has_categories
         )

@@ -32,6 +32,7 @@ LEAST_SUPPORT = 7.0  # below this, a group may be a few paraphrases of one row
 FALSE_FAILURES = 0.005
 CLUSTER_SHARE = 0.01  # at most, that counts as natural for being the size of one more cluster
 SPREAD_ROWS = 500  # that show how far ordinary rows spread towards a group
+BATCH_ROWS = 1000  # of a typical batch
 LEEWAY = 0.5  # deviations, so that a lump that just counts in a batch has counted in calibration
 MEMBER_MARGIN = 0.8  # stricter than the search's, since members are shown and trained on
 MEMBER_DEVIATIONS = 2.75  # towards the group, which one ordinary row in 300 reaches
@@ -81,11 +82,24 @@ def support_by_chance(rows: int, baseline: Baseline, share: float) -> float:
 
 def natural_shares(detector: Detector, rows: Array, p_values: Array) -> Array:
     """The share of clean rows in their largest group, at each suspect level."""
-    levels, distinct = _search(GroupSpace(detector), rows, p_values, LEEWAY)
+    space = GroupSpace(detector)
+    levels, distinct = _search(space, rows, p_values, LEEWAY)
+    shares = _largest_shares(levels, distinct)
+    usual = np.maximum(shares, NATURAL_SHARE)
+    largest = max((len(group.members) for group in levels[0]), default=0) / distinct
+    # A broad lump that is only a slice of the tail in many rows can look set apart in fewer.
+    if largest > 2 * usual[0] and len(rows) >= 3 * BATCH_ROWS:
+        parts = (slice(start, None, len(rows) // BATCH_ROWS) for start in range(3))
+        found = [_largest_shares(*_search(space, rows[part], p_values[part])) for part in parts]
+        in_batches = np.median(found, axis=0)
+        shares = np.maximum(shares, in_batches) if (in_batches > 2 * usual).any() else shares
     # Natural groups in the training rows have become clusters, so they no longer show.
     least = min(1 / len(detector.classes), CLUSTER_SHARE) if detector.settings.clusters else 0.0
-    shares = [max(groups[0].support / distinct if groups else 0, least) for groups in levels]
-    return np.array(shares, np.float64)
+    return np.maximum(shares, least)
+
+
+def _largest_shares(levels: list[list[Found]], rows: int) -> Array:
+    return np.array([groups[0].support / rows if groups else 0.0 for groups in levels])
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,8 @@ TOLERANCE = 1.25  # on the odds, since new rows are never drawn quite like the t
 # allowances above are so generous, that far fewer clean batches fail than this.
 CHANCE_HITS = 0.1
 PRIOR_ROWS = 5  # at the overall odds, that steady the odds of a small class
-IMPURITY_COST = 5  # new rows that a group should gain for each ordinary row that it takes in
+IMPURITY_COST = 10  # new rows that a group should gain for each ordinary row that it takes in
+FEWEST_MEMBERS = 6  # enough to read what they have in common
 MOST_SEEDS = 200  # that are grown into groups
 
 
@@ -130,8 +131,8 @@ def _grown(pool: Array, count: int, odds: Array, members: Array) -> tuple[Array,
         fair = distances.copy()
         fair[members] *= (len(members) / (len(members) - 1)) ** 2
         order = np.argsort(fair, kind="stable")
-        inside = order[: np.cumsum(gains[order]).argmax() + 1]
-        if np.count_nonzero(inside < count) <= FREE_ROWS:
-            break
+        # Where a class overlaps a known one, no ball is mostly new. Its best few rows are shown.
+        is_enough = np.cumsum(order < count) >= min(FEWEST_MEMBERS, len(members))
+        inside = order[: np.where(is_enough, np.cumsum(gains[order]), -np.inf).argmax() + 1]
         members = inside[inside < count]
     return centre, float(squared_lengths(pool[members] - centre).max()) * (1 + 1e-4), members

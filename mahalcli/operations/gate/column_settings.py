@@ -1,6 +1,6 @@
 """The `columns` table of a settings file: rules that rows must keep, and allowed drift."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from numbers import Real
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and value == value
 
 
-KINDS = {
+KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "allow_drift": (lambda value: isinstance(value, bool), "true or false"),
     "min": (_is_number, "a number"),
     "max": (_is_number, "a number"),

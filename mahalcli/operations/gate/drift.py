@@ -3,7 +3,7 @@
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.model.cells import judge_cells
+from mahalcli.model.cells import cells_of
 from mahalcli.model.scores import finite_features
 from mahalcli.operations.gate.base import Gate
 
@@ -16,7 +16,7 @@ def without_drift(gate: Gate, features: Array) -> Array:
     if detector.table:
         rows = features.astype(np.float64)
         rows[:, drifting] = np.nan
-        rows[:, drifting] = judge_cells(detector, rows).expected[:, drifting]
+        rows[:, drifting] = cells_of(detector.table, rows).expected[:, drifting]
         return np.where(np.isfinite(features), rows, features)
     gaussian, (rows, invalid) = detector.gaussian, finite_features(features)
     rows = np.array(detector.prepare(rows), np.float64)

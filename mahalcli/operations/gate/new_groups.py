@@ -25,7 +25,7 @@ from mahalcli.stats.sampling import Sample
 
 SAMPLE_ROWS = 10_000  # the search takes time with their square
 FEWEST_ROWS = 20
-BLIND_SHARE = 0.02  # of a batch. A search that cannot see so small a class points to a better one
+BLIND_SHARE = 0.01  # of a batch. A search that cannot see so small a class points to a better one
 STRENGTH = "groups: strength"
 RESCALED_FLAGS = 0.2  # share of rows with p <= 0.05, from which a change of scale is considered
 RESCALED_GAP = 0.2  # at most, between the quartiles of the p-values scaled back and uniform ones

@@ -102,7 +102,7 @@ class Relations(TableTest):
 
     def _clause(self, gate: Gate, k: int, counts: Array, usual: Array, j: int, usually: str) -> str:
         _, number, row = self.worst[j]
-        name, cell = gate.table.names[j], blame(gate.table, row[None], {}, False)
+        name, cell = gate.table.names[j], blame(gate.detector, row[None], {}, False)
         example = f"row {number - gate.first_row}"
         if cell.cell[0] == name:
             example += f", where {cell.sentence[0].removeprefix('few rows are like it; ')}"

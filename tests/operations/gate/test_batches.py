@@ -86,7 +86,7 @@ def test_random_days_leave_the_limits_as_they_were(model):
 def test_limits_shrug_off_freaks_and_small_batches():
     values, chance = np.linspace(0.01, 0.05, 20)[:, None], np.full((20, 1), 0.02)
     limit = usual_range(values, chance).limit
-    assert 0.05 < limit < 0.1
+    assert 0.08 < limit < 0.11
     values[3:5], values[5], chance[5] = 0.9, 0.3, 0.4
     usual = usual_range(values, chance)
     assert usual.limit == pytest.approx(limit, abs=0.005)
