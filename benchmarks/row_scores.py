@@ -44,8 +44,8 @@ def auroc(outlier: Array, scores: Array) -> float:
 
 def neighbours(count: int, train: Array, test: Array | None = None) -> Array:
     """Higher is more ordinary. Without `test`, of the training rows among themselves."""
-    distances: Array = NearestNeighbors(n_neighbors=count).fit(train).kneighbors(test)[0]
-    return 0 - distances.mean(axis=1)
+    scores: Array = -NearestNeighbors(n_neighbors=count).fit(train).kneighbors(test)[0].mean(axis=1)
+    return scores
 
 
 def report(title: str, headings: Iterable[str], results: dict[str, list[float]]) -> None:

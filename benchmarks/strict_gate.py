@@ -92,7 +92,7 @@ def clean(sets: dict[str, DataSet]) -> None:
 
 def new_classes(sets: dict[str, DataSet]) -> None:
     results, size = {}, 1000
-    purities: dict[str, list[float]] = {name: [] for name in MODELS}
+    purities: dict[str, list[Any]] = {name: [] for name in MODELS}
     for data in map(sets.__getitem__, NEAR):
         models = {name: mahalcli.fit(data.train, data.labels, **o) for name, o in MODELS.items()}
         others, by_share = peers(data, size), []

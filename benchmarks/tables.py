@@ -95,6 +95,7 @@ def wrong_cells(directory: Path) -> None:
         detection.append((name, *aurocs))
 
         clean, found, by_category = ours
+        assert by_category.cell is not None
         is_right = found.ood & (found.cell == column)
         expected = np.asarray(found.expected)[is_right].astype(float)
         misses = np.abs(expected - truth[is_right]) / train[numbers].std()[column[is_right]]
@@ -104,7 +105,7 @@ def wrong_cells(directory: Path) -> None:
                 name,
                 f"{100 * is_right.sum() / found.ood.sum():.0f}",
                 f"{np.median(misses):.2f}",
-                f"{100 * np.mean((by_category.cell == category)[by_category.ood]):.0f}",
+                f"{100 * np.mean(np.equal(by_category.cell, category)[by_category.ood]):.0f}",
                 f"{100 * clean.ood.mean():.1f}",
                 f"{100 * clean.ood[has_gap].mean():.1f} of {has_gap.sum()}" if any(has_gap) else "",
             )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array, block_rows, blocks, padded, squared_lengths
-from mahalcli.gaussian.triangular import triangular_product
+from mahalcli.gaussian.triangular import NARROW, triangular_product
 
 
 class _Whitened(NamedTuple):
@@ -49,8 +49,11 @@ class Gaussian:
             some = np.sort(self.means[:: len(self.means) // 64 + 1], axis=0)
             centre = some[len(some) // 2].astype(self.dtype)
             means = triangular_product(self.means - centre, self.factor).astype(self.dtype)
-            factor = padded(self.rank, len(centre), self.dtype).T
-            factor[:] = self.factor
+            if len(centre) <= NARROW:  # each layout is the one that its product runs fastest on
+                factor, means = self.factor.astype(self.dtype, "C"), np.asfortranarray(means)
+            else:
+                factor = padded(self.rank, len(centre), self.dtype).T
+                factor[:] = self.factor
             return _Whitened(centre, factor, means, squared_lengths(means) / 2)
 
     def whiten(self, rows: Array) -> Array:
@@ -95,7 +98,7 @@ class Gaussian:
         norms = np.empty(len(rows), self.dtype)
         closeness = np.empty((len(rows), len(means)), self.dtype)
         # Few enough rows to stay in cache, since each strip of the product reads them again.
-        for block in blocks(len(rows), 1024 if len(centre) <= 256 else 512):
+        for block in blocks(len(rows), 512):
             centred = padded(block.stop - block.start, len(centre), self.dtype)
             if np.can_cast(rows.dtype, self.dtype):  # two plain passes beat one that casts
                 centred[:] = rows[block]

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from mahalcli.arrays import Array, blocks, padded
+from mahalcli.gaussian.triangular import NARROW
 
 IN_CACHE = 2**18  # values
 
@@ -84,12 +85,13 @@ class Moments:
         places = np.argsort(np.argsort(sizes, kind="stable"))  # by size, then by class
         # In a small type, the stable sort is a radix sort.
         order = np.argsort(places.astype(np.min_scalar_type(len(sizes)))[labels], kind="stable")
-        start = 0
+        start, filled, is_narrow = 0, 0, rows.shape[1] <= NARROW
         for classes, size in _equally_large(sizes, rows.shape[1]):
             span = slice(start, start + size * len(classes))
             start = span.stop
-            centred[span] = rows.take(order[span], axis=0)
-            group = centred[span].reshape(len(classes), size, -1)
+            group = centred[filled : (filled := filled + size * len(classes))]
+            group[:] = rows.take(order[span], axis=0)
+            group = group.reshape(len(classes), size, -1)
             first: Array | float = 0.0
             if rows.itemsize > 4:  # narrower types sum exactly in float64
                 # Shifting by one of the class's own rows makes a constant column exactly zero.
@@ -99,7 +101,10 @@ class Moments:
             gap = self._pool_means(classes, size, first + offset)
             # Rows centred one gap away from their mean carry the merge term into the product.
             group -= (offset - gap)[:, None]
-        self.scatter += np.matmul(centred.T, centred, out=product)
+            # Narrow rows are multiplied while they are in cache, and their place is used again.
+            if start == len(rows) or (is_narrow and filled >= IN_CACHE // rows.shape[1] // 4):
+                self.scatter += np.matmul(centred[:filled].T, centred[:filled], out=product)
+                filled = 0
 
     @np.errstate(all="ignore")
     def merge(self, other: "Moments", positions: Array | None = None) -> None:

@@ -4,19 +4,37 @@ import numpy as np
 
 from mahalcli.arrays import Array, blocks, padded
 
+NARROW = 256  # columns
+STACKED_ROWS = 128
+
 
 def triangular_product(rows: Array, lower: Array) -> Array:
     """rows @ lower, skipping the zeros above the diagonal: about half the operations."""
     if len(rows) == 1:  # the calls would cost more than the zeros
         product: Array = rows @ lower
         return product
+    if len(lower) <= NARROW:
+        return _narrow_product(rows, lower)
     # BLAS runs about 10% faster on the transposed product, whose strips are whole rows.
     transposed = padded(lower.shape[1], len(rows), lower.dtype)
     # Narrow strips skip more zeros, and wide ones run closer to BLAS's full rate.
-    width = 48 if len(lower) <= 256 else 96 if len(lower) <= 1024 else 192
+    width = 96 if len(lower) <= 1024 else 192
     for strip in blocks(lower.shape[1], width):
         np.matmul(lower[strip.start :, strip].T, rows[:, strip.start :].T, out=transposed[strip])
     return transposed.T
+
+
+def _narrow_product(rows: Array, lower: Array) -> Array:
+    """As a stack of small products, which BLAS runs without first copying their operands."""
+    product = np.empty((len(rows), lower.shape[1]), lower.dtype)
+    whole = len(rows) // STACKED_ROWS * STACKED_ROWS
+    for span, height in (slice(whole), STACKED_ROWS), (slice(whole, None), len(rows) - whole):
+        if product[span].size:
+            stack, out = (a[span].reshape(-1, height, a.shape[1]) for a in (rows, product))
+            for strip in blocks(lower.shape[1], 24):
+                start = strip.start
+                np.matmul(stack[..., start:], lower[start:, strip], out=out[..., strip])
+    return product
 
 
 def triangular_inverse(lower: Array) -> Array:

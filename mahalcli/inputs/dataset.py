@@ -1,7 +1,7 @@
 """A dataset: shards of features, each with its labels and side columns, read as chunks."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from mahalcli.inputs.source import Block, Contents, Key, Role, Source
 from mahalcli.schema import Schema
 
 PathLike = str | os.PathLike[str]
-Data = PathLike | Sequence[PathLike] | ArrayLike
+Data = PathLike | Sequence[PathLike] | ArrayLike | Mapping[str, ArrayLike]
 
 
 class Chunk(NamedTuple):

@@ -12,7 +12,8 @@ FREAK_SHARE = 0.1  # of past batches, at most, that can be set aside as freaks
 # did. Real days have long tails, and the next month is not drawn like the last: with 2, one normal
 # day in ten failed. A broken column is usually ten times as far out.
 REACH, REACH_BATCHES = 3.0, 28
-# These two count in the reach of the highest batch outside the FREAK_SHARE, which no freak can move.
+# Multiples of the reach that the batches give without their highest FREAK_SHARE. No freak can
+# move that, so it decides what a freak is, and how far one that is not can push the limit.
 FREAK_BEYOND = 2.0
 LIMIT_WITHIN = 3.0
 
