@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mahalcli
 from mahalcli import MahalanobisDetector
+from tests.operations.gate.tables import deliveries, log
 from tests.support import X, assert_close, blobs, y
 
 
@@ -40,6 +41,24 @@ def test_in_a_pipeline_with_data_frames():
     assert pipeline[-1].detector_.columns == tuple("abcdefgh")
     assert_close(pipeline.score_samples(frame), MahalanobisDetector().fit(X, y).score_samples(X))
     assert (pipeline.predict(frame * [9, 1, 1, 1, 1, 1, 1, 1] + 20) == -1).all()
+
+
+def test_a_subclass_keeps_the_settings_that_it_passes_up():
+    class Relative(MahalanobisDetector):
+        def __init__(self, level=0.1):
+            super().__init__(method="relative", normalize=True, alpha=level)
+            self.level = level
+
+    settings = Relative().fit(X, y).detector_.settings
+    assert (settings.method, settings.normalize) == ("relative", True)
+
+
+def test_auto_takes_a_frame_with_categories_and_gaps():
+    past, day = log(range(5)), deliveries(9)
+    day.loc[0, "depot"] = "west"
+    verdicts = MahalanobisDetector(auto=True).fit(past).predict(day)
+    assert np.array_equal(verdicts == -1, mahalcli.score(mahalcli.fit(past, auto=True), day).ood)
+    assert verdicts[0] == -1
 
 
 def test_importing_the_package_leaves_scikit_learn_alone():

@@ -3,7 +3,10 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import roc_auc_score
 
 import mahalcli
 from tests import reference
@@ -86,3 +89,59 @@ def test_half_precision_rows_get_the_same_verdicts(name):
     detector, rows = mahalcli.fit(*training), arrays(test)[0]
     full, half = (mahalcli.score(detector, rows.astype(dtype)).ood for dtype in ("f4", "f2"))
     assert np.mean(full != half) < 0.002
+
+
+def auroc(detector, inside, outside):
+    return mahalcli.evaluate(detector, inside, outside).results[0].metrics.auroc
+
+
+@pytest.mark.parametrize(("name", "least"), [("clinc150", 0.965), ("fashion", 0.97)])
+def test_auto_detects_well_at_the_promised_false_alarms(name, least):
+    training, test, ood = paths(name)
+    detector = mahalcli.fit(*training, auto=True)
+    assert auroc(detector, test, ood) >= least
+    assert 0.03 <= mahalcli.score(detector, test).ood.mean() <= 0.08
+
+
+def test_auto_without_labels_on_few_wide_rows():
+    with np.load(DATA / "mvtec/bottle.npz") as archive:
+        good, broken = (archive["features"][archive["outlier"] == bad] for bad in (False, True))
+    assert auroc(mahalcli.fit(good[::2], auto=True), good[1::2], broken) >= 0.95
+
+
+def test_scan_auto_is_ahead_of_an_isolation_forest():
+    with np.load(DATA / "odds/letter.npz") as archive:
+        rows, inlier = archive["features"], ~archive["outlier"]
+    forest = IsolationForest(random_state=0).fit(rows).score_samples(rows)
+    ours = mahalcli.scan(rows, auto=True).score
+    assert roc_auc_score(inlier, ours) > roc_auc_score(inlier, forest) + 0.1
+
+
+def test_a_new_intent_fails_and_passes_once_it_is_taught():
+    (train, labels), (test, test_labels) = (
+        arrays(DATA / f"banking77/{part}.npz") for part in ("train", "test")
+    )
+    new, random = np.unique(labels)[0], np.random.default_rng(0)
+    detector = mahalcli.fit(train[labels != new], labels[labels != new], auto=True)
+    clean = random.choice(test[test_labels != new], 1000, replace=False)
+    assert mahalcli.check(detector, clean, strict=True).passed
+    group = mahalcli.discover(detector, np.vstack([clean, train[labels == new][:50]])).groups[0]
+    assert group.significant and np.mean(group.members.row >= 1000) >= 0.85
+    taught = mahalcli.update(detector, group.members.features, [new] * len(group.members.row))
+    assert mahalcli.check(taught, clean, strict=True).passed
+
+
+def test_layers_see_noise_that_the_last_one_misses():
+    train, test, noise = (DATA / f"cifar10/{part}.npz" for part in ("train", "test", "noise"))
+    layers = mahalcli.fit(train, auto=True, layers=["layer1", "layer2", "layer3", "layer4"])
+    last = mahalcli.fit(train, auto=True, features_key="layer4")
+    assert auroc(layers, test, noise) > auroc(last, test, noise) + 0.05
+
+
+def test_scan_finds_the_diamonds_without_a_size():
+    path = DATA / "tables/diamonds.csv.gz"
+    sizes = pd.read_csv(path)[["x", "y", "z"]]
+    is_wrong = (sizes == 0) | (sizes > 20)
+    top = mahalcli.scan(path, auto=True, top=60, explain=True)
+    named = [cell in sizes and is_wrong.at[row, cell] for row, cell in zip(top.row, top.cell, strict=True)]
+    assert sum(named) == is_wrong.any(axis=1).sum() == 23

@@ -15,6 +15,7 @@ from distributed import Client
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mahalcli
+from tests.operations.gate.tables import deliveries
 from tests.support import PATIENCE, assert_close, blobs, npy_bytes, posix, refusal, run
 
 ROWS, LABELS = blobs(150_000)
@@ -121,6 +122,7 @@ def assert_same_model(path, other):
         "X.npy y.npy",
         "shards --method=combined --normalize --covariance=ledoit-wolf",
         "X.npy --clusters=3 --store-rows=100",
+        "shards --neighbours=5",
     ],
 )
 def test_fit_equals_the_local_fit(cluster, arguments):
@@ -142,6 +144,20 @@ def test_fit_equals_the_local_fit(cluster, arguments):
 )
 def test_output_equals_the_local_output(cluster, command):
     assert run(*command.split(), cluster).data == run(*command.split()).data
+
+
+def test_a_table_in_shards_with_auto_and_by(cluster):
+    Path("days").mkdir()
+    for day in range(10):
+        deliveries(day).to_parquet(f"days/{day}.parquet")
+    deliveries(20).replace("east", "west").to_csv("today.csv", index=False)
+    outputs = []
+    for engine in [], [cluster]:
+        run("fit", "days", "--auto", "--by=date", *engine)
+        scores = run("score", "today.csv", "--explain", *engine)
+        verdict = run("check", "today.csv", "--strict", "--format=json", *engine, code=1).json
+        outputs.append((scores.column("ood"), scores.column("cell"), verdict["reasons"]))
+    assert outputs[0] == outputs[1] and "'west'" in str(outputs[0][2])
 
 
 def test_workers_write_a_file_per_shard(cluster):

@@ -1,0 +1,65 @@
+"""What `embed` reads, and the encoder's name in files and models. None of this needs torch."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import mahalcli
+from mahalcli import MahalError
+from mahalcli.embedding.raw_inputs import open_raw
+from mahalcli.inputs.source import Request
+from tests.support import X, refusal, y
+
+
+def items(name, text=None):
+    raw = open_raw(name, text, Request())
+    return [raw.load(value) for batch in raw.batches() for value in batch[raw.key]]
+
+
+def test_texts_of_a_table_and_of_lines():
+    Path("log.csv").write_text('id,text\n007,"two\nlines"\n008, \n009,NA\n')
+    Path("log.txt").write_text("one, with a comma\n\nNA\n")
+    assert items("log.csv") == ["two\nlines", None, "NA"]
+    assert items("log.txt") == ["one, with a comma", None, "NA"]
+
+
+def test_two_likely_columns_need_a_choice():
+    Path("log.jsonl").write_text('{"ask": "where is my card", "reply": "it is in the post"}\n')
+    with pytest.raises(MahalError, match="--text"):
+        items("log.jsonl")
+    assert items("log.jsonl", "reply") == ["it is in the post"]
+
+
+def test_images_take_their_folders_name_and_a_broken_one_keeps_its_row():
+    for folder in "cat", "dog":
+        Path("pets", folder).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(f"pets/{folder}/1.png")
+    Path("pets/cat/2.jpg").write_bytes(b"no image")
+    (batch,) = open_raw("pets", None, Request()).batches()
+    assert batch["label"].tolist() == ["cat", "cat", "dog"]
+    assert [image and image.mode for image in items("pets")] == ["RGB", None, "RGB"]
+    assert "mahal embed" in refusal("fit", "pets")
+
+
+def test_raw_texts_point_to_embed():
+    Path("log.csv").write_text("text,label\n" + "where is my new card,card\nplay a song,music\n" * 30)
+    assert "mahal embed" in refusal("fit", "log.csv")
+
+
+def test_another_encoders_rows_are_refused_at_the_same_width():
+    for encoder in "first", "second":
+        metadata = {"mahal": json.dumps({"encoder": encoder})}
+        table = pa.table({"embedding": list(X), "label": y}, metadata=metadata)
+        pq.write_table(table, f"{encoder}.parquet")
+    mahalcli.save(mahalcli.fit("first.parquet"), "model.npz")
+    model = mahalcli.load("model.npz")
+    assert model.encoder == "first"
+    assert np.array_equal(mahalcli.score(model, "first.parquet").score, mahalcli.score(model, X).score)
+    for command in "score", "check", "update":
+        message = refusal(command, "second.parquet")
+        assert "first" in message and "encoder" in message
