@@ -95,7 +95,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_sample_data_is_what_its_script_makes():
     subprocess.run([sys.executable, "sample_data/make.py", "."], check=True)
-    committed = [path for path in Path("sample_data").iterdir() if path.suffix in (".npy", ".txt")]
-    assert len(committed) == 7
+    committed = [p for p in Path("sample_data").iterdir() if p.suffix in (".npy", ".txt", ".csv")]
+    assert len(committed) == 9
     for path in committed:
         assert Path(path.name).read_bytes() == path.read_bytes()
