@@ -143,5 +143,8 @@ def test_scan_finds_the_diamonds_without_a_size():
     sizes = pd.read_csv(path)[["x", "y", "z"]]
     is_wrong = (sizes == 0) | (sizes > 20)
     top = mahalcli.scan(path, auto=True, top=60, explain=True)
-    named = [cell in sizes and is_wrong.at[row, cell] for row, cell in zip(top.row, top.cell, strict=True)]
+    named = [
+        cell in sizes and is_wrong.at[row, cell]
+        for row, cell in zip(top.row, top.cell, strict=True)
+    ]
     assert sum(named) == is_wrong.any(axis=1).sum() == 23

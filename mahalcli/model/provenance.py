@@ -14,7 +14,7 @@ from mahalcli.stats.repeats import occurrences, row_hashes
 from mahalcli.version import __version__
 
 MOST_HASHES = 20_000
-LOOKED_AT = 256  # rows of a chunk, which is enough to estimate a share at no real cost
+SAMPLED_ROWS = 256  # rows of a chunk, which is enough to estimate a share at no real cost
 NOTABLE_SHARE = 0.05  # of a batch. Real test sets repeat a few training rows
 
 
@@ -22,12 +22,14 @@ def _no_hashes() -> Array:
     return np.empty(0, np.uint64)
 
 
-class Sightings(NamedTuple):
-    rows: int = 0  # that were looked at
+class TrainingMatches(NamedTuple):
+    """Of some sampled rows, how many have the hash of a training row."""
+
+    rows: int = 0
     hits: int = 0
 
-    def plus(self, other: "Sightings") -> "Sightings":
-        return Sightings(self.rows + other.rows, self.hits + other.hits)
+    def plus(self, other: "TrainingMatches") -> "TrainingMatches":
+        return TrainingMatches(self.rows + other.rows, self.hits + other.hits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,14 +68,14 @@ class Provenance:
         """Whether one fit went into both."""
         return bool(np.intersect1d(self.parts, other.parts).size)
 
-    def sightings(self, rows: Array) -> Sightings:
+    def training_matches(self, rows: Array) -> TrainingMatches:
         if not (len(self.hashes) and len(rows)):
-            return Sightings()
-        hashes = row_hashes(rows[:: max(len(rows) // LOOKED_AT, 1)])
+            return TrainingMatches()
+        hashes = row_hashes(rows[:: max(len(rows) // SAMPLED_ROWS, 1)])
         known = self.hashes.take(self.hashes.searchsorted(hashes), mode="clip")
-        return Sightings(len(hashes), int((known == hashes).sum()))
+        return TrainingMatches(len(hashes), int((known == hashes).sum()))
 
-    def warn_of_training_rows(self, name: str, seen: Sightings, consequence: str) -> None:
+    def warn_of_training_rows(self, name: str, seen: TrainingMatches, consequence: str) -> None:
         if_all_were = seen.rows * len(self.hashes) / max(self.rows, 1)
         if seen.hits > 2 * seen.rows * self.chance + NOTABLE_SHARE * if_all_were + 2:
             share = min(seen.hits / if_all_were, 1)

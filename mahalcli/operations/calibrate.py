@@ -16,7 +16,7 @@ from mahalcli.inputs.source import Request
 from mahalcli.model.baseline import with_baseline
 from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS, Records, from_records
 from mahalcli.model.detector import FORMAT_VERSION, Detector
-from mahalcli.model.provenance import Sightings
+from mahalcli.model.provenance import TrainingMatches
 from mahalcli.operations.batch import open_batch, scoring_pass
 from mahalcli.operations.gate.splitting import by_request
 from mahalcli.stats.sampling import Sample
@@ -64,12 +64,12 @@ def _calibrated(
     usable = Usable(one_class(data), drop_invalid, keeps_gaps=detector.settings.table)
     work = partial(_measure, detector.for_scoring(), usable, leave_out)
     measures, whole_rows = Sample(MOST_ROWS), Sample(CALIBRATION_ROWS)
-    rows, dropped, seen = 0, 0, Sightings()
+    rows, dropped, seen = 0, 0, TrainingMatches()
     plan = scoring_pass(detector, "Calibrating")
-    for columns, some, invalid, sightings in engine.map(work, data, plan):
+    for columns, some, invalid, matches in engine.map(work, data, plan):
         measures.add(*columns)
         whole_rows.merge(some)
-        rows, dropped, seen = rows + len(columns[0]), dropped + invalid, seen.plus(sightings)
+        rows, dropped, seen = rows + len(columns[0]), dropped + invalid, seen.plus(matches)
     if dropped:
         warn(f"{data.name}: dropped {counted(dropped, 'row')} with NaN or infinity.")
     if rows < FEWEST_ROWS and leave_out:
@@ -98,7 +98,7 @@ def _calibrated(
 
 def _measure(
     detector: Detector, usable: Usable, leave_out: Callable[[Chunk], Array] | None, chunk: Chunk
-) -> tuple[tuple[Array, ...], Sample, int, Sightings]:
+) -> tuple[tuple[Array, ...], Sample, int, TrainingMatches]:
     rows, dropped = usable(chunk)
     if leave_out:
         rows = rows.select(~leave_out(chunk)[rows.numbers - chunk.start])
@@ -107,5 +107,5 @@ def _measure(
     records = scores, measured.distance, detector.row_lengths(rows.features), measured.nearest
     whole_rows = Sample(CALIBRATION_ROWS, None if leave_out else usable.total)
     whole_rows.add(rows.numbers, rows.features, scores)
-    sightings = detector.provenance.sightings(rows.features)
-    return (rows.numbers, measured.moved, *records), whole_rows, dropped, sightings
+    matches = detector.provenance.training_matches(rows.features)
+    return (rows.numbers, measured.moved, *records), whole_rows, dropped, matches

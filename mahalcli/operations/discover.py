@@ -103,7 +103,7 @@ def discover(
     if scale != 1:
         warn(f"{data.name}: {rescaled_sentence(scale)} They were scaled back for the search.")
     harm = "Nothing in them is new."
-    detector.provenance.warn_of_training_rows(data.name, verdict.sightings, harm)
+    detector.provenance.warn_of_training_rows(data.name, verdict.matches, harm)
     groups = verdict.groups(most_members=None)
     if row_ids:
         groups = with_ids(groups, [], row_ids, rows)[0]

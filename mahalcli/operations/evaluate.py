@@ -17,7 +17,7 @@ from mahalcli.inputs.opening import path_arguments
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.model.provenance import Sightings
+from mahalcli.model.provenance import TrainingMatches
 from mahalcli.operations.batch import open_batch, score_chunk, scoring_pass
 from mahalcli.stats.metrics import Metrics, intervals, metrics
 from mahalcli.training.totals import no_rows
@@ -126,7 +126,7 @@ class _Counts(NamedTuple):
     scores: Array  # of the valid rows
     rows: Array  # invalid, flagged, labelled, of a known class, and of the nearest class
     by_label: Array  # (2, labels): rows and flagged rows
-    sightings: Sightings
+    matches: TrainingMatches
 
 
 def _score_chunk(
@@ -142,7 +142,7 @@ def _score_chunk(
         scores.score[valid],
         np.sum([~valid, *(valid & mark for mark in marks)], axis=1),
         np.array([np.bincount(some, minlength=len(positions)) for some in by_label]),
-        detector.provenance.sightings(chunk.features),
+        detector.provenance.training_matches(chunk.features),
     )
 
 
@@ -157,7 +157,7 @@ def _score(
         raise no_rows(data.name)
     invalid, flagged, labelled, known, right = np.sum([p.rows for p in parts], axis=0).tolist()
     warn_of_invalid(data.name, invalid)
-    seen = reduce(Sightings.plus, (part.sightings for part in parts))
+    seen = reduce(TrainingMatches.plus, (part.matches for part in parts))
     detector.provenance.warn_of_training_rows(data.name, seen, "They flatter the figures.")
     labelled *= not detector.settings.no_labels
     if known < labelled:

@@ -17,7 +17,7 @@ from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.explain import explain
-from mahalcli.model.provenance import Sightings
+from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.scores import Scores, score_rows
 from mahalcli.operations.batch import (
     SCORE_TOO_WELL,
@@ -68,7 +68,7 @@ class Tally:
     invalid: int = 0
     first_invalid: int | None = None
     sample: Sample = field(default_factory=lambda: Sample(HISTOGRAM_ROWS))  # of scores
-    sightings: Sightings = field(default_factory=Sightings)
+    matches: TrainingMatches = field(default_factory=TrainingMatches)
 
     def add(self, scores: Scores) -> None:
         invalid = scores.row[scores.invalid]
@@ -85,7 +85,7 @@ class Tally:
         firsts = [row for row in (self.first_invalid, other.first_invalid) if row is not None]
         self.first_invalid = min(firsts, default=None)
         self.sample.merge(other.sample)
-        self.sightings = self.sightings.plus(other.sightings)
+        self.matches = self.matches.plus(other.matches)
 
 
 def check_top(top: int | None) -> None:
@@ -97,8 +97,8 @@ def _select(
     detector: Detector, selection: Selection, total: int | None, chunk: Chunk
 ) -> tuple[Scores, Tally]:
     scores = selection.scorer(detector, chunk, selection.alpha, selection.per_class)
-    sightings = detector.provenance.sightings(chunk.features)
-    tally = Tally(sample=Sample(HISTOGRAM_ROWS, total), sightings=sightings)
+    matches = detector.provenance.training_matches(chunk.features)
+    tally = Tally(sample=Sample(HISTOGRAM_ROWS, total), matches=matches)
     tally.add(scores)
     return selected_rows(detector, selection, scores, chunk), tally
 
@@ -169,7 +169,7 @@ class ScoreStream:
     def warn(self) -> None:
         tally = self.tally
         advice = f"{SCORE_TOO_WELL} To judge a file by itself, use `mahal scan`."
-        self.detector.provenance.warn_of_training_rows(self.data.name, tally.sightings, advice)
+        self.detector.provenance.warn_of_training_rows(self.data.name, tally.matches, advice)
         if tally.invalid:
             warn(
                 f"{counted(tally.invalid, 'row')} with NaN or infinity: flagged, with no score. "

@@ -15,7 +15,7 @@ from mahalcli.inputs.labels import Label, positions_in
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
-from mahalcli.model.provenance import Provenance, Sightings
+from mahalcli.model.provenance import Provenance, TrainingMatches
 from mahalcli.model.scores import finite_features
 from mahalcli.model.settings import Settings
 from mahalcli.operations.batch import for_model
@@ -59,7 +59,7 @@ def update(
     # Numbered on from the old rows, the sample is the one that a single fit would have drawn.
     training = replace(training, data=replace(data, start=old.moments.rows))
     totals = training.add_up(engine, settings, max(old.store_limit, CALIBRATION_ROWS))
-    seen = totals.apply(partial(_sightings, old.provenance))
+    seen = totals.apply(partial(_training_matches, old.provenance))
     new = totals.apply(
         partial(_as_part, data.name, training.files, data.epsilon, old.store_limit, settings)
     )
@@ -77,9 +77,13 @@ def _nearest(detector: Detector, rows: Array) -> Array:
     return detector.gaussian.nearest(detector.settings.prepare(finite_features(rows)[0]))[0]
 
 
-def _sightings(provenance: Provenance, totals: Totals) -> Sightings:
+def _training_matches(provenance: Provenance, totals: Totals) -> TrainingMatches:
     is_empty = not totals.moments.rows
-    return Sightings() if is_empty else provenance.sightings(totals.sample.rows("").features)
+    return (
+        TrainingMatches()
+        if is_empty
+        else provenance.training_matches(totals.sample.rows("").features)
+    )
 
 
 def _as_part(

@@ -1,5 +1,6 @@
 """A fit on the ordinary core of a dirty sample, which judges no row that it contains."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from mahalcli.gaussian.whitening import DEAD_COLUMN, live_columns, typical_devia
 from mahalcli.model.calibration import Calibration, Records
 from mahalcli.model.detector import Detector, Measured
 from mahalcli.model.settings import Settings
+from mahalcli.model.table import Encoding
 from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.repeats import exact_hashes
@@ -24,7 +26,7 @@ from mahalcli.training.self_calibration import (
     with_adjusted_scores,
     with_constants,
 )
-from mahalcli.training.tables import encoding_of, estimate_table, fit_table
+from mahalcli.training.tables import SPARSE_SHARES, encoding_of, estimate_table, fit_table
 from mahalcli.training.totals import Summary, check_finite, one_class
 
 TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
@@ -34,6 +36,9 @@ WITH_CLUSTERS = 0.06, 5
 # A table's neighbours allow for sparse regions, so it too needs less trimming. What is trimmed is
 # judged by the distance that takes in this share of the rows, and so sees a clump of outliers.
 TABLE_TRIMMED, TABLE_SHARE = 0.1, 0.05
+# Taxi trips with a toll are all far from the other trips, yet they are no outliers. So of the rows
+# that share such a trait, only this share is trimmed, if they are this many and 1% of the table.
+MINORITY_TRIMMED, MINORITY_ROWS = 0.2, 20
 # Clusters fitted to the same rows have absorbed much of their spread, and unevenly.
 CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
@@ -154,10 +159,24 @@ def _fit_table(summary: Summary, counts: ColumnCounts, cells: Array, settings: S
         index = NearestIndex(numbers[some[:: len(some) // 1000 + 1]])
         oddness = index.query(numbers, int(TABLE_SHARE * len(index.points)) + 2)[1][:, -1]
         core = _ordinary(oddness, sample.labels, TABLE_TRIMMED)
+        for rows in _minorities(encoding, sample.features):
+            core = np.union1d(core, rows[_ordinary(oddness[rows], 0 * rows, MINORITY_TRIMMED)])
         sample = sample.select(core[~_strays(sample._replace(features=numbers), settings)[core]])
     table = fit_table(counts, encoding, sample.features)
     fitted, core_summary = estimate_table(summary._replace(sample=sample), settings, table)
     return CoreFit(fitted, core_summary.moments, core_summary.sample)
+
+
+def _minorities(encoding: Encoding, cells: Array) -> Iterator[Array]:
+    """The rows of each category's value, and the rows in which a sparse column is off its mode."""
+    for j, column in enumerate(cells.T):
+        if encoding.is_category[j]:
+            groups = members_of(encoding.indicators(j, column))[: len(encoding.codes[j])]
+        else:
+            is_usual = column == encoding.centres[j]
+            is_sparse = is_usual.mean() > 1 - SPARSE_SHARES[0]
+            groups = [np.flatnonzero(~is_usual & ~np.isnan(column))] if is_sparse else []
+        yield from (rows for rows in groups if len(rows) >= max(MINORITY_ROWS, len(cells) / 100))
 
 
 def _warn_of_zero_rows(name: str, sample: Rows) -> None:

@@ -35,15 +35,18 @@ def test_the_answers_are_those_of_a_whole_file():
     lines = b"".join(line(3 * row, text=f"row {n}") for n, row in enumerate(X[:20]))
     flags = "-", "--explain", "--keep=text"
     whole = run("score", *flags, "--format=jsonl", stdin=lines).lines
-    for found, expected in zip(run("score", *flags, "--stream", stdin=lines).lines, whole, strict=True):
-        for name in "score", "distance":
-            assert_close(found.pop(name), expected.pop(name))
+    for found, expected in zip(
+        run("score", *flags, "--stream", stdin=lines).lines, whole, strict=True
+    ):
+        assert_close(found.pop("score"), expected.pop("score"))
         assert found == expected
 
 
 @pytest.mark.parametrize(
-    "bad", [b"{not json", b'{"embedding": [1, 2]}', b'{"other": 1}', b"\xff\xfe", b"[" * 10**5]
-, ids=["syntax", "width", "no features", "bytes", "nesting"])
+    "bad",
+    [b"{not json", b'{"embedding": [1, 2]}', b'{"other": 1}', b"\xff\xfe", b"[" * 10**5],
+    ids=["syntax", "width", "no features", "bytes", "nesting"],
+)
 def test_a_bad_line_gets_an_error_and_the_stream_goes_on(bad):
     result = run("score", "-", "--stream", stdin=line(X[0]) + bad + b"\n\n" + line(X[1]))
     first, error, last = result.lines

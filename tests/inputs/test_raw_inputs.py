@@ -30,7 +30,7 @@ def test_texts_of_a_table_and_of_lines():
 
 def test_two_likely_columns_need_a_choice():
     Path("log.jsonl").write_text('{"ask": "where is my card", "reply": "it is in the post"}\n')
-    with pytest.raises(MahalError, match="--text"):
+    with pytest.raises(MahalError, match="cannot tell which column"):
         items("log.jsonl")
     assert items("log.jsonl", "reply") == ["it is in the post"]
 
@@ -47,7 +47,9 @@ def test_images_take_their_folders_name_and_a_broken_one_keeps_its_row():
 
 
 def test_raw_texts_point_to_embed():
-    Path("log.csv").write_text("text,label\n" + "where is my new card,card\nplay a song,music\n" * 30)
+    Path("log.csv").write_text(
+        "text,label\n" + "where is my new card,card\nplay a song,music\n" * 30
+    )
     assert "mahal embed" in refusal("fit", "log.csv")
 
 
@@ -59,7 +61,9 @@ def test_another_encoders_rows_are_refused_at_the_same_width():
     mahalcli.save(mahalcli.fit("first.parquet"), "model.npz")
     model = mahalcli.load("model.npz")
     assert model.encoder == "first"
-    assert np.array_equal(mahalcli.score(model, "first.parquet").score, mahalcli.score(model, X).score)
+    assert np.array_equal(
+        mahalcli.score(model, "first.parquet").score, mahalcli.score(model, X).score
+    )
     for command in "score", "check", "update":
         message = refusal(command, "second.parquet")
         assert "first" in message and "encoder" in message

@@ -87,7 +87,10 @@ def test_update_and_merge_take_a_new_value(model):
     west = deliveries(40).drop(columns="date").assign(depot="west")
     both = pd.concat([west, TEST[:500]])
     assert explained(model, depot="west").ood[0]
-    for grown in mahalcli.update(model, west), mahalcli.merge([model, mahalcli.fit(both, auto=True)]):
+    for grown in (
+        mahalcli.update(model, west),
+        mahalcli.merge([model, mahalcli.fit(both, auto=True)]),
+    ):
         assert not explained(grown, depot="west").ood[0]
         assert 0.02 < mahalcli.score(grown, TEST[500:]).ood.mean() < 0.08
 

@@ -46,7 +46,11 @@ def test_the_command_says_what_it_chose_and_a_given_setting_wins():
     said = run("fit", "train.npz", "--auto", "--method=mahalanobis", "--no-normalize").err
     assert "embeddings with 6 classes" in said and "1,500" in said and "holds" in said
     settings = mahalcli.load("model.npz").settings
-    assert (settings.method, settings.normalize, settings.covariance) == ("mahalanobis", False, "oas")
+    assert (settings.method, settings.normalize, settings.covariance) == (
+        "mahalanobis",
+        False,
+        "oas",
+    )
 
 
 @pytest.mark.parametrize("copies", [1, 2])
@@ -96,7 +100,9 @@ def test_update_and_merge_give_the_model_of_one_fit(model):
 def test_a_new_class_is_found_taught_and_then_not_missed(model):
     result = mahalcli.check(model, with_new_class(3), strict=True)
     (group,) = (group for group in result.groups if group.significant)
-    assert not result.passed and len(group.rows) >= 30 and np.mean(np.array(group.rows) >= 960) > 0.9
+    assert (
+        not result.passed and len(group.rows) >= 30 and np.mean(np.array(group.rows) >= 960) > 0.9
+    )
     members = mahalcli.discover(model, with_new_class(3)).groups[0].members.features
     taught = mahalcli.update(model, members, [6] * len(members))
     assert mahalcli.check(taught, NEW, strict=True).passed
@@ -111,7 +117,7 @@ def test_clean_batches_pass(model):
 
 def test_settings_that_the_data_defeats_get_a_warning():
     frame = pd.DataFrame(ROWS[:, :3] * [1e6, 1, 1e-3], columns=["price", "age", "rate"])
-    with pytest.warns(MahalWarning, match="hardly sees .*rate.*--auto"):
+    with pytest.warns(MahalWarning, match="hardly sees .*rate.*auto"):
         mahalcli.fit(frame, no_labels=True, covariance="oas")
     with pytest.warns(MahalWarning, match="clusters mostly split noise"):
         mahalcli.fit(ROWS[:100], clusters=3, covariance="oas")

@@ -42,7 +42,7 @@ def test_update_adds_to_the_nearest_and_merge_keeps_clusters_apart():
 
 def test_compare_suggests_them():
     result = mahalcli.compare(ROWS, clusters=12, ood=apart([6] * 100)[0])
-    assert len(result.results) == 12 and "--clusters 12" in result.results[0].settings.flags
+    assert len(result.results) == 13 and "--clusters 12" in result.results[0].settings.flags
 
 
 @pytest.mark.parametrize(

@@ -136,4 +136,4 @@ def _show(discovery: "Discovery") -> None:
         else:
             show(f"  most typical rows: {', '.join(map(str, group.rows[:10]))}")
     if discovery.groups and len(discovery.groups[0].examples[0]) == 1:
-        show("", how_to_see_examples(discovery.left_out))
+        show("", how_to_see_examples(discovery.detector, discovery.left_out))

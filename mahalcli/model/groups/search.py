@@ -10,7 +10,7 @@ from mahalcli.model.groups.by_size import SearchBySize, search_by_size
 from mahalcli.model.groups.local import LocalSearch, search_locally
 from mahalcli.model.groups.space import GroupSpace, main_column, split_apart
 
-WORTH_A_LOOK = 0.7  # strength, from which a group is listed although chance explains it
+LEAST_LISTED = 0.7  # strength, from which a group is listed although chance explains it
 MOST_WEAK = 3
 MOST_GROUPS = 50
 
@@ -61,7 +61,7 @@ def search_groups(detector: Detector, rows: Array, p_values: Array) -> GroupSear
         else search_by_size(space, baseline, rows, p_values)
     )
     strengths = np.array([candidate.strength for candidate in found.candidates])
-    clear, fair = int(np.sum(strengths > 1)), int(np.sum(strengths >= WORTH_A_LOOK))
+    clear, fair = int(np.sum(strengths > 1)), int(np.sum(strengths >= LEAST_LISTED))
     listed = min(fair, clear + MOST_WEAK, MOST_GROUPS)
     found = replace(found, candidates=found.candidates[:listed])  # type: ignore[arg-type]
     return GroupSearch(detector, space, found, float(strengths.max(initial=0)))

@@ -82,7 +82,7 @@ def check(
     hidden = tuple(name for name in request.keep if name not in asked.keep)
     reader = Reader(gate, gathered, split_rows(data, by, engine), hidden)
     verdict = Verdict(reader, [test.name for test in tests], data, engine)
-    detector.provenance.warn_of_training_rows(data.name, verdict.sightings, SCORE_TOO_WELL)
+    detector.provenance.warn_of_training_rows(data.name, verdict.matches, SCORE_TOO_WELL)
     return _result(gate, by, tests, verdict, data, row_ids)
 
 

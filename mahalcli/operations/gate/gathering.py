@@ -11,7 +11,7 @@ from mahalcli.arrays import Array, members_of
 from mahalcli.engines.base import Engine
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.model.cells import cells_of
-from mahalcli.model.provenance import Sightings
+from mahalcli.model.provenance import TrainingMatches
 from mahalcli.operations.batch import score_chunk, scoring_pass, with_side
 from mahalcli.operations.gate.base import BatchRows, Gate, GateTest, Tests
 from mahalcli.operations.gate.categories import Categories
@@ -70,7 +70,7 @@ class ChunkTally(NamedTuple):
     shard: int
     batches: dict[int, Tally]
     overview: Overview
-    sightings: Sightings
+    matches: TrainingMatches
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Reader:
         gate, batches = self.gate, self.split.batches(chunk)
         is_wanted = np.isin(batches, wanted)
         if not is_wanted.any():
-            return ChunkTally(chunk.shard, {}, Overview(), Sightings())
+            return ChunkTally(chunk.shard, {}, Overview(), TrainingMatches())
         places = slice(None) if is_wanted.all() else np.flatnonzero(is_wanted)
         rows, batches = self.scored(chunk, places), batches[places]
         tallies = self._by_batch(self.tests, rows, batches)
@@ -145,8 +145,8 @@ class Reader:
         overview = Overview(self.split.rows[batches[0]] if len(tallies) == 1 else None)
         if not gate.is_learning:
             overview.add(gate, rows, with_rows=NewGroups in self.tests)
-        sightings = gate.detector.provenance.sightings(rows.features)
-        return ChunkTally(chunk.shard, tallies, overview, sightings)
+        matches = gate.detector.provenance.training_matches(rows.features)
+        return ChunkTally(chunk.shard, tallies, overview, matches)
 
     def _by_batch(self, tests: Tests, rows: BatchRows, batches: Array) -> dict[int, Tally]:
         tallies = {}

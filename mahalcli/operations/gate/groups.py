@@ -7,7 +7,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.inputs.id_files import Ids
-from mahalcli.model.groups.search import MOST_WEAK, WORTH_A_LOOK, GroupSearch
+from mahalcli.model.groups.search import LEAST_LISTED, MOST_WEAK, GroupSearch
 from mahalcli.model.scores import RowArrays
 from mahalcli.stats.repeats import row_hashes
 
@@ -79,7 +79,7 @@ class Search:
         """`weight` is the rows of the batch that each of these members stands for."""
         groups: list[Group] = []
         strengths = np.array(self.found.strengths) / self.limit
-        listed = min(np.sum(strengths >= WORTH_A_LOOK), np.sum(strengths > 1) + MOST_WEAK)
+        listed = min(np.sum(strengths >= LEAST_LISTED), np.sum(strengths > 1) + MOST_WEAK)
         for index, strength in enumerate(strengths[:listed].tolist()):
             if len(whole := members.select(members.group == index)) < 2:
                 continue

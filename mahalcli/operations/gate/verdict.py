@@ -10,7 +10,7 @@ from mahalcli.engines.base import Engine
 from mahalcli.errors import listed, warn
 from mahalcli.inputs.dataset import Dataset
 from mahalcli.model.groups.search import MOST_GROUPS
-from mahalcli.model.provenance import Sightings
+from mahalcli.model.provenance import TrainingMatches
 from mahalcli.operations.gate.base import Gate, GateTest, Measurement, Tests
 from mahalcli.operations.gate.duplicates import Duplicates
 from mahalcli.operations.gate.encoder_faults import EncoderFaults
@@ -40,7 +40,7 @@ class Verdict:
         """Reads all the rows. `judged` names those of the reader's tests that count."""
         self._reader, self._data, self._engine = reader, data, engine
         self._gate, self._split = reader.gate, reader.split
-        self.whole, self.overview, self.sightings = Tally(reader.tests), Overview(), Sightings()
+        self.whole, self.overview, self.matches = Tally(reader.tests), Overview(), TrainingMatches()
         self.findings: dict[str, list[Found]] = {name: [] for name in judged}
         self._batches: dict[int, Batch] = {}
         self._distinct_rows = 0.0  # summed over the batches
@@ -49,7 +49,7 @@ class Verdict:
         for read in reader.batches(data, engine):
             if isinstance(read, ChunkTally):
                 self.overview.merge(read.overview)
-                self.sightings = self.sightings.plus(read.sightings)
+                self.matches = self.matches.plus(read.matches)
                 for tally in read.batches.values():
                     self._files[read.shard].merge(tally)
             else:

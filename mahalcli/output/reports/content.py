@@ -3,11 +3,12 @@
 from typing import Any
 
 from mahalcli.errors import counted, listed
+from mahalcli.model.detector import Detector
 from mahalcli.operations.gate.groups import Group
 from mahalcli.operations.gate.new_groups import class_name
 from mahalcli.operations.gate.overview import FileCount, WorstRow
 from mahalcli.operations.gate.result import Batch, CheckResult
-from mahalcli.output.reports.story import allowed_drift, example_parts, story
+from mahalcli.output.reports.story import allowed_drift, example_parts, new_groups, story
 from mahalcli.stats.usual_range import FEWEST_BATCHES
 from mahalcli.text import as_text, score_text, shortened
 
@@ -64,10 +65,10 @@ def summary(result: CheckResult) -> list[str]:
 
 
 def hints(result: CheckResult) -> list[str]:
-    evidence, new = result.evidence, [group for group in result.groups if group.significant]
+    evidence, new = result.evidence, new_groups(result)
     found = []
     if new and len(new[0].examples[0]) == 1:
-        found.append(how_to_see_examples(evidence.left_out))
+        found.append(how_to_see_examples(evidence.gate.detector, evidence.left_out))
     lacks_history = not evidence.gate.detector.history and len(result.batches) >= FEWEST_BATCHES
     if lacks_history and 2 * sum(batch.passed for batch in result.batches) < len(result.batches):
         found.append(
@@ -77,9 +78,9 @@ def hints(result: CheckResult) -> list[str]:
     return found
 
 
-def how_to_see_examples(left_out: tuple[str, ...]) -> str:
-    if left_out:
-        return f"To see what a group's rows say, add --keep with any of: {listed(left_out, 6)}."
+def how_to_see_examples(detector: Detector, left_out: tuple[str, ...]) -> str:
+    if columns := (*((detector.table and detector.columns) or ()), *left_out):
+        return f"To see what a group's rows say, add --keep with any of: {listed(columns, 6)}."
     return "To see what a group's rows say, add --ids with a file of one text per row."
 
 
@@ -153,7 +154,7 @@ def _group(result: CheckResult, group: Group) -> dict[str, str]:
 
 
 def tables(result: CheckResult) -> dict[str, Table]:
-    groups = [_group(result, group) for group in result.groups if group.significant]
+    groups = [_group(result, group) for group in new_groups(result)]
     groups = [{k: v for k, v in row.items() if any(other[k] for other in groups)} for row in groups]
     titled = {"New classes": groups, batches_title(result): batches(result), **shards(result)}
     titled["Worst rows"] = worst_rows(result, result.worst)

@@ -12,7 +12,7 @@ from mahalcli.operations.gate.result import CheckResult, Failure
 from mahalcli.output.reports import content
 from mahalcli.output.reports.group_map import colour, draw_map
 from mahalcli.output.reports.histogram import bin_edges, shares
-from mahalcli.output.reports.story import batch_rows, example_parts, presence, story
+from mahalcli.output.reports.story import batch_rows, example_parts, new_groups, presence, story
 from mahalcli.output.reports.trend import trends
 from mahalcli.text import as_text, shortened, visible
 from mahalcli.version import __version__
@@ -56,7 +56,7 @@ def html_report(result: CheckResult) -> str:
     environment.filters["text"] = lambda v, most=LONGEST_TEXT: shortened(visible(as_text(v)), most)
     environment.filters["counted"] = counted
     evidence, detector = result.evidence, result.evidence.gate.detector
-    groups = [group for group in result.groups if group.significant]
+    groups = new_groups(result)
     # A table's rows have no kinds to lay out, unless some are new.
     has_map = groups or not detector.table
     dots, captions = draw_map(evidence, groups[:MOST_GROUPS]) if has_map else ([], [])

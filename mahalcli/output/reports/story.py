@@ -91,15 +91,30 @@ def _failure_text(result: CheckResult, failure: Failure) -> str:
     return f"{when}: {clause} (at its worst, in {failure.worst_batch})"
 
 
+def _is_symptom(result: CheckResult, failure: Failure) -> bool:
+    """In a table, the rows with a changed column also form groups, which is no news."""
+    if failure.test != "groups" or not result.evidence.gate.detector.table:
+        return False
+    causes = (f for f in result.evidence.failures if f.test in ("missing", "categories", "columns"))
+    return any(set(failure.batches) <= set(cause.batches) for cause in causes)
+
+
+def new_groups(result: CheckResult) -> list[Group]:
+    """Those that are worth telling of."""
+    if any(_is_symptom(result, failure) for failure in result.evidence.failures):
+        return []
+    return [group for group in result.groups if group.significant]
+
+
 def story(result: CheckResult) -> list[Line]:
     """A line for each problem. What explains the others and lasts longest comes first."""
     evidence, lines = result.evidence, list[Line]()
     changed = [failure for failure in evidence.failures if failure.test == "columns"]
     are_many = len(changed) > FEW_COLUMNS and not evidence.gate.detector.table
     greatest = max(changed, key=lambda failure: failure.worst.excess, default=None)
-    for failure in evidence.failures:
+    new = new_groups(result)
+    for failure in (failure for failure in evidence.failures if not _is_symptom(result, failure)):
         text = _failure_text(result, failure)
-        new = [group for group in result.groups if group.significant]
         if failure.test == "groups" and new:
             lines += [Line("groups", _group_text(result, g), failure, g) for g in new[:MOST_GROUPS]]
         elif failure.test != "columns" or not are_many:

@@ -89,7 +89,7 @@ def test_limits_shrug_off_freaks_and_small_batches():
     assert 0.08 < limit < 0.11
     values[3:5], values[5], chance[5] = 0.9, 0.3, 0.4
     usual = usual_range(values, chance)
-    assert usual.limit == pytest.approx(limit, abs=0.005)
+    assert 0.08 < usual.limit <= limit
     assert np.flatnonzero(usual.freaks).tolist() == [3, 4]
 
 

@@ -120,3 +120,12 @@ def test_rules_hold_for_features_and_for_other_columns(model):
     assert result.changed_columns == ["km"] and not result.worst[0].kept
     stricter = {"minutes": {"max_missing": 0}, "depot": {"allowed": ["north"]}, "code": {"max": 6}}
     assert set(mahalcli.check(model, day, columns=stricter).changed_columns) == set(stricter)
+
+
+def test_a_broken_column_is_not_told_as_a_new_kind_of_row(model):
+    result = check(model, DAY.assign(km=DAY.km * 3))
+    assert {"columns", "groups"} <= set(failed(result))
+    for report in mahalcli.markdown_report(result), mahalcli.html_report(result):
+        assert (
+            "column km moved" in report and "A new kind" not in report and "Group 1" not in report
+        )

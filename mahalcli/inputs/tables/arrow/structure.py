@@ -45,13 +45,21 @@ def plain(values: Any) -> Any:
 
 
 def as_numpy(values: Any) -> Array:
-    """`to_numpy` imports pandas where it is installed, which takes longer than a small job."""
-    kind, size = values.type, len(values)
-    if not (types.is_integer(kind) or types.is_floating(kind)) or values.null_count or not size:
+    """Of numbers or booleans, with NaN for a null.
+
+    `to_numpy` imports pandas where it is installed, which takes longer than a small job.
+    """
+    kind, size, start = values.type, len(values), values.offset
+    if not size or not (types.is_integer(kind) or types.is_floating(kind)):
         return np.asarray(values.to_numpy(zero_copy_only=False))
     letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
-    dtype = np.dtype(f"{letter}{kind.bit_width // 8}")
-    return np.frombuffer(values.buffers()[1], dtype, size, values.offset * dtype.itemsize)
+    dtype, (validity, data) = np.dtype(f"{letter}{kind.bit_width // 8}"), values.buffers()
+    numbers = np.frombuffer(data, dtype, size, start * dtype.itemsize)
+    if not values.null_count:
+        return numbers
+    bits = np.frombuffer(validity, np.uint8)[start // 8 :]
+    is_valid = np.unpackbits(bits, count=start % 8 + size, bitorder="little")[start % 8 :]
+    return np.where(is_valid, numbers, np.nan)
 
 
 def list_lengths(lists: Any) -> Array:
