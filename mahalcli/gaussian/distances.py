@@ -48,6 +48,9 @@ class Gaussian:
             # A median stays central when a few classes lie far off. Any 64 classes will do.
             some = np.sort(self.means[:: len(self.means) // 64 + 1], axis=0)
             centre = some[len(some) // 2].astype(self.dtype)
+            # Centring prevents cancellation. Rows that lie about the origin can skip that pass.
+            if squared_lengths(centre[None] @ self.factor)[0] < self.rank:
+                centre[:] = 0
             means = triangular_product(self.means - centre, self.factor).astype(self.dtype)
             if len(centre) <= NARROW:  # each layout is the one that its product runs fastest on
                 factor, means = self.factor.astype(self.dtype, "C"), np.asfortranarray(means)
@@ -98,11 +101,13 @@ class Gaussian:
         norms = np.empty(len(rows), self.dtype)
         closeness = np.empty((len(rows), len(means)), self.dtype)
         # Few enough rows to stay in cache, since each strip of the product reads them again.
+        buffer, has_centre = padded(min(len(rows), 512), len(centre), self.dtype), centre.any()
         for block in blocks(len(rows), 512):
-            centred = padded(block.stop - block.start, len(centre), self.dtype)
+            centred = buffer[: block.stop - block.start]
             if np.can_cast(rows.dtype, self.dtype):  # two plain passes beat one that casts
                 centred[:] = rows[block]
-                centred -= centre
+                if has_centre:
+                    centred -= centre
             else:
                 np.subtract(rows[block], centre, out=centred)
             white = triangular_product(centred, factor)

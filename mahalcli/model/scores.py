@@ -69,6 +69,7 @@ class Scores(RowArrays):
     expected: Array | None = None
     layer: Array | None = None  # the one that finds the row strangest
     neighbours: Array | None = None  # the ids or row numbers of the nearest stored rows
+    p_denominator: int = field(default=0, kw_only=True)  # that all the p-values have in common
 
     @property
     def label(self) -> Array:
@@ -144,7 +145,7 @@ def judge(
             if values is not None:
                 values[invalid] = np.nan
     row = np.arange(start, start + len(score))
-    calibrated = calibration is not None
+    facts = row, nearest, score, distance, p_value, ood, moved, calibration is not None, by_class
     return Scores(
-        detector.classes, row, nearest, score, distance, p_value, ood, moved, calibrated, by_class
+        detector.classes, *facts, p_denominator=calibration.rows + 1 if calibration else 0
     )

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import mahalcli
 from mahalcli.output.rows import binary
 from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.formats import write_rows
+from tests.support import blobs
 
 LABELS = np.array(["a", "a much longer label", "é,"])
 ROWS = st.lists(st.tuples(st.floats(allow_infinity=False), st.integers(-1, 2)), max_size=20)
@@ -45,3 +48,12 @@ def test_parquet_is_written_a_row_group_at_a_time(monkeypatch):
     write_rows("out", "parquet", columns([]), (columns([(row, 0)]) for row in range(5)))
     assert pq.ParquetFile("out").num_row_groups == 3
     assert pq.read_table("out")["score"].to_pylist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.filterwarnings("ignore::mahalcli.MahalWarning")
+def test_p_values_read_back_exactly_where_rows_outnumber_them(detector):
+    rows = blobs(2000)[0]
+    rows[5] = np.nan
+    mahalcli.write_scores(mahalcli.stream_scores(detector, rows), "out.csv")
+    written = np.genfromtxt("out.csv", delimiter=",", names=True)["p_value"]
+    assert np.array_equal(written, mahalcli.score(detector, rows).p_value, equal_nan=True)

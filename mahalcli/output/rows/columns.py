@@ -30,6 +30,7 @@ class Column(NamedTuple):
     is_verdict: bool = False  # its options are true and false, not labels
     stored_type: Any = None  # of a kept column
     to_text: Callable[[Any], str] = as_text
+    denominator: int = 0  # if all the values are fractions of it, from 0 to 1
 
     @property
     def names(self) -> list[str]:
@@ -52,7 +53,7 @@ def score_columns(scores: Scores, stored_types: dict[str, Any] | None = None) ->
         columns += [
             Column("class", scores.nearest, scores.classes),
             Column("score", scores.score),
-            Column("p_value", scores.p_value),
+            Column("p_value", scores.p_value, denominator=scores.p_denominator),
             Column("ood", np.where(known, scores.flagged, -1), _VERDICTS, is_verdict=True),
         ]
     if (

@@ -41,9 +41,16 @@ class _Lines:
         return b"".join(pieces)
 
     def _packed(self, column: Column) -> Array:
-        if column.options is None:
+        if column.options is not None:
+            return self._chosen(column, pack_texts)
+        if not 0 < (steps := column.denominator) < len(column.values):
             return pack_numbers(self._numbers(column.values))
-        return self._chosen(column, pack_texts)
+        # There are fewer possible values than rows, so each is formatted once for the whole file.
+        if column.name not in self._options:
+            possible = np.append(np.arange(steps + 1) / steps, np.nan)
+            self._options[column.name] = pack_numbers(self._numbers(possible))
+        places = np.fmin(column.values * steps + 0.5, steps + 1)  # NaN goes to the last
+        return self._options[column.name].take(places.astype(np.intp))
 
     def _cells(self, column: Column) -> list[bytes]:
         if column.values.dtype.hasobject:
