@@ -11,7 +11,7 @@ from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.detector import Detector
 from mahalcli.model.neighbours import Neighbours, NeighbourSpace
 from mahalcli.stats.repeats import exact_hashes
-from mahalcli.stats.sampling import Rows
+from mahalcli.stats.sampling import Rows, scramble
 
 RIDGE = 0.03  # of a typical column's variance, so that no direction is stretched over 2.4 times
 ROWS_PER_COLUMN = 20  # below which the space fits its own rows noticeably better than new ones
@@ -53,7 +53,10 @@ def left_out_term(detector: Detector, moments: Moments, sample: Rows) -> Array:
     assert detector.neighbours and detector.stored
     if moments.rows >= ROWS_PER_COLUMN * len(moments.scatter):
         return detector.neighbours.term(detector.points(sample.features))
-    term, folds = np.empty(len(sample.labels)), exact_hashes(sample.features) % FOLDS
+    hashes = exact_hashes(sample.features)
+    # Twins share a fold. It goes by their position, since a hash would depend on the units.
+    _, firsts, twins = np.unique(hashes, return_index=True, return_inverse=True)
+    term, folds = np.empty(len(sample.labels)), scramble(firsts[twins]) % FOLDS
     for fold in (folds == index for index in np.unique(folds)):
         centred = detector.prepare(sample.features[fold]) - moments.means[sample.labels[fold]]
         scatter = moments.scatter - centred.T @ centred

@@ -75,8 +75,11 @@ class Training:
         usable = replace(self.usable, keeps_gaps=settings.table)
         counts = self._no_counts() if settings.table else None
         start = partial(Totals, usable, self.data.dim, settings, sample, counts)
+        plan = self.plan("Fitting")
+        if settings.clusters:  # finding them has taken memory that the process does not give back
+            plan = plan._replace(chunk_rows=block_rows(self.data.dim))
         try:
-            return engine.fold(start, self.data, self.plan("Fitting"))
+            return engine.fold(start, self.data, plan)
         except UnseenLabel:
             labelling = find_classes(self.data, engine.each_shard(_survey, self.data), (), False)
             return Training(self.data, Usable(labelling, False)).add_up(engine, settings, sample)

@@ -59,12 +59,15 @@ def test_an_expected_value_is_the_gaussians_conditional_mean():
     assert_close(cells_of(table, rows[:9]).expected[:, 1], expected)
 
 
-def test_units_and_the_order_of_columns_do_not_matter(model):
+@pytest.mark.parametrize("rows", [150, len(TRAIN)])
+def test_units_and_the_order_of_columns_do_not_matter(rows):
     def changed(frame):
         return frame.assign(km=1e6 * frame.km, weight=1e-9 * frame.weight).iloc[:, ::-1]
 
-    found = mahalcli.score(mahalcli.fit(changed(TRAIN), auto=True), changed(TEST))
-    np.testing.assert_allclose(found.score, mahalcli.score(model, TEST).score, atol=1e-3)
+    found = mahalcli.score(mahalcli.fit(changed(TRAIN[:rows]), auto=True), changed(TEST))
+    expected = mahalcli.score(mahalcli.fit(TRAIN[:rows], auto=True), TEST)
+    np.testing.assert_allclose(found.score, expected.score, atol=1e-3)
+    assert np.mean(found.p_value != expected.p_value) < 0.01
 
 
 def test_rare_values_and_sparse_columns_do_not_take_all_the_flags():

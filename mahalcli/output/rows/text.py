@@ -50,7 +50,8 @@ class _Lines:
             possible = np.append(np.arange(steps + 1) / steps, np.nan)
             self._options[column.name] = pack_numbers(self._numbers(possible))
         places = np.fmin(column.values * steps + 0.5, steps + 1)  # NaN goes to the last
-        return self._options[column.name].take(places.astype(np.intp))
+        cells: Array = self._options[column.name].take(places.astype(np.intp))
+        return cells
 
     def _cells(self, column: Column) -> list[bytes]:
         if column.values.dtype.hasobject:
