@@ -38,7 +38,7 @@ WITH_CLUSTERS = 0.06, 5
 TABLE_TRIMMED, TABLE_SHARE = 0.1, 0.05
 # Taxi trips with a toll are all far from the other trips, yet they are no outliers. So of the rows
 # that share such a trait, only this share is trimmed, if they are this many and 1% of the table.
-MINORITY_TRIMMED, MINORITY_ROWS = 0.2, 20
+MINORITY_TRIMMED, MINORITY_ROWS = 0.5, 20
 # Clusters fitted to the same rows have absorbed much of their spread, and unevenly.
 CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
