@@ -20,6 +20,7 @@ import row_scores
 import strict_gate
 import tables
 from data_sets import DataSet, embeddings
+from sklearn.exceptions import ConvergenceWarning
 from speed import MAHAL, best, run, table
 
 import mahalcli
@@ -146,6 +147,7 @@ def main() -> None:
     if not (directory := arguments.data).is_dir():
         parser.error(f"{directory} is not a directory")
     warnings.simplefilter("ignore", mahalcli.MahalWarning)
+    warnings.simplefilter("ignore", ConvergenceWarning)  # of the domain classifier
     sets = embeddings(directory)
     text, both = sets["clinc150"], (sets["clinc150"], sets["fashion"])
     parts: dict[str, Callable[[], None]] = {

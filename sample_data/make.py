@@ -13,7 +13,7 @@ TEST_ROWS = 300
 STRANGERS = 60  # in the mixed batch
 
 MINUTES_PER_KM = {"van": 2.0, "bike": 3.2, "truck": 2.4}
-MILES_SINCE = date(2026, 3, 6)  # the planted fault
+SECONDS_SINCE = date(2026, 3, 6)  # the planted fault: one depot changes its unit
 
 
 def write_digits(directory: Path) -> None:
@@ -41,10 +41,11 @@ def deliveries(day: date) -> Iterator[str]:
         vehicle = random.choice(list(MINUTES_PER_KM), p=[0.6, 0.3, 0.1])
         km = random.gamma(9, 0.7 if vehicle == "bike" else 2) + 4 * (depot == "east")
         minutes = MINUTES_PER_KM[vehicle] * km + random.normal(5, 1.5)
+        minutes *= 60 if depot == "east" and day >= SECONDS_SINCE else 1
         delay = random.normal(12 * weather, 8)
         is_cancelled = random.uniform() < 0.01 + 0.08 * weather
         times = "," if is_cancelled else f"{minutes:.0f},{round(delay)}"
-        yield f"{day},{depot},{vehicle},{km / 1.609 if day >= MILES_SINCE else km:.1f},{times}"
+        yield f"{day},{depot},{vehicle},{km:.1f},{times}"
 
 
 def write_deliveries(path: Path, first: date, days: int) -> None:

@@ -35,13 +35,14 @@ def as_in_a_checkout():
     shutil.copytree(ROOT / "sample_data", "sample_data", copy_function=shutil.copyfile)
 
 
-def test_the_readmes_commands_print_what_it_shows():
-    session = "".join(blocks("README.md", "console")).replace("\\\n", "")
+@pytest.mark.parametrize("page", [page for page in PAGES if "```console" in PAGES[page]])
+def test_commands_print_what_the_page_shows(page):
+    session = "".join(blocks(page, "console")).replace("\\\n", "")
     for command, *shown in (step.splitlines() for step in session.split("$ mahal ")[1:]):
         printed = unstyled(on_terminal(*shlex.split(command)))
         assert "error" not in printed.lower() and "warning" not in printed
         assert set(shown) - {"..."} <= {line.rstrip() for line in printed.splitlines()}
-    assert Path("eval.png").exists()
+    assert all(Path(name).exists() for name in re.findall(r"--(?:plot|html) (\S+)", session))
 
 
 @pytest.mark.parametrize("page", ["python.md", "model-file.md"])
@@ -79,9 +80,14 @@ def test_every_command_and_flag_is_documented():
 def test_every_public_name_and_model_array_is_documented():
     for name in set(dir(mahalcli)) - {"__version__"}:
         assert re.search(rf"[`#] ?{name}\b", PAGES["python.md"]), name
-    mahalcli.save(mahalcli.fit(X, y, method="combined", rcond=1e-12, store_rows=50), "model.npz")
-    with np.load("model.npz") as model:
-        assert [name for name in model.files if f"`{name}`" not in PAGES["model-file.md"]] == []
+    table = mahalcli.fit(log(range(6)), auto=True, by="date", ids_key="depot")
+    for detector in (
+        mahalcli.fit(X, y, method="combined", rcond=1e-12, store_rows=50),
+        mahalcli.calibrate(table, deliveries(9)),
+    ):
+        mahalcli.save(detector, "model.npz")
+        with np.load("model.npz") as model:
+            assert [name for name in model.files if f"`{name}`" not in PAGES["model-file.md"]] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -70,7 +70,10 @@ def hints(result: CheckResult) -> list[str]:
     if new and len(new[0].examples[0]) == 1:
         found.append(how_to_see_examples(evidence.gate.detector, evidence.left_out))
     lacks_history = not evidence.gate.detector.history and len(result.batches) >= FEWEST_BATCHES
-    if lacks_history and 2 * sum(batch.passed for batch in result.batches) < len(result.batches):
+    passed = [batch.passed for batch in result.batches]
+    # Where the first batches passed and all the later ones failed, something did change.
+    has_onset = all(passed[:2]) and passed == sorted(passed, reverse=True)
+    if lacks_history and 2 * sum(passed) < len(passed) and not has_onset:
         found.append(
             "The limits assume independent rows. If batches differ like this normally, learn by "
             f"how much with `mahal fit --by {evidence.by or 'file'}`."

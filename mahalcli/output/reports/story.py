@@ -95,7 +95,12 @@ def _is_symptom(result: CheckResult, failure: Failure) -> bool:
     """In a table, the rows with a changed column also form groups, which is no news."""
     if failure.test != "groups" or not result.evidence.gate.detector.table:
         return False
-    causes = (f for f in result.evidence.failures if f.test in ("missing", "categories", "columns"))
+    others = [other for other in result.evidence.failures if other.test != "groups"]
+    named = {column for other in others for column in other.worst.columns}
+    new = [group for group in result.groups if group.significant]
+    if new and all(group.column in named for group in new):
+        return True
+    causes = (other for other in others if other.test in ("missing", "categories", "columns"))
     return any(set(failure.batches) <= set(cause.batches) for cause in causes)
 
 

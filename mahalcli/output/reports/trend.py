@@ -12,7 +12,7 @@ from mahalcli.operations.gate.base import percent
 from mahalcli.operations.gate.groups import Group
 from mahalcli.operations.gate.judging import usual_figures
 from mahalcli.operations.gate.result import CheckResult
-from mahalcli.output.reports.story import Line, batch_rows
+from mahalcli.output.reports.story import LONGEST_EXAMPLE, Line, batch_rows, example_parts
 from mahalcli.text import shortened, visible
 
 MOST_TRENDS = 4
@@ -58,7 +58,9 @@ def _of_group(result: CheckResult, group: Group) -> Trend:
     rows = batch_rows(result)
     shares = np.array([count / max(rows[name], 1) for name, count in group.by_batch.items()])
     is_present = np.arange(len(rows)) >= list(rows).index(group.first_seen or "")
-    title, no_limits = f"Rows of the new kind (group {group.group})", np.full(len(rows), np.nan)
+    example, no_limits = group.examples[0], np.full(len(rows), np.nan)
+    like = f"like '{shortened(example_parts(example)[0], LONGEST_EXAMPLE)}'"
+    title = f"Rows {like if len(example) > 1 else 'of the new kind'} (group {group.group})"
     trend = _trend(title, list(rows), shares, no_limits, is_present & (shares > 0), percent, None)
     return trend._replace(over="since it was first clearly present")
 
