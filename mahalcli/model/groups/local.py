@@ -19,7 +19,9 @@ SUSPECT_LEVEL = 0.3  # the p-value up to which rows are pooled. Most of a new cl
 TYPICAL_LEVEL = 0.5  # rows above it show how common each known class is in this batch
 CENTRE_ROWS = 12  # whose mean is a neighbourhood's centre. One row would be off by its own noise
 SIZES = np.array([8, 11, 16, 22, 32, 45, 64, 90, 128, 181, 256])  # of neighbourhoods, √2 apart
-FREE_ROWS = 3  # in a neighbourhood that do not count: its seed, and paraphrases of that
+# Some rows of a neighbourhood do not count: its seed, and paraphrases of that. A larger batch holds
+# more paraphrases, so it gets this share of its rows if that is more.
+FREE_ROWS, FREE_SHARE = 3, 0.002
 TOLERANCE = 1.25  # on the odds, since new rows are never drawn quite like the training rows
 # The chance hits to allow among all the neighbourhoods. They overlap so much, and the two
 # allowances above are so generous, that far fewer clean batches fail than this.
@@ -70,9 +72,10 @@ def search_locally(detector: Detector, rows: Array, p_values: Array) -> LocalSea
         len(detector.classes),
     )
     by_chance = log(max(count, 1) / CHANCE_HITS)
-    least = FREE_ROWS + by_chance / log(1 + 1 / (TOLERANCE * overall))
-    sizes = SIZES[count + usual.sum() >= SIZES]
-    if count <= FREE_ROWS or not sizes.size:
+    free = max(FREE_ROWS, round(FREE_SHARE * len(rows)))
+    least = free + by_chance / log(1 + 1 / (TOLERANCE * overall))
+    sizes = SIZES[(free < SIZES) & (count + usual.sum() >= SIZES)]
+    if count <= free or not sizes.size:
         return LocalSearch(detector, [], least / len(rows))
 
     # The batch's suspects come first in the pool.
@@ -83,7 +86,7 @@ def search_locally(detector: Detector, rows: Array, p_values: Array) -> LocalSea
     nearest = index.closest(np.asarray(centres), sizes[-1])
     hits = np.cumsum(nearest < count, axis=1)[:, sizes - 1]
     local_odds = np.cumsum(odds[nearest], axis=1)[:, sizes - 1] / sizes
-    surprise = binomial_surprise(hits - FREE_ROWS, sizes - FREE_ROWS, local_odds / (1 + local_odds))
+    surprise = binomial_surprise(hits - free, sizes - free, local_odds / (1 + local_odds))
 
     candidates: list[Candidate] = []
     taken = np.zeros(count, bool)
@@ -91,7 +94,7 @@ def search_locally(detector: Detector, rows: Array, p_values: Array) -> LocalSea
         strength = float(surprise[seed].max()) / by_chance
         found = nearest[seed, : sizes[surprise[seed].argmax()]]
         found = found[found < count]
-        if (strength < 0.5 and candidates) or len(found) <= FREE_ROWS or taken[found].mean() > 0.25:
+        if (strength < 0.5 and candidates) or len(found) <= free or taken[found].mean() > 0.25:
             continue
         centre, radius, members = _grown(index.points, count, odds / tolerance, found)
         if taken[members].mean() < 0.5:
