@@ -14,6 +14,7 @@ from strict_gate import batches, percent
 import mahalcli
 
 STARTS = "2013-04-29", "2013-07-29", "2013-10-15"
+OTHER_STARTS = "2013-03-15", "2013-06-14", "2013-08-28", "2013-09-16", "2013-11-10"
 CHECKED_DAYS = 30
 PLANT_EVERY = 5
 RANDOM_DAYS = 14
@@ -109,14 +110,16 @@ def flight_days(directory: Path) -> None:
     if find_spec("evidently"):
         programs.append(("Evidently, any column", 28, lambda past: evidently(past, 0)))
         programs.append(("Evidently, half of the columns", 28, lambda past: evidently(past, 0.5)))
+    runs = [(*program, STARTS) for program in programs]
     rows = []
-    for name, days, fit in programs:
-        found = [outcomes(flights, s, fit(days_from(flights, s, -days, days))) for s in STARTS]
+    for name, days, fit, starts in [*runs, ("mahal, from other days", 28, mahal, OTHER_STARTS)]:
+        found = [outcomes(flights, s, fit(days_from(flights, s, -days, days))) for s in starts]
         planted = [fault for _, faults in found for fault in faults]
-        failed = f"{sum(n for n, _ in found)} ({' + '.join(str(n) for n, _ in found)})"
+        each = " + ".join(str(n) for n, _ in found)
+        failed = f"{sum(n for n, _ in found)} of {CHECKED_DAYS * len(starts)} ({each})"
         caught = [percent(column) for column in zip(*planted, strict=True)] or ["", ""]
         rows.append([name, str(days), failed, str(len(planted)), *caught])
-    headings = "Program | Past days | Normal days that fail, of 90 | Faults | % caught | % named"
+    headings = "Program | Past days | Normal days that fail | Faults | % caught | % named"
     table("Normal days of flights", headings, rows)
 
 

@@ -44,6 +44,12 @@ def cells_of(table: Table, rows: Array) -> Cells:
     return Cells(surprise, expected)
 
 
+def signed_surprise(table: Table, rows: Array) -> Array:
+    """(N, J), negative for a number that is lower than expected."""
+    surprise, expected = cells_of(table, rows)
+    return np.where(~table.is_category & (rows < expected), -surprise, surprise)
+
+
 def _diagonal_given(precision: Array, gaps: Array) -> Array:
     """(N, D): P_jj over the columns that each row has. With fewer, a cell is less certain."""
     diagonal = np.tile(np.diag(precision), (len(gaps), 1))

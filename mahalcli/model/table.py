@@ -76,7 +76,7 @@ class Table:
     # One Gaussian over the encoded rows, which fills the gaps and says what a cell should be.
     mean: Array
     covariance: Array
-    usual_surprise: Array = field(default_factory=lambda: np.empty((0, 0)))  # (rows, J)
+    usual_surprise: Array = field(default_factory=lambda: np.empty((0, 0)))  # (rows, J), signed
     # Rows with a filled gap score differently. Offsets bring them level with the complete ones:
     # one for each common pattern of gaps, and a last one for all other patterns.
     gap_patterns: Array = field(default_factory=lambda: np.empty((0, 0), bool))

@@ -12,7 +12,7 @@ from mahalcli.arrays import Array
 from mahalcli.gaussian.conditional import gaussian_with_gaps, patterns_of
 from mahalcli.gaussian.moments import Moments
 from mahalcli.model.calibration import FEWEST_ROWS
-from mahalcli.model.cells import cells_of
+from mahalcli.model.cells import signed_surprise
 from mahalcli.model.settings import Settings
 from mahalcli.model.table import Encoding, Table
 from mahalcli.stats.column_counts import ColumnCounts
@@ -73,7 +73,7 @@ def fit_table(counts: ColumnCounts, encoding: Encoding, cells: Array) -> Table:
     ridge = min(max(RIDGE, (dim / rows) ** 2), 1.0)  # few rows show relations that are not there
     table = Table(counts, encoding, *gaussian_with_gaps(encoded.clip(-GROSS, GROSS), ridge))
     judged = cells[drawn(np.arange(len(cells)), JUDGED_ROWS)]
-    return replace(table, usual_surprise=cells_of(table, judged).surprise.astype(np.float32))
+    return replace(table, usual_surprise=signed_surprise(table, judged).astype(np.float32))
 
 
 def estimate_table(summary: Summary, settings: Settings, table: Table) -> tuple[Estimate, Summary]:

@@ -81,7 +81,7 @@ class BatchRows(NamedTuple):
     scores: Scores
     texts: dict[float, str]  # of the category codes
     side: dict[str, Array]  # columns that are no features, for the rules
-    surprise: Array | None = None  # of each cell of a table, given the rest of its row
+    surprise: Array | None = None  # signed, of each cell of a table given the rest of its row
 
     def select(self, which: Array) -> "BatchRows":
         side = {name: values[which] for name, values in self.side.items()}

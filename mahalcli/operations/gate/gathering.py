@@ -10,7 +10,7 @@ import numpy as np
 from mahalcli.arrays import Array, members_of
 from mahalcli.engines.base import Engine
 from mahalcli.inputs.dataset import Chunk, Dataset
-from mahalcli.model.cells import cells_of
+from mahalcli.model.cells import signed_surprise
 from mahalcli.model.provenance import TrainingMatches
 from mahalcli.operations.batch import score_chunk, scoring_pass, with_side
 from mahalcli.operations.gate.base import BatchRows, Gate, GateTest, Tests
@@ -126,7 +126,7 @@ class Reader:
         scores = with_side(replace(scores, row=chunk.numbers[places]), chunk)
         side = {r.column: scores.kept[r.column] for r in gate.rules if r.column in scores.kept}
         kept = {name: values for name, values in scores.kept.items() if name not in self.hidden}
-        surprise = cells_of(gate.table, features).surprise if Relations in self.tests else None
+        surprise = signed_surprise(gate.table, features) if Relations in self.tests else None
         return BatchRows(features, replace(scores, kept=kept), chunk.texts, side, surprise)
 
     def _tally(self, wanted: Array, chunk: Chunk) -> ChunkTally:

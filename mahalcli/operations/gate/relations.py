@@ -37,20 +37,35 @@ HARMLESS_RISE = 1.5  # times the usual share
 
 def _beyond(surprise: Array, ordinary: Array) -> Array:
     """A mask (levels, N, J). A wrong cell makes its relatives look odd, so each row blames one."""
-    surprise = np.nan_to_num(surprise)
-    is_worst = surprise == surprise.max(axis=1, keepdims=True, initial=0)
-    beyond: Array = is_worst & (surprise > LEVELS[:, None, None] * ordinary)
+    sizes = np.abs(np.nan_to_num(surprise))
+    is_worst = sizes == sizes.max(axis=1, keepdims=True, initial=0)
+    beyond: Array = is_worst & (sizes > LEVELS[:, None, None] * ordinary)
     return beyond
+
+
+def _by_side(beyond: Array, surprise: Array) -> Array:
+    """(2, levels, J): how many of those cells are too low, and how many too high."""
+    return np.array([(beyond & side).sum(axis=1) for side in (surprise < 0, surprise > 0)])
+
+
+def _contradictions(table: Table, by_side: Array) -> Array:
+    """(levels, J). Mild ones in a column of numbers count only as far as they go both ways.
+
+    A season pushes numbers one way, as headwinds lengthen flights. A mix-up scatters them.
+    """
+    counts: Array = by_side.sum(axis=0)
+    counts[0] = np.where(table.is_category, counts[0], 2 * by_side[:, 0].min(axis=0))
+    return counts
 
 
 @lru_cache(maxsize=1)
 def _usual(table: Table) -> tuple[Array, Array]:
     """Each column's ordinary surprise, and the share of clean rows beyond each level."""
-    ordered = np.sort(np.nan_to_num(table.usual_surprise), axis=0)
-    present = (~np.isnan(table.usual_surprise)).sum(axis=0)
-    places = len(ordered) - 1 - ((1 - ORDINARY_QUANTILE) * present).astype(int)
+    surprise = table.usual_surprise
+    ordered, present = np.sort(np.abs(np.nan_to_num(surprise)), axis=0), ~np.isnan(surprise)
+    places = len(ordered) - 1 - ((1 - ORDINARY_QUANTILE) * present.sum(axis=0)).astype(int)
     ordinary = np.maximum(ordered[places, np.arange(ordered.shape[1])], 1.0)
-    return ordinary, _beyond(table.usual_surprise, ordinary).mean(axis=1)
+    return ordinary, _beyond(surprise, ordinary).mean(axis=1)
 
 
 class Relations(TableTest):
@@ -58,17 +73,19 @@ class Relations(TableTest):
 
     def __init__(self, total: int | None = None) -> None:
         self.rows = 0
-        self.counts: Array | int = 0  # (levels, columns)
+        self.counts: Array | int = 0  # (2, levels, columns)
         self.worst: dict[int, tuple[float, int, Array]] = {}  # by column: -surprise, number, row
 
     def add(self, gate: Gate, rows: BatchRows) -> None:
         if rows.surprise is None or not gate.table.usual_surprise.size:
             return
         beyond = _beyond(rows.surprise, _usual(gate.table)[0])
-        self.rows, self.counts = self.rows + len(rows.features), self.counts + beyond.sum(axis=1)
+        self.rows += len(rows.features)
+        self.counts = self.counts + _by_side(beyond, rows.surprise)
         for j in np.flatnonzero(beyond[0].any(axis=0)).tolist():
-            i = np.where(beyond[0, :, j], rows.surprise[:, j], 0).argmax()
-            self._keep(j, (-rows.surprise[i, j], int(rows.scores.row[i]), rows.features[i].copy()))
+            sizes = np.where(beyond[0, :, j], np.abs(rows.surprise[:, j]), 0)
+            i = sizes.argmax()
+            self._keep(j, (-sizes[i], int(rows.scores.row[i]), rows.features[i].copy()))
 
     def _keep(self, j: int, example: tuple[float, int, Array]) -> None:
         self.worst[j] = min(example, self.worst.get(j, example), key=lambda found: found[:2])
@@ -82,8 +99,9 @@ class Relations(TableTest):
         if not self.rows:
             return untested("there are no rows to compare")
         table, statistics = gate.table, []
-        level = FALSE_FAILURES / np.size(self.counts)
-        for k, counts in enumerate(np.asarray(self.counts)):
+        by_level = _contradictions(table, np.asarray(self.counts))
+        level = FALSE_FAILURES / by_level.size
+        for k, counts in enumerate(by_level):
             name = f"relations: beyond {LEVELS[k]} times the ordinary surprise"
             usual = gate.usual_share(name, _usual(table)[1][k])
             most = HARMLESS_RISE * usual + HARMLESS[k]

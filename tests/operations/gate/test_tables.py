@@ -129,3 +129,10 @@ def test_a_broken_column_is_not_told_as_a_new_kind_of_row(model):
         assert (
             "column km moved" in report and "A new kind" not in report and "Group 1" not in report
         )
+
+
+def test_mild_contradictions_count_only_where_they_go_both_ways(model):
+    one_way = 38 * (FIRST % 4 == 0)
+    both_ways = one_way * np.where(FIRST % 8, 1, -1)
+    assert "relations" not in failed(check(model, DAY.assign(delay=DAY.delay + one_way)))
+    assert "delay" in failed(check(model, DAY.assign(delay=DAY.delay + both_ways)))["relations"]
