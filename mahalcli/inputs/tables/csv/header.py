@@ -128,9 +128,9 @@ def _check_titles(
         is_full = len(row) == width > 1 and all(row[1:]) and not row[0].startswith("#")
         if numeric and header and is_full:
             raise MahalError(
-                f"{name}: two rows of words stand above the numbers: '{row[-1][:40]}' and "
-                f"'{header[-1][:40]}'.",
-                "Leave one row of column names. In a row of data, write NaN for what is missing.",
+                f"{name}: two rows of words stand above the numbers: '{', '.join(row)[:60]}' and "
+                f"'{', '.join(header)[:60]}'.",
+                "Leave one row of column names. In a row of data, write plain numbers or NaN.",
             )
 
 
