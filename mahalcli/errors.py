@@ -55,6 +55,10 @@ class MahalError(ValueError):
         return f"{self.cause} {self.remedy}".strip()
 
 
+class TooFewRows(MahalError):
+    """To calibrate a model that promises verdicts."""
+
+
 class MahalWarning(UserWarning):
     """Something was assumed or left out, and the work went on. `args` holds it with its flags."""
 

@@ -47,7 +47,7 @@ def open_dataset(
     single_pass &= not several or labels is None or len(label_names) > 1
     request = request._replace(is_shard=several)
     if labels is not None:
-        request = request._replace(needs_labels=False, likes_labels=False)
+        request = request._replace(needs_labels=False, takes_labels_if_found=False)
     if arguments:
         shards, files = _open_shards(expanded, request, single_pass)
     else:

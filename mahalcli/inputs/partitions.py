@@ -46,15 +46,15 @@ def contents_with_path(
         in_path = {key: value for key, value in in_path.items() if key.lower() not in own}
     names = (*request.feature_names, *request.categories)
     if (features := {k: v for k, v in in_path.items() if k in names}) and hasattr(
-        container, "with_constants"
+        container, "with_term_scales"
     ):
-        container = container.with_constants(features)
+        container = container.with_term_scales(features)
     asked: dict[Key, str] = {key: n for key, n in request.side_keys.items() if n in in_path}
     fields = []
     if request.wants_labels and (key := _label_folder(container, name, argument, in_path, request)):
         asked[Role.LABELS] = key
         fields.append(Field(key, "label", "the name of each file's folder", position=-1))
-        request = request._replace(labels_key=None, needs_labels=False, likes_labels=False)
+        request = request._replace(labels_key=None, needs_labels=False, takes_labels_if_found=False)
     if request.by is not None and request.by in in_path:
         fields.append(Field(request.by, "batch", "named by --by", position=-1))
         request = request._replace(by=None)

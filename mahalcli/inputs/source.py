@@ -96,7 +96,7 @@ class Request(NamedTuple):
     keep: tuple[str, ...] = ()
     ids_key: str | None = None
     needs_labels: bool = False  # from this same file
-    likes_labels: bool = False  # take them if the file plainly has them
+    takes_labels_if_found: bool = False  # take them if the file plainly has them
     dim: int | None = None  # of the model that will score it
     columns: tuple[str, ...] | None = None
     skips_blank_rows: bool = False  # where a row without values could only be an error
@@ -111,7 +111,7 @@ class Request(NamedTuple):
 
     @property
     def wants_labels(self) -> bool:
-        return self.needs_labels or self.likes_labels
+        return self.needs_labels or self.takes_labels_if_found
 
     @property
     def feature_names(self) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ def views(detector: Detector, rows: Array) -> list[Array]:
 
 
 def with_baseline(detector: Detector, rows: Array, scores: Array | None = None) -> Detector:
-    """From calibration rows as they were stored: all of them, or held-out ones with scores."""
+    """From calibration rows as they were read: all of them, or held-out ones with scores."""
     if (calibration := detector.calibration) is None:
         return detector
     is_held_out, held_out = scores is not None, None
@@ -28,7 +28,7 @@ def with_baseline(detector: Detector, rows: Array, scores: Array | None = None) 
         kept = drawn(np.arange(len(rows)), CALIBRATION_ROWS)
         rows, scores = rows[kept], scores[kept]
     shares = np.zeros(len(SUSPECT_LEVELS))
-    if not detector.settings.searches_locally:
+    if not detector.settings.compares_with_stored_rows:
         shares = natural_shares(detector, rows, calibration.p_values(scores))
     elif is_held_out:
         held_out = ScoredRows(rows, scores, detector.gaussian.nearest(detector.prepare(rows))[0])

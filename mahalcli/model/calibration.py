@@ -23,14 +23,14 @@ class Records(NamedTuple):
 
     score: Array  # -inf for a row that would be flagged whatever its score
     distance: Array  # d² to the nearest class
-    length: Array  # of the row as it was stored
+    length: Array  # of the row as it was read
     nearest: Array | None  # class index. Format 1 lacks it, and has sorted the others apart
 
 
 class ScoredRows(NamedTuple):
     """Clean rows, each as a fit without it sees it."""
 
-    features: Array  # as they were stored
+    features: Array  # as they were read
     score: Array
     nearest: Array  # class index
 
@@ -39,7 +39,7 @@ class Baseline(NamedTuple):
     """What a batch of clean rows looks like as a whole, for `check --strict` and `discover`."""
 
     rows: int
-    profiles: tuple[Profile, ...]  # of the rows as stored, then normalised if the model does that
+    profiles: tuple[Profile, ...]  # of the rows as read, then normalised if the model does that
     group_shares: Array  # the support of the largest natural group per row, at each suspect level
     occurrences: Array  # at index k, the distinct rows that occur k times
     held_out: ScoredRows | None = None  # that `calibrate` gave a model which searches locally

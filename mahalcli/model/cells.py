@@ -8,7 +8,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.gaussian.conditional import fill_gaps, patterns_of
 from mahalcli.model.detector import Detector
-from mahalcli.model.table import Table
+from mahalcli.model.table import TableModel
 
 PLAINLY_WRONG = 3.0  # deviations. A row without such a cell is odd only as a whole
 EXTREME = 4.0  # deviations from a column's median
@@ -22,7 +22,7 @@ class Cells(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def cells_of(table: Table, rows: Array) -> Cells:
+def cells_of(table: TableModel, rows: Array) -> Cells:
     """With r = x - μ, a number's expected value is x_j - (Pr)_j / P_jj, of deviation 1/√P_jj."""
     encoding, numbers = table.encoding, ~table.is_category
     # A new value says nothing of the other cells, and must not get them blamed.
@@ -44,7 +44,7 @@ def cells_of(table: Table, rows: Array) -> Cells:
     return Cells(surprise, expected)
 
 
-def signed_surprise(table: Table, rows: Array) -> Array:
+def signed_surprise(table: TableModel, rows: Array) -> Array:
     """(N, J), negative for a number that is lower than expected."""
     surprise, expected = cells_of(table, rows)
     return np.where(~table.is_category & (rows < expected), -surprise, surprise)
@@ -60,7 +60,7 @@ def _diagonal_given(precision: Array, gaps: Array) -> Array:
     return diagonal
 
 
-def _value_costs(table: Table, span: slice, filled: Array, pulls: Array) -> Array:
+def _value_costs(table: TableModel, span: slice, filled: Array, pulls: Array) -> Array:
     """(N, values): -2 log P(value | the rest of the row), up to a constant for each row.
 
     The Gaussian gives the rest of the row given each value, and the value's share is its prior.
@@ -133,7 +133,7 @@ def _rank_best_repair_first(
     weights[some, best], weights[some, first] = weights[some, first], weights[some, best]
 
 
-def _rank_extremes_first(table: Table, rows: Array, weights: Array, expected: Array) -> None:
+def _rank_extremes_first(table: TableModel, rows: Array, weights: Array, expected: Array) -> None:
     """Several wrong cells can agree with each other, such as three sizes of zero.
 
     A sound cell then looks wrong. So extreme numbers go first, if the row is sound without them.
@@ -151,14 +151,14 @@ def _rank_extremes_first(table: Table, rows: Array, weights: Array, expected: Ar
     expected[some] = np.where(extreme, guess, expected[some])
 
 
-def _plain(table: Table, column: int, cell: float, texts: Mapping[float, str]) -> Any:
+def _plain(table: TableModel, column: int, cell: float, texts: Mapping[float, str]) -> Any:
     if cell != cell:
         return None
     return texts.get(cell, "?") if table.is_category[column] else cell
 
 
 def _sentence(
-    table: Table, column: int, value: Any, expected: Any, is_unseen: bool, left_out: bool
+    table: TableModel, column: int, value: Any, expected: Any, is_unseen: bool, left_out: bool
 ) -> str:
     name = table.names[column]
     name = f"column {name}" if name.isdecimal() else name

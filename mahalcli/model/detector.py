@@ -18,7 +18,7 @@ from mahalcli.model.methods import standardised
 from mahalcli.model.neighbours import Neighbours, NeighbourSpace, distinct_rows
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
-from mahalcli.model.table import Table
+from mahalcli.model.table import TableModel
 from mahalcli.schema import Schema
 from mahalcli.stats.sampling import Rows
 
@@ -61,7 +61,8 @@ class Detector:
     classes: Array
     gaussian: Gaussian
     background: Gaussian | None = None
-    constants: Array = field(default_factory=lambda: np.empty(0))  # that standardise the terms
+    # (T, 2): each term's mean and deviation, where the score has several
+    constants: Array = field(default_factory=lambda: np.empty(0))
     calibration: Calibration | None = None
     columns: tuple[str, ...] | None = None
     epsilon: float = 0.0  # of the training rows' type
@@ -76,7 +77,7 @@ class Detector:
     encoder: str | None = None  # that made the training rows, if their file said so
     # The classes that `update` added since the last `calibrate`. Batches need not hold them.
     taught: Array = field(default_factory=lambda: np.empty(0, np.intp))
-    table: Table | None = None  # with it, the Gaussians are of encoded rows
+    table: TableModel | None = None  # with it, the Gaussians are of encoded rows
     # These three are of a model that searches locally.
     space: NeighbourSpace | None = None
     neighbours: Neighbours | None = None  # if they are a term of the score
@@ -152,20 +153,20 @@ class Detector:
         spans = self.settings.spans
         return [Layer(s, gaussian.block(s), background and background.block(s)) for s in spans]
 
-    def prepare(self, stored: Array) -> Array:
+    def prepare(self, raw_rows: Array) -> Array:
         """Rows as they were read, in the form that the Gaussians take."""
-        return self.table.encode(stored) if self.table else self.settings.prepare(stored)
+        return self.table.encode(raw_rows) if self.table else self.settings.prepare(raw_rows)
 
-    def points(self, stored: Array) -> Array:
+    def points(self, raw_rows: Array) -> Array:
         """Rows as they were read, in the space where neighbours are found."""
         assert self.space is not None
-        spans = blocks(len(stored), 1024) if len(stored) else [slice(0)]
-        return np.concatenate([self.space(self.prepare(stored[span])) for span in spans])
+        spans = blocks(len(raw_rows), 1024) if len(raw_rows) else [slice(0)]
+        return np.concatenate([self.space(self.prepare(raw_rows[span])) for span in spans])
 
-    def row_lengths(self, stored: Array) -> Array:
+    def row_lengths(self, raw_rows: Array) -> Array:
         if self.table:
-            stored = np.nan_to_num(stored[:, ~self.table.is_category])
-        return row_lengths(stored)
+            raw_rows = np.nan_to_num(raw_rows[:, ~self.table.is_category])
+        return row_lengths(raw_rows)
 
     @cached_property
     def reference(self) -> Reference:
@@ -179,9 +180,9 @@ class Detector:
         p_values = calibration.p_values(rows.score[distinct])
         return Reference(p_values, rows.nearest[distinct], self.points(rows.features[distinct]))
 
-    def measure(self, stored: Array, epsilon: float, per_class: bool = False) -> Measured:
+    def measure(self, raw_rows: Array, epsilon: float, per_class: bool = False) -> Measured:
         """For valid rows as they were read, whose type has this epsilon."""
-        rows, method = self.prepare(stored), self.settings.gaussian_terms
+        rows, method = self.prepare(raw_rows), self.settings.gaussian_terms
         distances, terms = None, []
         for columns, gaussian, background in self.layers:
             own = rows[:, columns]
@@ -196,16 +197,16 @@ class Detector:
             nearest, distance = distances.argmin(axis=1), distances.min(axis=1)
         if self.neighbours and self.space:
             terms.append(self.neighbours.term(self.space(rows)))
-        moved = self.moved(rows, nearest, stored, epsilon)
-        adjustment = self.table.adjustments(stored) if self.table else None
+        moved = self.moved(rows, nearest, raw_rows, epsilon)
+        adjustment = self.table.adjustments(raw_rows) if self.table else None
         distances = distances if per_class else None
         return Measured(nearest, distance, np.array(terms), moved, distances, adjustment)
 
-    def moved(self, rows: Array, nearest: Array, stored: Array, epsilon: float) -> Array:
+    def moved(self, rows: Array, nearest: Array, raw_rows: Array, epsilon: float) -> Array:
         if self.fixed is None or not self.fixed.tolerance.size:
             return np.zeros(len(rows), dtype=bool)
         return self.fixed.moved(
-            rows, self.gaussian.means[nearest], stored, max(epsilon, self.epsilon)
+            rows, self.gaussian.means[nearest], raw_rows, max(epsilon, self.epsilon)
         )
 
     @np.errstate(all="ignore")
@@ -235,7 +236,7 @@ class Detector:
             )
         background = self.background and self.background.in_dtype(dtype)
         gaussian = self.gaussian.in_dtype(dtype)
-        stored = self.stored if self.settings.searches_locally else None
+        stored = self.stored if self.settings.compares_with_stored_rows else None
         return replace(self, gaussian=gaussian, background=background, moments=None, stored=stored)
 
     def require_baseline(self, purpose: str) -> Baseline:

@@ -26,7 +26,7 @@ def reasons(scores: Scores) -> Array:
 def explain(
     detector: Detector,
     scores: Scores,
-    stored: Array,
+    raw_rows: Array,
     texts: Mapping[float, str] | None = None,
     left_out: bool = False,
 ) -> Scores:
@@ -34,16 +34,16 @@ def explain(
 
     `texts` names the rows' category codes. `left_out` is for rows that the model was fitted on.
     """
-    features = finite_features(stored, detector.settings.table)[0]
+    features = finite_features(raw_rows, detector.settings.table)[0]
     rows, reason = detector.prepare(features), reasons(scores)
     if detector.table:
-        weights, *facts, sentences = blame(detector, stored, texts or {}, left_out)
+        weights, *facts, sentences = blame(detector, raw_rows, texts or {}, left_out)
         cell, value, expected = map(as_objects, facts)
         reason = np.where(scores.flagged, as_objects(sentences), "")
         scores = replace(scores, cell=cell, value=value, expected=expected)
         weights = weights.clip(max=1e3)
     else:
-        weights = _column_terms(detector, scores, rows, stored)
+        weights = _column_terms(detector, scores, rows, raw_rows)
     if detector.settings.layers:
         scores = replace(scores, layer=_strangest_layer(detector, features, scores.invalid))
     if detector.neighbours:
@@ -60,13 +60,13 @@ def _runner_up(detector: Detector, scores: Scores, rows: Array) -> Array:
     return np.where(scores.invalid, INVALID, distances.argmin(axis=1))
 
 
-def _column_terms(detector: Detector, scores: Scores, rows: Array, stored: Array) -> Array:
+def _column_terms(detector: Detector, scores: Scores, rows: Array, raw_rows: Array) -> Array:
     """(N, D): what each column adds to the distance, to the forbidden move, or to invalidity."""
     nearest, moved = np.maximum(scores.nearest, 0), scores.moved
     terms = detector.gaussian.contributions(rows, nearest)
     if detector.fixed:
         terms[moved] = detector.fixed.contributions(rows[moved] - detector.means[nearest[moved]])
-    terms[scores.invalid] = ~np.isfinite(stored[scores.invalid])
+    terms[scores.invalid] = ~np.isfinite(raw_rows[scores.invalid])
     return terms
 
 

@@ -42,5 +42,5 @@ def standardisation(terms: Array) -> Array:
     return np.array([[term.mean(), term.std() or 1.0] for term in finite])
 
 
-def standardised(terms: Array, constants: Array) -> Array:
-    return (terms - constants[:, :1]) / constants[:, 1:] if constants.size else terms
+def standardised(terms: Array, term_scales: Array) -> Array:
+    return (terms - term_scales[:, :1]) / term_scales[:, 1:] if term_scales.size else terms

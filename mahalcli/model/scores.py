@@ -120,13 +120,15 @@ def score_rows(
 ) -> Scores:
     """For rows (N, D) whose type has this epsilon, numbered from `start`."""
     features, invalid = finite_features(rows, detector.settings.table)
-    return judge(detector, detector.measure(features, epsilon, per_class), invalid, alpha, start)
+    return to_verdicts(
+        detector, detector.measure(features, epsilon, per_class), invalid, alpha, start
+    )
 
 
-def judge(
+def to_verdicts(
     detector: Detector, measured: Measured, invalid: Array, alpha: float, start: int = 0
 ) -> Scores:
-    """Takes over the arrays of `measured`."""
+    """Scores, p-values and flags. It changes the arrays of `measured` in place."""
     nearest, distance, _, moved, by_class, _ = measured
     score = detector.to_scores(measured)
     if by_class is not None:
@@ -144,8 +146,16 @@ def judge(
         for values in (score, distance, p_value, by_class):
             if values is not None:
                 values[invalid] = np.nan
-    row = np.arange(start, start + len(score))
-    facts = row, nearest, score, distance, p_value, ood, moved, calibration is not None, by_class
     return Scores(
-        detector.classes, *facts, p_denominator=calibration.rows + 1 if calibration else 0
+        detector.classes,
+        np.arange(start, start + len(score)),
+        nearest,
+        score,
+        distance,
+        p_value,
+        flagged=ood,
+        moved=moved,
+        calibrated=calibration is not None,
+        per_class=by_class,
+        p_denominator=calibration.rows + 1 if calibration else 0,
     )

@@ -96,7 +96,7 @@ class Settings:
             )
         if not self.term_count:
             raise MahalError("--method neighbours has no term to score by.", "Pass --neighbours 5.")
-        if self.covariance in IN_MEMORY and (self.searches_locally or self.layers):
+        if self.covariance in IN_MEMORY and (self.compares_with_stored_rows or self.layers):
             raise MahalError(
                 f"{self.covariance} cannot leave a row out, as --auto, --neighbours, --layers and "
                 "--categories need.",
@@ -124,14 +124,15 @@ class Settings:
         return tuple(slice(end - width, end) for end, width in ends) or (slice(None),)
 
     @property
-    def searches_locally(self) -> bool:
-        """Whether new classes are looked for against the stored rows."""
+    def compares_with_stored_rows(self) -> bool:
+        """Such a model stores rows, and looks for new classes against them."""
         return self.auto or self.table or bool(self.neighbours)
 
     @property
     def flags(self) -> str:
         """What to pass to `mahal fit` for these settings."""
-        flags = [f"--method {self.method}", f"--covariance {self.covariance}"]
+        flags = ["--auto"] * (self.auto and self.table)  # no other flag takes the rows for a table
+        flags += [f"--method {self.method}", f"--covariance {self.covariance}"]
         unlabelled = f"--clusters {self.clusters}" if self.clusters else "--no-labels"
         flags += ["--normalize"] * self.normalize + [unlabelled] * self.no_labels
         flags += [f"--neighbours {self.neighbours}"] * bool(self.neighbours)
@@ -139,7 +140,7 @@ class Settings:
         return " ".join(flags + [f"--rcond {self.rcond}"] * (self.rcond is not None))
 
     def prepare(self, rows: Array) -> Array:
-        """Rows as the Gaussians see them. A table's need its `Table` too."""
+        """Rows as the Gaussians see them. A table's need its `TableModel` too."""
         if self.normalize and self.layers:
             return np.hstack([unit_rows(rows[:, span]) for span in self.spans])
         return unit_rows(rows) if self.normalize else rows

@@ -70,7 +70,7 @@ class Encoding:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TableModel:
     counts: ColumnCounts  # over all the training rows
     encoding: Encoding
     # One Gaussian over the encoded rows, which fills the gaps and says what a cell should be.

@@ -31,7 +31,7 @@ from mahalcli.training.self_calibration import (
     HELD_OUT_SHARE,
     left_out,
     with_calibration,
-    with_constants,
+    with_term_scales,
 )
 from mahalcli.training.totals import Summary, Totals, Usable, no_rows
 from mahalcli.training.training_set import Training, open_training
@@ -148,7 +148,7 @@ def compare(
     given.check_classes_repeat()
     training = given.with_clusters(engine, base)
     data = training.data
-    like = reading._replace(dim=data.dim, columns=data.columns, likes_labels=ood is None)
+    like = reading._replace(dim=data.dim, columns=data.columns, takes_labels_if_found=ood is None)
     outside = None if ood is None else open_dataset(ood, None, like)
     inside = None if test is None else open_dataset(test, test_labels, like)
     held_classes = _stand_ins(training) if outside is None else np.empty(0, int)
@@ -223,7 +223,7 @@ def _held(sample: Sample, data: Dataset) -> Dataset:
 def _family(summary: Summary, settings: Settings, epsilon: float) -> _Family:
     names = ["combined", "relative", "mahalanobis"] if len(summary.classes) > 1 else ["mahalanobis"]
     fitted = estimate(summary, replace(settings, method=names[0]), epsilon)
-    detector, calibrates = with_constants(fitted.detector), False  # as `fit` would leave it
+    detector, calibrates = with_term_scales(fitted.detector), False  # as `fit` would leave it
     with suppress(MahalError), hold_warnings():
         measured = left_out(fitted, summary)
         detector = with_calibration(detector, measured, summary.sample, CALIBRATION_ROWS)

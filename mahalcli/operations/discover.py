@@ -19,7 +19,7 @@ from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.operations.batch import Names, open_batch, open_ids, side_request
 from mahalcli.operations.gate.base import Gate
-from mahalcli.operations.gate.gathering import Reader
+from mahalcli.operations.gate.gathering import Gatherer
 from mahalcli.operations.gate.groups import Group, with_ids
 from mahalcli.operations.gate.new_groups import FEWEST_ROWS, NewGroups, rescaled_sentence
 from mahalcli.operations.gate.splitting import Split, by_request, split_rows
@@ -91,8 +91,8 @@ def discover(
     row_ids = open_ids(ids, ids_key, data)
     as_one = Split([data.name], [data.rows], [0] * len(data.shards))
     hidden = tuple(name for name in request.keep if name not in asked.keep)
-    reader = Reader(gate, [NewGroups], split_rows(data, by, engine) if by else as_one, hidden)
-    verdict = Verdict(reader, [NewGroups.name], data, engine)
+    gatherer = Gatherer(gate, [NewGroups], split_rows(data, by, engine) if by else as_one, hidden)
+    verdict = Verdict(gatherer, [NewGroups.name], data, engine).reach()
     rows, invalid = verdict.whole.rows, verdict.whole.invalid
     if invalid:
         warn(f"{data.name}: left out {counted(invalid, 'row')} with NaN or infinity.")

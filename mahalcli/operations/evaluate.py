@@ -90,7 +90,9 @@ def evaluate(
         detector.calibration.check_resolves(alpha)
     engine = engine or Threads()
     request = Request(features_key, None, delimiter, header)
-    wish = request._replace(labels_key=labels_key, needs_labels=bool(labels_key), likes_labels=True)
+    wish = request._replace(
+        labels_key=labels_key, needs_labels=bool(labels_key), takes_labels_if_found=True
+    )
     data = open_batch(detector, in_features, wish, labels)
     # Clusters cannot be right or wrong, but the false alarms of true classes still matter.
     is_wanted = not detector.settings.no_labels or labels is not None or labels_key

@@ -31,7 +31,7 @@ from mahalcli.training.assembly import assemble
 from mahalcli.training.auto import STORED_ROWS, check_given, choose_settings
 from mahalcli.training.covariance import fourth_moments
 from mahalcli.training.sklearn_covariance import warn_of_cost
-from mahalcli.training.totals import Totals, one_class
+from mahalcli.training.totals import LeaveOut, Totals, one_class_error
 from mahalcli.training.training_set import Training, open_training
 
 
@@ -81,12 +81,12 @@ def fit(
         raise MahalError(f"--calibration-rows must be at least {FEWEST_ROWS}.")
     if store_rows and store_rows < FEWEST_ROWS:
         raise MahalError(f"--store-rows must be at least {FEWEST_ROWS}.", "Give a few thousand.")
-    if store_rows and asked.covariance not in MERGEABLE and not asked.searches_locally:
+    if store_rows and asked.covariance not in MERGEABLE and not asked.compares_with_stored_rows:
         warn(f"--store-rows is of no use with {covariance}, which cannot update or merge.")
     engine, must_have_labels = engine or Threads(), not auto or labels_key is not None
     request = Request(features_key, labels_key, delimiter, header)._replace(
         needs_labels=must_have_labels and not asked.no_labels,
-        likes_labels=auto and not asked.no_labels,
+        takes_labels_if_found=auto and not asked.no_labels,
         skips_blank_rows=not drop_invalid,
         exclude=split_names(exclude),
         categories=split_names(categories),
@@ -95,11 +95,12 @@ def fit(
     )
     request = side_request(request, (), ids, ids_key)
     if by is not None:
-        from mahalcli.operations.gate.past_batches import by_request, learn_history
+        from mahalcli.operations.gate.past_batches import learn_history
+        from mahalcli.operations.gate.splitting import by_request
 
         request = by_request(request, by)
     reads_again = asked.covariance == "ledoit-wolf" or clusters or by or ids_key or categories
-    single_pass = not (reads_again or asked.searches_locally)
+    single_pass = not (reads_again or asked.compares_with_stored_rows)
     training = open_training(
         features,
         labels,
@@ -114,7 +115,7 @@ def fit(
     training.check_classes_repeat()
     data, row_ids = training.data, open_ids(ids, ids_key, training.data)
     settings, reason = choose_settings(training, engine, given)
-    if not store_rows and settings.searches_locally:
+    if not store_rows and settings.compares_with_stored_rows:
         store_rows = STORED_ROWS
     fit_on = partial(fit_training, engine, settings, calibration_rows, store_rows)
     detector = replace(fit_on(training), auto_reason=reason)
@@ -132,11 +133,13 @@ def fit_training(
 ) -> Detector:
     training = training.with_clusters(engine, settings)
     data = training.data
-    # One class is of use only as a shard to merge, which these rule out.
+    # A plain labelled fit of one class can still be merged with others. These cannot.
     is_final = settings.no_labels or settings.term_count > 1
-    has_classes = len(training.classes) > 1 or (settings.table and settings.clusters)
+    has_classes = len(training.classes) > 1 or (
+        settings.table and settings.clusters not in (None, 1)
+    )
     if settings.gaussian_terms.uses_background and is_final and not has_classes:
-        raise one_class(data.name, settings.method)
+        raise one_class_error(data.name, settings.method)
     warn_of_cost(
         settings.covariance, training.usable.labelling.rows or data.rows_estimate, data.dim
     )
@@ -148,7 +151,7 @@ def fit_training(
         epsilon=data.epsilon,
         calibration_rows=calibration_rows,
         store_rows=store_rows,
-        fourth=fourth_moments(training, totals, settings, engine),
+        fourth_moments=fourth_moments(training, totals, settings, engine),
     )
     with engine.progress("Factorising and calibrating", 0):
         detector = totals.apply(partial(_finish, data.name, training.files, build))
@@ -158,13 +161,13 @@ def fit_training(
 def _finish(
     name: str, files: list[str], build: Callable[..., Detector], totals: Totals
 ) -> Detector:
-    """Runs where the totals are, because their sample is rows of features."""
+    """Runs on the worker that holds the totals, so that the sampled rows need not travel."""
     summary = totals.summary(name)
     return replace(build(summary), provenance=totals.provenance(files, summary.sample))
 
 
 def _refit(
-    fit_on: Callable[[Training], Detector], training: Training, leave_out: Callable[[Chunk], Array]
+    fit_on: Callable[[Training], Detector], training: Training, leave_out: LeaveOut
 ) -> Detector:
     return fit_on(training.without(leave_out))
 

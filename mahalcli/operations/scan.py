@@ -15,7 +15,7 @@ from mahalcli.inputs.labels import Label
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.model.scores import Scores, finite_features, judge
+from mahalcli.model.scores import Scores, finite_features, to_verdicts
 from mahalcli.model.settings import (
     CLOSED_FORM,
     DEFAULT_FALSE,
@@ -103,7 +103,9 @@ def stream_scan(
         neighbours=neighbours,
     )
     engine, wants_labels = engine or Threads(), not check_given(given).no_labels
-    request = Request(features_key, labels_key, delimiter, header, likes_labels=wants_labels)
+    request = Request(
+        features_key, labels_key, delimiter, header, takes_labels_if_found=wants_labels
+    )
     request = request._replace(
         needs_labels=wants_labels and labels_key is not None,
         categories=split_names(categories),
@@ -116,7 +118,7 @@ def stream_scan(
     data = training.data
     row_ids = open_ids(ids, ids_key, data)
     training = replace(training, usable=replace(training.usable, drop_invalid=True))
-    settings, reason = choose_settings(training, engine, given, is_dirty=True)
+    settings, reason = choose_settings(training, engine, given, has_outliers=True)
     core = _fit_core(training, settings, engine)
     detector = replace(core.fitted.detector, columns=data.columns, auto_reason=reason)
     calibration = detector.require_calibration("scan")
@@ -161,4 +163,4 @@ def _score(
 ) -> Scores:
     features, invalid = finite_features(chunk.features, detector.settings.table)
     measured = core.measure(features, chunk.epsilon, per_class)
-    return judge(detector, measured, invalid, alpha, chunk.start)
+    return to_verdicts(detector, measured, invalid, alpha, chunk.start)

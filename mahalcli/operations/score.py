@@ -59,7 +59,7 @@ class BadLine(NamedTuple):
 
 
 @dataclass
-class Tally:
+class ScoreCounts:
     """Counts over all the rows scored, selected or not."""
 
     rows: int = 0
@@ -74,10 +74,10 @@ class Tally:
         invalid = scores.row[scores.invalid]
         first = int(invalid[0]) if invalid.size else None
         flagged, moved = int(scores.flagged.sum()), int(scores.moved.sum())
-        self.merge(Tally(len(scores), flagged, moved, len(invalid), first))
+        self.merge(ScoreCounts(len(scores), flagged, moved, len(invalid), first))
         self.sample.add(scores.row, scores.score)
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "ScoreCounts") -> None:
         self.rows += other.rows
         self.flagged += other.flagged
         self.moved += other.moved
@@ -95,10 +95,10 @@ def check_top(top: int | None) -> None:
 
 def _select(
     detector: Detector, selection: Selection, total: int | None, chunk: Chunk
-) -> tuple[Scores, Tally]:
+) -> tuple[Scores, ScoreCounts]:
     scores = selection.scorer(detector, chunk, selection.alpha, selection.per_class)
     matches = detector.provenance.training_matches(chunk.features)
-    tally = Tally(sample=Sample(HISTOGRAM_ROWS, total), matches=matches)
+    tally = ScoreCounts(sample=Sample(HISTOGRAM_ROWS, total), matches=matches)
     tally.add(scores)
     return selected_rows(detector, selection, scores, chunk), tally
 
@@ -128,7 +128,7 @@ class ScoreStream:
     ) -> None:
         self.detector, self.data, self.selection = detector, data, selection
         self.ids, self.engine = ids, engine
-        self.tally = Tally()
+        self.tally = ScoreCounts()
 
     def empty(self) -> Scores:
         """No rows, with the fields that every chunk will have."""

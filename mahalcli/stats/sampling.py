@@ -10,7 +10,7 @@ from mahalcli.arrays import Array, members_of
 
 class Rows(NamedTuple):
     numbers: Array  # across all inputs
-    features: Array  # as they were stored
+    features: Array  # as they were read
     labels: Array  # class indices
 
     def select(self, which: Array | slice) -> "Rows":

@@ -12,10 +12,10 @@ FREAK_SHARE = 0.1  # of past batches, at most, that can be set aside as freaks
 # did. Real days have long tails, and the next month is not drawn like the last: with 2, one normal
 # day in ten failed. A broken column is usually ten times as far out.
 REACH, REACH_BATCHES = 3.0, 28
-# Multiples of the reach that the batches give without their highest FREAK_SHARE. No freak can
-# move that, so it decides what a freak is, and how far one that is not can push the limit.
-FREAK_BEYOND = 2.0
-LIMIT_WITHIN = 3.0
+# The sturdy reach is REACH times the distance from the median to the 90th percentile, which a freak
+# cannot move. These two are multiples of it, above the median.
+FREAK_BEYOND = 2.0  # a batch that lies further out is a freak
+LIMIT_WITHIN = 3.0  # the limit lies no further out
 
 
 class UsualRange(NamedTuple):

@@ -10,7 +10,7 @@ from mahalcli.arrays import as_objects
 from mahalcli.model.calibration import ScoredRows
 from mahalcli.model.detector import Detector
 from mahalcli.model.neighbours import Neighbours, NeighbourSpace
-from mahalcli.model.table import Encoding, Table
+from mahalcli.model.table import Encoding, TableModel
 from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.sampling import Rows
 from mahalcli.storage.model_arrays import ModelArrays
@@ -37,7 +37,7 @@ def stored_arrays(detector: Detector) -> dict[str, Any]:
     return arrays
 
 
-def _columns_as_json(table: Table) -> str:
+def _columns_as_json(table: TableModel) -> str:
     """JSON keeps any text whole, where NumPy's strings would drop a final NUL."""
     counts, encoding = table.counts, table.encoding
     columns = [
@@ -55,7 +55,7 @@ def _columns_as_json(table: Table) -> str:
     return json.dumps({"rows": counts.rows, "columns": columns})
 
 
-def read_table(arrays: ModelArrays, dim: int) -> Table:
+def read_table(arrays: ModelArrays, dim: int) -> TableModel:
     """`dim` is the number of encoded columns."""
     with arrays.parsing("table_columns") as text:
         stored = json.loads(text)
@@ -72,7 +72,7 @@ def read_table(arrays: ModelArrays, dim: int) -> Table:
         if encoding.spans[-1].stop != dim:
             raise ValueError("it does not match 'means'")
     patterns = arrays.get("table_gap_patterns", "b", (None, None))
-    return Table(
+    return TableModel(
         counts,
         encoding,
         arrays.get("table_mean", "f", (dim,)),
@@ -86,7 +86,7 @@ def read_table(arrays: ModelArrays, dim: int) -> Table:
 
 def with_stored_rows(detector: Detector, arrays: ModelArrays) -> Detector:
     settings, classes = detector.settings, len(detector.classes)
-    if "stored_numbers" not in arrays and not settings.searches_locally:
+    if "stored_numbers" not in arrays and not settings.compares_with_stored_rows:
         return detector
     numbers = arrays.get("stored_numbers", "i", (None,))
     labels = arrays.classes(arrays.get("stored_labels", "i", numbers.shape), classes)
@@ -95,7 +95,7 @@ def with_stored_rows(detector: Detector, arrays: ModelArrays) -> Detector:
     )
     stored, limit = Rows(numbers, features, labels), arrays.scalar("stored_limit", "i")
     detector = replace(detector, stored=stored, store_limit=limit)
-    if not settings.searches_locally:
+    if not settings.compares_with_stored_rows:
         return detector
     centre = arrays.get("space_centre", "f", detector.means.shape[1:])
     projection = arrays.get("space_projection", "f", 2 * centre.shape)

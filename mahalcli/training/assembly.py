@@ -20,20 +20,20 @@ def assemble(
     epsilon: float,
     calibration_rows: int,
     store_rows: int,
-    fourth: tuple[float, ...] | None = None,
+    fourth_moments: tuple[float, ...] | None = None,
 ) -> Detector:
-    """Estimate the Gaussians, store rows, and calibrate. `fourth` is for Ledoit-Wolf."""
+    """Estimate the Gaussians, store rows, and calibrate. Ledoit-Wolf takes `fourth_moments`."""
     whole = summary
     if counts := summary.column_counts:
         cells = summary.sample.features
         table = fit_table(counts, encoding_of(counts, cells), cells)
         fitted, summary = estimate_table(summary, settings, table)
     else:
-        fitted = estimate(summary, settings, epsilon, fourth)
+        fitted = estimate(summary, settings, epsilon, fourth_moments)
     sample = summary.sample
     stored = sample.select(to_store(sample, store_rows, settings)) if store_rows else None
     detector = replace(fitted.detector, stored=stored, store_limit=int(store_rows))
-    if stored and settings.searches_locally:
+    if stored and settings.compares_with_stored_rows:
         detector = with_space(detector, summary.moments, stored)
     detector = calibrated(fitted._replace(detector=detector), summary, calibration_rows)
     if counts:

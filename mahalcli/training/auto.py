@@ -20,7 +20,7 @@ FEW_ROWS = 500  # or fewer than there are columns: clusters then only split the 
 # Beyond this the stored rows are a small part of the data, while the clusters keep improving.
 MANY_ROWS = 5 * STORED_ROWS
 NEIGHBOURS = 5
-DIRTY_NEIGHBOURS = 20  # in `scan`, where a few outliers must not vouch for each other
+SCAN_NEIGHBOURS = 20  # in `scan`, where a few outliers must not vouch for each other
 EXAMINED_ROWS = 2000
 NARROWEST_VECTOR = 16  # a shorter list is rather a box or a position than an embedding
 UNLIKE_SPREAD = 3  # between the quartiles of the columns' deviations. Embeddings are under 2
@@ -39,9 +39,9 @@ def check_given(given: dict[str, Any]) -> Settings:
 
 
 def choose_settings(
-    training: Training, engine: Engine, given: dict[str, Any], is_dirty: bool = False
+    training: Training, engine: Engine, given: dict[str, Any], has_outliers: bool = False
 ) -> Choice:
-    """`given` holds the caller's settings, which win. `is_dirty` is for `scan`."""
+    """`given` holds the caller's settings, which win. `has_outliers` is for `scan`."""
     schema = training.data.schema
     is_table = given.get("table") or (schema and schema.has_categories)
     facts: dict[str, Any] = {"table": bool(is_table)}
@@ -55,7 +55,7 @@ def choose_settings(
     labels = counted(classes, "class") if classes > 1 else "no labels"
     why, rows = ("as asked", 0) if given.get("table") else _why_a_table(training, engine)
     if why and (facts["table"] or not given.get("normalize")):
-        neighbours = given.get("neighbours", DIRTY_NEIGHBOURS if is_dirty else NEIGHBOURS)
+        neighbours = given.get("neighbours", SCAN_NEIGHBOURS if has_outliers else NEIGHBOURS)
         method = "neighbours" if neighbours else "mahalanobis"
         chosen |= {"table": True, "method": method, "neighbours": neighbours}
         return Choice(Settings(**facts | chosen | given), f"a table ({why}), with {labels}")
@@ -64,7 +64,7 @@ def choose_settings(
     if classes < 2 and not is_few:
         chosen["clusters"] = "auto"
     has_classes = classes > 1 or (chosen | given).get("clusters") not in (None, 1, "1")
-    uses_neighbours = is_few or (classes < 2 and (is_dirty or rows <= MANY_ROWS))
+    uses_neighbours = is_few or (classes < 2 and (has_outliers or rows <= MANY_ROWS))
     chosen |= {
         "normalize": True,
         "method": "combined" if has_classes else "mahalanobis",
@@ -72,13 +72,14 @@ def choose_settings(
     }
     size = "few" if is_few else "very many" if rows > MANY_ROWS else "many"
     kind = f"embeddings in {len(facts['layers'])} layers" if "layers" in facts else "embeddings"
+    kind = "rows to normalise" if why else kind
     return Choice(
         Settings(**facts | chosen | given), f"{kind} with {labels}, in {size} rows ({rows:,})"
     )
 
 
 def _why_a_table(training: Training, engine: Engine) -> tuple[str, int]:
-    """Empty for embeddings. Also the number of rows, where they had to be looked at."""
+    """Why the data is a table, or '' for embeddings. Also its rows, or 0 if not counted."""
     data, schema = training.data, training.data.schema
     if schema and schema.has_categories:
         return "it has categories", 0

@@ -26,11 +26,11 @@ class Clusters:
     centres: Array  # (clusters, K)
 
     @np.errstate(all="ignore")  # invalid rows get some cluster, and are refused or dropped later
-    def __call__(self, stored: Array) -> Array:
+    def __call__(self, raw_rows: Array) -> Array:
         """Each row's cluster."""
-        nearest = np.empty(len(stored), np.intp)
-        for block in blocks(len(stored), 256):
-            points = (self.settings.prepare(stored[block]) - self.origin) @ self.projection
+        nearest = np.empty(len(raw_rows), np.intp)
+        for block in blocks(len(raw_rows), 256):
+            points = (self.settings.prepare(raw_rows[block]) - self.origin) @ self.projection
             nearest[block] = squared_distances(self.centres, points).argmin(axis=1)
         return nearest
 
@@ -45,7 +45,7 @@ def automatic_count(rows: int, per_root: float = 3) -> int:
 
 
 @np.errstate(all="ignore")
-def find_clusters(stored: Array, settings: Settings, automatic: int) -> Clusters:
+def find_clusters(raw_rows: Array, settings: Settings, automatic: int) -> Clusters:
     """By k-means on the leading components of a sample of finite rows.
 
     There are as many as the settings say, or else `automatic`.
@@ -54,12 +54,12 @@ def find_clusters(stored: Array, settings: Settings, automatic: int) -> Clusters
     from sklearn.utils.extmath import randomized_svd
 
     given = settings.clusters if isinstance(settings.clusters, int) else None
-    if given and 2 * given > len(stored):
+    if given and 2 * given > len(raw_rows):
         raise MahalError(
-            f"--clusters {given} is too many for {counted(len(stored), 'row')}.",
+            f"--clusters {given} is too many for {counted(len(raw_rows), 'row')}.",
             "Give at most half as many as there are rows, or pass --clusters auto.",
         )
-    rows = settings.prepare(stored).astype(np.float64, copy=not settings.normalize)
+    rows = settings.prepare(raw_rows).astype(np.float64, copy=not settings.normalize)
     origin = rows.mean(axis=0)
     rows -= origin
     deviations = np.sqrt(squared_lengths(rows.T) / len(rows))

@@ -24,10 +24,10 @@ from mahalcli.training.self_calibration import (
     check_leave_one_out,
     measure_left_out,
     with_adjusted_scores,
-    with_constants,
+    with_term_scales,
 )
-from mahalcli.training.tables import SPARSE_SHARES, encoding_of, estimate_table, fit_table
-from mahalcli.training.totals import Summary, check_finite, one_class
+from mahalcli.training.tables import SPARSE_SHARE, encoding_of, estimate_table, fit_table
+from mahalcli.training.totals import Summary, check_finite, one_class_error
 
 TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
 ROUNDS = 2
@@ -43,7 +43,9 @@ MINORITY_TRIMMED, MINORITY_ROWS = 0.5, 20
 CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
 FAR_OFF = 3  # times the typical row's or class's distance from the middle of all rows
-GROSS = 6  # times a column's 90% quantile of deviation: about ten standard deviations
+GROSS_TIMES_QUANTILE = (
+    6  # times a column's 90% quantile of deviation: about ten standard deviations
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,7 @@ def fit_core(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
     measured = fit.measure_all(rows, epsilon)
     # The terms are standardised on the core, where the outliers cannot widen them.
     in_core = measured.terms[:, np.isin(hashes, fit.rows.numbers)]
-    detector = with_constants(fit.fitted.detector, in_core)
+    detector = with_term_scales(fit.fitted.detector, in_core)
     detector, scores = with_adjusted_scores(detector, measured, rows)
     return fit.with_detector(replace(detector, calibration=_ranks(measured, scores, copies)))
 
@@ -174,7 +176,7 @@ def _minorities(encoding: Encoding, cells: Array) -> Iterator[Array]:
             groups = members_of(encoding.indicators(j, column))[: len(encoding.codes[j])]
         else:
             is_usual = column == encoding.centres[j]
-            is_sparse = is_usual.mean() > 1 - SPARSE_SHARES[0]
+            is_sparse = is_usual.mean() > 1 - SPARSE_SHARE
             groups = [np.flatnonzero(~is_usual & ~np.isnan(column))] if is_sparse else []
         yield from (rows for rows in groups if len(rows) >= max(MINORITY_ROWS, len(cells) / 100))
 
@@ -206,7 +208,7 @@ def _plain_oddness(rows: Array, labels: Array) -> tuple[Array, Array]:
         offsets[members] -= np.median(offsets[members], axis=0)
     sizes = np.abs(offsets, out=offsets).clip(max=1e150, out=offsets)
     # One gross value must not make its column's unit so large that lesser ones vanish.
-    cap = GROSS * np.quantile(sizes, 0.9, axis=0)
+    cap = GROSS_TIMES_QUANTILE * np.quantile(sizes, 0.9, axis=0)
     units = np.sqrt(np.mean(np.minimum(sizes, np.where(cap > 0, cap, np.inf)) ** 2, axis=0))
     # A tiny column of an embedding is rounding noise. In a table it may just have other units.
     typical = typical_deviation(units) or 1.0
@@ -243,7 +245,7 @@ def _fit(
 ) -> CoreFit:
     present, labels = np.unique(rows.labels, return_inverse=True)
     if settings.gaussian_terms.uses_background and len(present) < 2:
-        raise one_class(name, settings.method)
+        raise one_class_error(name, settings.method)
     features, moments = settings.prepare(rows.features), Moments.empty(len(present), len(units))
     moments.add(features, labels)
     check_finite(name, moments)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mahalcli.arrays import Array, block_rows, blocks
-from mahalcli.errors import MahalError, counted, hold_warnings, warn
+from mahalcli.errors import MahalError, TooFewRows, counted, hold_warnings, warn
 from mahalcli.gaussian.leave_one_out import left_out_distances
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.normalize import row_lengths
@@ -23,40 +23,44 @@ from mahalcli.training.tables import with_adjustments
 from mahalcli.training.totals import Summary
 
 HELD_OUT_SHARE = 0.2
-GROSS = 25  # times the median d², which is five times as far as the typical row
+GROSS_TIMES_MEDIAN = 25  # times the median d², which is five times as far as the typical row
 SHRINK = "Fit with --covariance oas, add rows, or run `mahal calibrate` on held-out rows."
 
 
 def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
-    """The detector with the constants of its terms and, where possible, a calibration."""
+    """The detector with its terms standardised and, where possible, a calibration."""
     detector, settings = fitted.detector, fitted.detector.settings
     if detector.lacks_classes:
         warn(f"With one class, --method {settings.method} cannot score until merged.")
-        return with_constants(detector)
+        return with_term_scales(detector)
     try:
         if _needs_held_out_rows(fitted, summary, most_rows):
             return _with_held_out(detector, summary, most_rows)
         # The search for new classes needs a score for every stored row.
-        sample = summary.sample if settings.searches_locally else summary.sample.sample(most_rows)
+        sample = (
+            summary.sample
+            if settings.compares_with_stored_rows
+            else summary.sample.sample(most_rows)
+        )
         measured = left_out(fitted, summary._replace(sample=sample))
-        if not settings.searches_locally:
+        if not settings.compares_with_stored_rows:
             _warn_of_twins(measured.distance, summary.moments.rows / detector.gaussian.rank)
         detector = with_calibration(detector, measured, sample, most_rows)
         return with_baseline(detector, sample.sample(most_rows).features)
     except MahalError as error:
         if settings.auto:  # which promises verdicts
             cause = f"{summary.name}: cannot calibrate: {error.args[0]}"
-            raise MahalError(cause, "Add rows, or fit without --auto for scores alone.") from error
+            raise TooFewRows(cause, "Add rows, or fit without --auto for scores alone.") from error
         why = " ".join(error.args)
         warn(f"The model has no calibration, so it gives scores but no verdicts. {why}")
     if settings.term_count > 1:
         warn(f"Without calibration, --method {settings.method} is not standardised.")
-    return with_constants(detector)
+    return with_term_scales(detector)
 
 
 def _needs_held_out_rows(fitted: Estimate, summary: Summary, most_rows: int) -> bool:
     covariance = fitted.detector.settings.covariance
-    if fitted.detector.settings.searches_locally:
+    if fitted.detector.settings.compares_with_stored_rows:
         return False
     # A row sways which directions a cutoff keeps. Among few rows, the closed form is then far off.
     is_small = summary.moments.rows <= min(most_rows, len(summary.sample.labels))
@@ -74,7 +78,7 @@ def _warn_of_twins(distances: Array, rows_per_direction: float) -> None:
         )
 
 
-def with_constants(detector: Detector, terms: Array | None = None) -> Detector:
+def with_term_scales(detector: Detector, terms: Array | None = None) -> Detector:
     """`terms` (T, N) are of rows that the fit did not see."""
     terms = np.empty((detector.settings.term_count, 0)) if terms is None else terms
     constants = standardisation(terms)
@@ -98,7 +102,7 @@ def with_calibration(
     detector: Detector, measured: Measured, sample: Rows, most_rows: int
 ) -> Detector:
     """`measured` comes from `left_out`."""
-    detector = with_constants(detector, measured.terms)
+    detector = with_term_scales(detector, measured.terms)
     detector, scores = with_adjusted_scores(detector, measured, sample.features)
     scores[~np.isfinite(measured.terms).all(axis=0)] = -np.inf
     kept = sample.sampled(most_rows)
@@ -108,7 +112,7 @@ def with_calibration(
     if calibration is None:
         alone = counted(int(np.isinf(scores).sum()), "row")
         raise MahalError(f"{alone} of {len(scores):,} alone span a direction.", SHRINK)
-    if detector.stored and detector.settings.searches_locally:
+    if detector.stored and detector.settings.compares_with_stored_rows:
         stored = np.isin(sample.numbers, detector.stored.numbers)
         scored = ScoredRows(detector.stored.features, scores[stored], measured.nearest[stored])
         detector = replace(detector, stored_scored=scored)
@@ -141,7 +145,7 @@ def left_out(fitted: Estimate, summary: Summary) -> Measured:
     check_leave_one_out(detector, moments)
     _check_rows(len(sample.labels), FEWEST_ROWS)
     copies = None
-    if detector.settings.searches_locally and not detector.table:
+    if detector.settings.compares_with_stored_rows and not detector.table:
         # A row's twins would vouch for it, so those in its class are left out with it.
         keys = exact_hashes(sample.features) + sample.labels.astype(np.uint64)
         _, twins, counts = np.unique(keys, return_inverse=True, return_counts=True)
@@ -211,15 +215,15 @@ def _with_held_out(detector: Detector, summary: Summary, most_rows: int) -> Dete
     unseen = second.measure(held, detector.epsilon)
     if detector.settings.covariance == "min-cov-det":
         # The outliers that the fit ignores would otherwise set the threshold.
-        sound = unseen.distance <= GROSS * np.median(unseen.distance)
+        sound = unseen.distance <= GROSS_TIMES_MEDIAN * np.median(unseen.distance)
         if FEWEST_ROWS <= sound.sum() < len(held):
             held = held[sound]
             unseen = second.measure(held, detector.epsilon)
-    detector = with_constants(detector, unseen.terms)
+    detector = with_term_scales(detector, unseen.terms)
     common = rows.features[order[split:][: 4 * most_rows]]
-    three = unseen, second.measure(common, 0.0), detector.measure(common, 0.0)
-    scores = _carry_over(*map(detector.to_scores, three))
-    distances = _carry_over(*(measured.distance for measured in three))
+    by_second, by_first = second.measure(common, 0.0), detector.measure(common, 0.0)
+    scores = _carry_over(*map(detector.to_scores, (unseen, by_second, by_first)))
+    distances = _carry_over(unseen.distance, by_second.distance, by_first.distance)
     records = Records(scores, distances, row_lengths(held), present[unseen.nearest])
     calibration = from_records(records, unseen.moved, "held-out")
     return with_baseline(replace(detector, calibration=calibration), held)

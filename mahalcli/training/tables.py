@@ -14,7 +14,7 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.model.calibration import FEWEST_ROWS
 from mahalcli.model.cells import signed_surprise
 from mahalcli.model.settings import Settings
-from mahalcli.model.table import Encoding, Table
+from mahalcli.model.table import Encoding, TableModel
 from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.sampling import drawn
 from mahalcli.training.clusters import automatic_count, find_clusters
@@ -24,14 +24,14 @@ from mahalcli.training.totals import Summary
 MOST_INDICATORS = 200  # for one category. Its rarer values are pooled
 ALL_INDICATORS = 2000  # for all of them together
 FEWEST_SAMPLED = 3  # rows with a value, for it to get an indicator
-GROSS = 25  # deviations. One such cell would otherwise decide the covariance
+GROSS_DEVIATIONS = 25  # deviations. One such cell would otherwise decide the covariance
 # Of each column's variance. It keeps indicators invertible, and allows a relation that always
 # held exactly to be off by 3% of a deviation.
 RIDGE = 1e-3
 # A column that is mostly one value has a small deviation, so that every other value would be far
-# out. It is scaled as if it had another value in the first share of rows, unless that is under
-# the second, which is rare enough to be strange.
-SPARSE_SHARES = 0.25, 0.005
+# out. It is scaled as if this share of its rows had another value.
+SPARSE_SHARE = 0.25
+RAREST_SHARE = 0.005  # other values that are rarer still are strange, and widen the unit no further
 FEWEST_ALIKE = 50  # rows with a pattern of gaps, to tell how it changes their scores
 LOW_SCORES = np.linspace(0.02, 0.09, 8)  # quantiles around the usual alpha
 JUDGED_ROWS = 5000  # whose cells show how surprising ordinary cells are
@@ -48,8 +48,8 @@ def _centre_and_unit(values: Array) -> tuple[float, float]:
         return centre, 0.0
     cap = min(6 * np.quantile(off, 0.9), 30 * np.median(off))
     deviation = cap * np.std(((values - centre) / cap).clip(-1, 1))
-    usual, least = SPARSE_SHARES
-    return centre, float(deviation / np.sqrt(np.clip(len(off) / len(values), least, usual) / usual))
+    share = np.clip(len(off) / len(values), RAREST_SHARE, SPARSE_SHARE)
+    return centre, float(deviation / np.sqrt(share / SPARSE_SHARE))
 
 
 def encoding_of(counts: ColumnCounts, cells: Array) -> Encoding:
@@ -65,21 +65,27 @@ def encoding_of(counts: ColumnCounts, cells: Array) -> Encoding:
     return Encoding(common, centres, units)
 
 
-def fit_table(counts: ColumnCounts, encoding: Encoding, cells: Array) -> Table:
+def fit_table(counts: ColumnCounts, encoding: Encoding, cells: Array) -> TableModel:
     encoded = encoding(cells)
-    if (ordinary := ~(np.abs(encoded) > GROSS).any(axis=1)).mean() > 0.5:
+    if (ordinary := ~(np.abs(encoded) > GROSS_DEVIATIONS).any(axis=1)).mean() > 0.5:
         encoded = encoded[ordinary]
     rows, dim = encoded.shape
     ridge = min(max(RIDGE, (dim / rows) ** 2), 1.0)  # few rows show relations that are not there
-    table = Table(counts, encoding, *gaussian_with_gaps(encoded.clip(-GROSS, GROSS), ridge))
+    table = TableModel(
+        counts,
+        encoding,
+        *gaussian_with_gaps(encoded.clip(-GROSS_DEVIATIONS, GROSS_DEVIATIONS), ridge),
+    )
     judged = cells[drawn(np.arange(len(cells)), JUDGED_ROWS)]
     return replace(table, usual_surprise=signed_surprise(table, judged).astype(np.float32))
 
 
-def estimate_table(summary: Summary, settings: Settings, table: Table) -> tuple[Estimate, Summary]:
+def estimate_table(
+    summary: Summary, settings: Settings, table: TableModel
+) -> tuple[Estimate, Summary]:
     """The classes' Gaussians, and the summary with the moments of its encoded sample."""
     sample, classes = summary.sample, summary.classes
-    encoded = table.encode(sample.features).clip(-GROSS, GROSS)
+    encoded = table.encode(sample.features).clip(-GROSS_DEVIATIONS, GROSS_DEVIATIONS)
     if settings.clusters:
         found = find_clusters(encoded, settings, automatic_count(len(encoded)))
         sample, classes = sample._replace(labels=found(encoded)), np.arange(len(found.centres))
@@ -92,7 +98,7 @@ def estimate_table(summary: Summary, settings: Settings, table: Table) -> tuple[
     return fitted._replace(detector=replace(fitted.detector, table=table, fixed=None)), summary
 
 
-def with_adjustments(table: Table, cells: Array, scores: Array) -> Table:
+def with_adjustments(table: TableModel, cells: Array, scores: Array) -> TableModel:
     """From the left-out scores of training rows, before any adjustment."""
     gaps, sound = np.isnan(cells), scores > -1e300
     cells, gaps, scores = cells[sound], gaps[sound], scores[sound]

@@ -20,6 +20,8 @@ from mahalcli.stats.sampling import Rows, Sample, lottery
 FEWEST_TO_ADD = 1024
 RARE_CLASS_ROWS = 50
 
+LeaveOut = Callable[[Chunk], Array]  # marks the rows of a chunk that are held out
+
 
 @dataclass(frozen=True)
 class Usable:
@@ -28,7 +30,7 @@ class Usable:
     labelling: Labelling
     drop_invalid: bool
     keeps_gaps: bool = False  # whether NaN is a missing value, as in a table
-    leave_out: Callable[[Chunk], Array] | None = None  # marks rows that are held out
+    leave_out: LeaveOut | None = None
 
     def __call__(self, chunk: Chunk) -> tuple[Rows, int]:
         """The rows, and how many were dropped for NaN or infinity."""
@@ -42,7 +44,7 @@ class Usable:
                 f"{chunk.name}: row {chunk.offset + invalid[0]} holds "
                 f"{'NaN or ' * (not self.keeps_gaps)}infinity.",
                 "Fix it, or leave such rows out with --drop-invalid."
-                + " For a table with missing values, fit with --auto." * (not self.keeps_gaps),
+                + " Only a table that is fitted with --auto may have gaps." * (not self.keeps_gaps),
             )
         rows = Rows(chunk.numbers, chunk.features, labels)
         kept = labelled & finite
@@ -92,7 +94,7 @@ class Drawn:
 
 def to_store(rows: Rows, size: int, settings: Settings) -> Array | slice:
     """Their positions. Where rows are compared with these, a class without any would look new."""
-    return rows.sampled(size, RARE_CLASS_ROWS * settings.searches_locally)
+    return rows.sampled(size, RARE_CLASS_ROWS * settings.compares_with_stored_rows)
 
 
 class Totals:
@@ -109,7 +111,7 @@ class Totals:
         self._column_counts = column_counts
         self._usable, self._settings = usable, settings
         self._moments = Moments.empty(len(usable.labelling.classes), dim)
-        self.sample = Drawn(usable, sample, settings.searches_locally)
+        self.sample = Drawn(usable, sample, settings.compares_with_stored_rows)
         self.dropped = 0
         self.shard_rows: Counter[int] = Counter()
         self._waiting: list[Rows] = []
@@ -136,7 +138,9 @@ class Totals:
         if parts:
             rows = Rows.join(parts)
             features = self._settings.prepare(rows.features)
-            if self._settings.table:  # of whose moments only the counts and a digest are used
+            # A table's Gaussians come from its sample. These moments only give counts and a digest,
+            # so gaps become 0, and arcsinh keeps huge values from overflowing.
+            if self._settings.table:
                 features = np.arcsinh(np.nan_to_num(features), dtype=np.float64)
             self._moments.add(features, rows.labels, self._space)
             self.sample.add_rows(rows)
@@ -188,7 +192,7 @@ def no_rows(name: str) -> MahalError:
     return MahalError(f"{name}: has no rows to use.", "Check the export, and what was left out.")
 
 
-def one_class(name: str, method: str) -> MahalError:
+def one_class_error(name: str, method: str) -> MahalError:
     return MahalError(
         f"--method {method} needs several classes, but {name} has one.",
         "Use --method mahalanobis, or find classes with --clusters auto.",

@@ -13,7 +13,7 @@ from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
-from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.labels import (
     Label,
     Labelling,
@@ -30,7 +30,7 @@ from mahalcli.model.settings import Settings
 from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.training.clusters import Clusters, automatic_count, find_clusters, sample_size
 from mahalcli.training.memory import check_memory
-from mahalcli.training.totals import Drawn, Totals, Usable, no_rows
+from mahalcli.training.totals import Drawn, LeaveOut, Totals, Usable, no_rows
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Training:
         categories = data.schema.names("category") if data.schema else ()
         return ColumnCounts.empty(names, tuple(name in categories for name in names))
 
-    def without(self, leave_out: Callable[[Chunk], Array]) -> "Training":
+    def without(self, leave_out: LeaveOut) -> "Training":
         return Training(self.data, replace(self.usable, leave_out=leave_out))
 
     def check_classes_repeat(self) -> None:
@@ -119,11 +119,15 @@ def open_training(
     For a caller that `adds_up_only`, the first rows may do: `add_up` notices if they did not.
     """
     ignore = [ignore_labels] if isinstance(ignore_labels, int | str) else list(ignore_labels)
-    if not (request.needs_labels or request.likes_labels) and (labels is not None or ignore):
+    if not (request.needs_labels or request.takes_labels_if_found) and (
+        labels is not None or ignore
+    ):
         raise MahalError(
             "--no-labels or --clusters was given together with labels.", "Leave one of them out."
         )
-    if request.labels_key is not None and not (request.needs_labels or request.likes_labels):
+    if request.labels_key is not None and not (
+        request.needs_labels or request.takes_labels_if_found
+    ):
         warn("Without labels, --labels-key only keeps that column out of the features.")
     data = open_dataset(features, labels, request, single_pass)
     if isinstance(engine, Threads):
@@ -136,7 +140,7 @@ def open_training(
     may_guess = adds_up_only and isinstance(engine, Threads) and not (ignore or drop_invalid)
     if request.needs_labels and may_guess and (first := first_classes(data)):
         labelling = first
-    elif request.needs_labels or (request.likes_labels and has_labels):
+    elif request.needs_labels or (request.takes_labels_if_found and has_labels):
         labelling = find_classes(data, engine.each_shard(_survey, data), ignore, drop_invalid)
         if not labelling.rows:
             raise no_rows(data.name)

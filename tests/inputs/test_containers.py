@@ -164,7 +164,7 @@ def test_labels_that_were_not_asked_for_are_named():
     shard("set/y=1/p.parquet")
     for source in "a.npz", "a.parquet", "set":
         with pytest.warns(MahalWarning, match="took 'y' as the labels.*no_labels"):
-            opened(source, likes_labels=True)
+            opened(source, takes_labels_if_found=True)
 
 
 def test_a_partition_may_be_a_feature_or_the_batch():

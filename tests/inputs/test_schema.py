@@ -189,7 +189,7 @@ def test_a_table_of_words_and_one_without_a_header():
     ],
 )
 def test_what_auto_takes_as_labels(name, values, role):
-    data = opened(pd.DataFrame({"a": X[:, 0], name: values}), auto=True, likes_labels=True)
+    data = opened(pd.DataFrame({"a": X[:, 0], name: values}), auto=True, takes_labels_if_found=True)
     assert roles(data)[name] == role and bool(data.shards[0].labels) == (role == "label")
 
 
@@ -268,7 +268,7 @@ def test_raw_data_points_to_embed():
     for raw in "photos", write("m.csv", "text,label\n" + texts), write("m.txt", texts):
         for auto in False, True:
             with pytest.raises(MahalError, match="mahal embed"):
-                opened(raw, auto=auto, needs_labels=not auto, likes_labels=auto)
+                opened(raw, auto=auto, needs_labels=not auto, takes_labels_if_found=auto)
 
 
 def test_a_frame_of_numbers_needs_no_pyarrow(monkeypatch):

@@ -42,7 +42,9 @@ class Limits(shared.Group):
     max_invalid: Annotated[
         float, Option(metavar="SHARE", help="Allow this share of rows with NaN or infinity.")
     ] = 0.0
-    min_rows: Annotated[int, Option(metavar="N", help="Fail a batch with fewer rows.")] = 1
+    min_rows: Annotated[int | None, Option(metavar="N", help="Fail a batch with fewer rows.")] = (
+        None
+    )
     allow_drift: Annotated[
         str | None,
         Option(metavar="COLUMNS", help="Report a changed distribution of these without failing."),

@@ -252,7 +252,9 @@ class NamedArrays:
     ) -> tuple[str, str, str] | None:
         """The array, its role and the reason."""
         key = request.labels_key
-        if key is not None and (request.needs_labels or (request.likes_labels and key in rest)):
+        if key is not None and (
+            request.needs_labels or (request.takes_labels_if_found and key in rest)
+        ):
             return self._named(key, "--labels-key"), "label", "named by --labels-key"
         # A group with a matrix of its own is another set of rows, such as test/ beside train/.
         own = _group(features)
@@ -266,7 +268,10 @@ class NamedArrays:
         named = [key for key in fitting if _is(key, LABEL_NAMES)]
         if request.needs_labels and rest:
             key = self._guess_label(rest, fitting)
-        elif request.likes_labels and len({self.aliases.get(key, key) for key in named}) == 1:
+        elif (
+            request.takes_labels_if_found
+            and len({self.aliases.get(key, key) for key in named}) == 1
+        ):
             key = named[0]
         else:
             return None

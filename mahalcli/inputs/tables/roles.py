@@ -24,22 +24,24 @@ from mahalcli.schema import Field, Schema
 Roles = dict[Column, tuple[str, str]]  # each one's role and reason
 
 
-class Choice(NamedTuple):
+class Assignment(NamedTuple):
     features: list[Column]  # in the model's order, each with the kind that it is read as
     label: Column | None
     schema: Schema
 
 
-def assign_roles(name: str, columns: list[Column], request: Request) -> Choice:
+def assign_roles(name: str, columns: list[Column], request: Request) -> Assignment:
     roles = _named_by_flags(name, columns, request)
-    coded = [] if request.schema else matching(name, columns, request.categories, "--categories")
-    chosen, reason, are_layers = _features(name, columns, roles, coded, request)
-    features = _as_read(name, chosen, coded, request)
+    named_categories = (
+        [] if request.schema else matching(name, columns, request.categories, "--categories")
+    )
+    chosen, reason, are_layers = _features(name, columns, roles, named_categories, request)
+    features = _as_read(name, chosen, named_categories, request)
     for stored, column in zip(chosen, features, strict=True):
         role = "vector" if column.kind == "list" else column.kind
         roles[stored] = (
             role,
-            "named by --categories" if stored in coded else reason or _type(stored),
+            "named by --categories" if stored in named_categories else reason or _type(stored),
         )
 
     taken = {column.place for column in roles}
@@ -58,7 +60,7 @@ def assign_roles(name: str, columns: list[Column], request: Request) -> Choice:
     order = sorted(roles, key=lambda column: column.position)
     pairs = (next(following) if column in used else (column, column) for column in order)
     fields = (Field(c.key, *roles[c], read.width, c.position) for c, read in pairs)
-    return Choice(features, label, Schema(tuple(fields), are_layers))
+    return Assignment(features, label, Schema(tuple(fields), are_layers))
 
 
 def _named_by_flags(name: str, columns: list[Column], request: Request) -> Roles:
@@ -76,7 +78,7 @@ def _named_by_flags(name: str, columns: list[Column], request: Request) -> Roles
 
 
 def _features(
-    name: str, columns: list[Column], taken: Roles, coded: list[Column], request: Request
+    name: str, columns: list[Column], taken: Roles, named_categories: list[Column], request: Request
 ) -> tuple[list[Column], str, bool]:
     """The columns, the reason unless they were guessed, and whether they are layers."""
     free = [column for column in columns if column not in taken]
@@ -85,7 +87,7 @@ def _features(
         excluded = [c for c in taken if taken[c][1] == "named by --exclude"]
         named = matching(name, free + excluded, keys, "--features-key")
         chosen = _in_model_order(
-            [c for c in dict.fromkeys(named + coded) if c not in taken], request
+            [c for c in dict.fromkeys(named + named_categories) if c not in taken], request
         )
         if chosen:
             return chosen, "named by --features-key", False
@@ -98,9 +100,11 @@ def _features(
         return layers, "named by --layers", True
     elif request.auto and (numbered := numbered_layers(c.key for c in free if c.kind == "list")):
         return list(with_names(free, numbered).values()), "a layer, by its name", True
-    elif chosen := _guessed(name, free, coded, request):
+    elif chosen := _guessed(name, free, named_categories, request):
         # Beside free text, a lone category is rather the labels of texts that are yet to embed.
-        is_lone = len(chosen) == 1 and chosen[0].kind == "text" and not (coded or request.dim)
+        is_lone = (
+            len(chosen) == 1 and chosen[0].kind == "text" and not (named_categories or request.dim)
+        )
         if not (is_lone and any(c.is_prose for c in free if c not in chosen)):
             return chosen, "", False
     if texts := [column for column in free if column.is_prose]:
@@ -114,7 +118,9 @@ def _features(
     )
 
 
-def _guessed(name: str, free: list[Column], coded: list[Column], request: Request) -> list[Column]:
+def _guessed(
+    name: str, free: list[Column], named_categories: list[Column], request: Request
+) -> list[Column]:
     placed = by_position(free, request)
     if placed and request.schema and request.schema.has_categories:
         chosen = placed
@@ -122,13 +128,13 @@ def _guessed(name: str, free: list[Column], coded: list[Column], request: Reques
         # A column that is named as labels leaves no need to look for them among the numbers.
         has_label = request.labels_key is not None or any(c.named_as_label for c in free)
         wish = request._replace(needs_labels=request.needs_labels and not has_label)
-        chosen = guesses.guess_features(name, [c for c in free if c not in coded], wish)
-        if coded:
-            both = {*chosen, *coded}
+        chosen = guesses.guess_features(name, [c for c in free if c not in named_categories], wish)
+        if named_categories:
+            both = {*chosen, *named_categories}
             chosen = [column for column in free if column in both]
         if placed and sum(column.width for column in chosen) != request.dim:
             chosen = placed
-        guesses.warn_of_guesses(name, [c for c in chosen if c not in coded], request)
+        guesses.warn_of_guesses(name, [c for c in chosen if c not in named_categories], request)
     if request.columns and chosen and chosen[0].name is None and chosen[0].kind != "list":
         warn(f"{name}: has no header, so its columns were matched to the model's by position.")
     return chosen
@@ -140,14 +146,14 @@ def _in_model_order(chosen: list[Column], request: Request) -> list[Column]:
 
 
 def _as_read(
-    name: str, chosen: list[Column], coded: list[Column], request: Request
+    name: str, chosen: list[Column], named_categories: list[Column], request: Request
 ) -> list[Column]:
     """Each as a number, a category or a list, whatever type this file happens to give it."""
     fields = request.schema.features if request.schema else ()
     features = []
     for index, column in enumerate(chosen):
         field = fields[index] if len(fields) == len(chosen) else None
-        is_category = column in coded or (request.auto and column.is_categorical)
+        is_category = column in named_categories or (request.auto and column.is_categorical)
         if (field.role == "category" if field else is_category) and column.kind != "other":
             column = replace(column, kind="category", width=1)
         elif field and field.role == "vector" and (column.is_blank or not column.width):

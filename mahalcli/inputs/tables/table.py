@@ -16,7 +16,7 @@ from mahalcli.inputs.tables.cells import is_missing
 from mahalcli.inputs.tables.column import Column, text_column
 from mahalcli.inputs.tables.guesses import guess_label
 from mahalcli.inputs.tables.lookup import require_column
-from mahalcli.inputs.tables.roles import Choice, assign_roles
+from mahalcli.inputs.tables.roles import Assignment, assign_roles
 from mahalcli.text import as_text
 
 CATEGORY_ROWS = 1000  # in which a column's values must repeat for it to be a category
@@ -36,7 +36,7 @@ class Table:
     layout: Any = None  # the reader's own, by which it knows a shard that is laid out alike
     is_typed: bool = False  # whether the columns' types hold for every row
     # Shared by such shards, since choosing takes longer than reading a small one.
-    choices: dict[Request, Choice] = field(default_factory=dict)
+    choices: dict[Request, Assignment] = field(default_factory=dict)
 
     def contents(self, request: Request) -> Contents:
         if request.is_shard and self.source(self.name, None).rows == 0:
@@ -63,12 +63,12 @@ class Table:
             partial(self.read, {Role.FEATURES: chosen} | wanted),
         )
 
-    def with_constants(self, values: dict[str, str]) -> "Table":
+    def with_term_scales(self, values: dict[str, str]) -> "Table":
         """With columns that hold one value, which the file leaves to its folder's name."""
         numbered = enumerate(values.items(), 1 + max(column.position for column in self.columns))
         constants = {Column(at, key, "text", texts=(text,)): text for at, (key, text) in numbered}
         read = partial(
-            _read_with_constants,
+            _read_with_term_scales,
             self.name,
             self.read,
             {c.position: t for c, t in constants.items()},
@@ -156,7 +156,7 @@ def _feature_names(features: list[Column], request: Request) -> tuple[str, ...] 
     return request.columns if request.columns and len(request.columns) == len(names) else names
 
 
-def _read_with_constants(
+def _read_with_term_scales(
     name: str, read: Reader, constants: dict[int, str], wanted: Wanted, size: int
 ) -> Iterator[Block]:
     from mahalcli.inputs.tables.arrow.memory import as_cells

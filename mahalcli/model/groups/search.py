@@ -53,11 +53,11 @@ class GroupSearch:
 
 
 def search_groups(detector: Detector, rows: Array, p_values: Array) -> GroupSearch:
-    """Among valid rows, as they were stored."""
+    """Among valid rows, as they were read."""
     space, baseline = GroupSpace(detector), detector.require_baseline("A search for new classes")
     found: LocalSearch | SearchBySize = (
         search_locally(detector, rows, p_values)
-        if detector.settings.searches_locally
+        if detector.settings.compares_with_stored_rows
         else search_by_size(space, baseline, rows, p_values)
     )
     strengths = np.array([candidate.strength for candidate in found.candidates])

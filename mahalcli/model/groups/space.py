@@ -49,13 +49,13 @@ class GroupSpace:
         return weighted
 
     @np.errstate(all="ignore")
-    def place(self, stored: Array) -> tuple[Array, Array]:
+    def place(self, raw_rows: Array) -> tuple[Array, Array]:
         """The rows as points (N, rank), and each one's nearest class here."""
         detector = self._detector
-        points = np.empty((len(stored), self.means.shape[1]))
-        nearest = np.empty(len(stored), np.intp)
-        for block in blocks(len(stored), block_rows(detector.dim, len(self.means))):
-            white = detector.gaussian.whiten(detector.prepare(stored[block]))
+        points = np.empty((len(raw_rows), self.means.shape[1]))
+        nearest = np.empty(len(raw_rows), np.intp)
+        for block in blocks(len(raw_rows), block_rows(detector.dim, len(self.means))):
+            white = detector.gaussian.whiten(detector.prepare(raw_rows[block]))
             # Absurd values stay far away, but within what float32 can square.
             points[block] = self._weigh(np.nan_to_num(white - self._centre).clip(-1e12, 1e12))
             nearest[block] = squared_distances(points[block], self.means).argmin(axis=0)
@@ -63,12 +63,12 @@ class GroupSpace:
 
 
 @np.errstate(all="ignore")
-def main_column(detector: Detector, stored: Array) -> str | None:
+def main_column(detector: Detector, raw_rows: Array) -> str | None:
     """One whose change alone would undo over half of the rows' mean step from their classes."""
-    gaussian, rows = detector.gaussian, detector.prepare(stored)
+    gaussian, rows = detector.gaussian, detector.prepare(raw_rows)
     if table := detector.table:
-        weights = np.nan_to_num(cells_of(table, stored).surprise)
-        weights[table.unheard_of(stored)] = np.inf
+        weights = np.nan_to_num(cells_of(table, raw_rows).surprise)
+        weights[table.unheard_of(raw_rows)] = np.inf
         typical = np.median(weights, axis=0)
         is_broken = typical > max(typical.max() / 2, 4)
         moves = np.abs(rows.mean(axis=0) - table.mean)

@@ -1,6 +1,12 @@
 """What a test of the gate is: a small value that takes rows, merges, and measures statistics.
 
-No test decides a verdict. `judging.py` does that for all of them.
+No test decides a verdict. `judging.py` does that for all of them, in these steps:
+
+    Statistic   what a test measured on a batch
+    Problem     a statistic that is over its limit
+    Finding     one test's problems in one batch
+    Failure     one problem, across all the batches
+    Outcome     one test, across all the batches
 """
 
 from collections.abc import Callable
@@ -14,8 +20,9 @@ from mahalcli.model.calibration import Baseline, Calibration
 from mahalcli.model.detector import Detector
 from mahalcli.model.history import BATCH_SIZE
 from mahalcli.model.scores import Scores
-from mahalcli.model.table import Table
+from mahalcli.model.table import TableModel
 from mahalcli.operations.gate.column_settings import ColumnRule
+from mahalcli.operations.gate.figures import Axis, Chart
 from mahalcli.operations.gate.groups import Group, Search
 from mahalcli.stats.usual_range import UsualRange
 
@@ -32,7 +39,7 @@ class Gate:
     tolerance: float = 0.0
     max_rate: float | None = None
     max_invalid: float = 0.0
-    min_rows: int = 1
+    min_rows: int | None = None  # without it, a batch must be neither empty nor smaller than usual
     rules: tuple[ColumnRule, ...] = ()
     may_drift: tuple[str, ...] = ()  # columns
     usual_rows: float | None = None  # of a batch, if past batches tell
@@ -48,7 +55,7 @@ class Gate:
         return self.detector.require_baseline("--strict")
 
     @property
-    def table(self) -> Table:
+    def table(self) -> TableModel:
         assert self.detector.table is not None
         return self.detector.table
 
@@ -89,44 +96,6 @@ class BatchRows(NamedTuple):
         return BatchRows(
             self.features[which], self.scores.select(which), self.texts, side, surprise
         )
-
-
-class Quantiles(NamedTuple):
-    """A chart of a column of numbers."""
-
-    usual: Array
-    now: Array
-
-
-class Shares(NamedTuple):
-    """A chart of the share of rows that each label fits."""
-
-    labels: list[str]
-    usual: list[float]
-    now: list[float]
-
-
-Chart = Quantiles | Shares
-
-
-def percent(share: float) -> str:
-    """With decimals only where a small share needs them."""
-    if 0 < share < 0.00095:
-        return f"{100 * share:.2g}%" if share > 1e-6 else "under 0.0001%"
-    return f"{share:.0%}" if share == 0 or 0.095 <= share <= 0.99 or share == 1 else f"{share:.1%}"
-
-
-def two_digits(value: float) -> str:
-    return f"{value:.2f}"
-
-
-class Axis(NamedTuple):
-    """How people are shown a statistic. It is kept for the reports, so it holds no rows."""
-
-    title: str  # with {} for the column
-    text: Callable[[float], str] = percent  # of a figure
-    figure: Callable[[Array], Array] = np.asarray  # from the statistic's values
-    detail: str = ""  # ends the title on a chart
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,19 +8,16 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
-from mahalcli.model.table import Table
+from mahalcli.model.table import TableModel
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     Measurement,
-    Shares,
     Statistic,
     TableTest,
-    percent,
-    two_digits,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis, Shares, percent, two_digits
 from mahalcli.stats.beta_binomial import highest_shares, share_gap
 from mahalcli.text import shortened
 
@@ -123,7 +120,13 @@ class _Mix:
     """One category's values in a batch, beside training's. Each statistic comes with its limit."""
 
     def __init__(
-        self, table: Table, j: int, known: Counter[str], new: Counter[str], unseen: int, alike: int
+        self,
+        table: TableModel,
+        j: int,
+        known: Counter[str],
+        new: Counter[str],
+        unseen: int,
+        alike: int,
     ) -> None:
         self.name, self.new, self._table, self._column = table.names[j], new, table, j
         self._rows, self._usual_rows = known.total() + unseen, table.rows - int(table.missing[j])

@@ -9,16 +9,14 @@ from mahalcli.arrays import Array
 from mahalcli.errors import counted
 from mahalcli.model.baseline import views
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     GateTest,
     Measurement,
-    Quantiles,
     Statistic,
-    two_digits,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis, Quantiles, two_digits
 from mahalcli.operations.gate.judging import judge, usually
 from mahalcli.stats.column_profile import (
     QUANTILES,

@@ -21,7 +21,7 @@ from mahalcli.operations.batch import (
 from mahalcli.operations.gate.base import Gate, Tests
 from mahalcli.operations.gate.column_settings import ColumnSettings, column_rules, drifting_columns
 from mahalcli.operations.gate.duplicates import Duplicates
-from mahalcli.operations.gate.gathering import TEST_NAMES, TESTS, Reader
+from mahalcli.operations.gate.gathering import TEST_NAMES, TESTS, Gatherer
 from mahalcli.operations.gate.groups import with_ids
 from mahalcli.operations.gate.new_groups import NewGroups
 from mahalcli.operations.gate.result import WORST_ROWS, CheckResult, Evidence
@@ -42,7 +42,7 @@ def check(
     strict: bool = False,
     skip: Names = (),
     max_invalid: float = 0.0,
-    min_rows: int = 1,
+    min_rows: int | None = None,
     by: str | None = None,
     allow_drift: Names = (),
     columns: ColumnSettings | None = None,
@@ -80,8 +80,8 @@ def check(
     # Repeated rows also show where batches overlap, whether or not they are a test.
     gathered = tests + [Duplicates] * (any(t.is_strict for t in tests) and Duplicates not in tests)
     hidden = tuple(name for name in request.keep if name not in asked.keep)
-    reader = Reader(gate, gathered, split_rows(data, by, engine), hidden)
-    verdict = Verdict(reader, [test.name for test in tests], data, engine)
+    gatherer = Gatherer(gate, gathered, split_rows(data, by, engine), hidden)
+    verdict = Verdict(gatherer, [test.name for test in tests], data, engine).reach()
     detector.provenance.warn_of_training_rows(data.name, verdict.matches, SCORE_TOO_WELL)
     return _result(gate, by, tests, verdict, data, row_ids)
 
@@ -90,7 +90,7 @@ def _check_limits(gate: Gate) -> None:
     check_share("--alpha", gate.alpha)
     gate.calibration.check_resolves(gate.alpha)
     check_share("--max-invalid", gate.max_invalid, closed=True)
-    if gate.min_rows < 0:
+    if (gate.min_rows or 0) < 0:
         raise MahalError(f"--min-rows {gate.min_rows} is negative.", "Give 0 or more.")
     if gate.max_rate is not None:
         check_share("--max-rate", gate.max_rate, closed=True)
@@ -108,7 +108,7 @@ def _chosen_tests(gate: Gate, strict: bool, skip: tuple[str, ...]) -> Tests:
     if idle := [test.name for test in TESTS if test.name in skip and test.is_strict and not strict]:
         warn(f"--skip has no effect on {', '.join(idle)}, which only --strict runs.")
     has_limit = {
-        "rows": gate.min_rows != 1,
+        "rows": gate.min_rows not in (None, 1),
         "flagged": gate.max_rate is not None or gate.tolerance != DEFAULT_TOLERANCE,
     }
     for name in filter(has_limit.get, skip):

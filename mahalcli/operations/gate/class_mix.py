@@ -10,15 +10,14 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     GateTest,
     Measurement,
     Statistic,
-    two_digits,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis, two_digits
 from mahalcli.stats.beta_binomial import beta_binomial_quantile, share_gap
 
 FALSE_FAILURES = 0.005

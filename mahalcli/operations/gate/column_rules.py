@@ -7,16 +7,9 @@ import numpy as np
 
 from mahalcli.arrays import Array, as_objects
 from mahalcli.errors import counted
-from mahalcli.operations.gate.base import (
-    Axis,
-    BatchRows,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    percent,
-)
+from mahalcli.operations.gate.base import BatchRows, Gate, GateTest, Measurement, Statistic
 from mahalcli.operations.gate.column_settings import ColumnRule
+from mahalcli.operations.gate.figures import Axis, percent
 from mahalcli.text import as_text, shortened
 
 LONGEST_VALUE = 40

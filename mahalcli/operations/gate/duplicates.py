@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     GateTest,
@@ -14,6 +13,7 @@ from mahalcli.operations.gate.base import (
     Statistic,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis
 from mahalcli.stats.repeats import Distinct, expected_distinct, row_hashes
 
 HARMLESS = 0.05  # share of rows, such as retries

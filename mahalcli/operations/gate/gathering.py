@@ -74,7 +74,7 @@ class ChunkTally(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reader:
+class Gatherer:
     """Scores the rows of a dataset, and gathers them by batch."""
 
     gate: Gate
@@ -82,7 +82,7 @@ class Reader:
     split: Split
     hidden: tuple[str, ...] = ()  # kept columns that only the gate asked for
 
-    def batches(
+    def tallies(
         self, data: Dataset, engine: Engine, wanted: Array | None = None
     ) -> Iterator[ChunkTally | tuple[int, Tally]]:
         """Each chunk's tally, and each wanted batch's as soon as its last row has been read."""
@@ -103,7 +103,7 @@ class Reader:
             while waiting:
                 yield (index := next(iter(waiting))), waiting.pop(index)
 
-    def for_workers(self) -> "Reader":
+    def for_workers(self) -> "Gatherer":
         detector = replace(self.gate.detector.for_scoring(), history=None)
         return replace(self, gate=replace(self.gate, detector=detector))
 

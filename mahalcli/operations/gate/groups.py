@@ -19,7 +19,7 @@ LISTED_ROWS = 1000
 class Members(RowArrays):
     group: Array  # index of the candidate
     nearest: Array  # known class
-    features: Array  # as they were stored
+    features: Array  # as they were read
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.operations.gate.base import Axis, Chart, Gate, GateTest, Measurement, Statistic
+from mahalcli.operations.gate.base import Gate, GateTest, Measurement, Statistic
+from mahalcli.operations.gate.figures import Axis, Chart
 from mahalcli.operations.gate.groups import Group, Search
 
 

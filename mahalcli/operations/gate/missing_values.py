@@ -8,16 +8,14 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.model.detector import Detector
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     Measurement,
-    Shares,
     Statistic,
     TableTest,
-    percent,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis, Shares, percent
 from mahalcli.stats.beta_binomial import highest_shares
 
 FALSE_FAILURES = 0.001

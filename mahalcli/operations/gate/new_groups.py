@@ -11,15 +11,14 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.groups.search import search_groups
 from mahalcli.model.scores import RowArrays, score_rows
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     GateTest,
     Measurement,
     Statistic,
-    two_digits,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis, two_digits
 from mahalcli.operations.gate.groups import Group, Search
 from mahalcli.stats.sampling import Sample
 
@@ -80,7 +79,7 @@ class NewGroups(GateTest):
             return f"{rescaled_sentence(search.scale)} Scaled back, no rows form a new class."
         least = search.found.least_share
         told = f"No rows form a new class, though one of under {least:.1%} could not show."
-        is_blind = least > BLIND_SHARE and not gate.detector.settings.searches_locally
+        is_blind = least > BLIND_SHARE and not gate.detector.settings.compares_with_stored_rows
         return told + " A model fitted with --auto can see smaller ones." * is_blind
 
     def _clause(self, gate: Gate, groups: list[Group]) -> str:

@@ -8,23 +8,20 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
-from mahalcli.errors import hold_warnings, warn
-from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
+from mahalcli.errors import TooFewRows, hold_warnings, warn
+from mahalcli.inputs.dataset import Dataset, count_rows
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
 from mahalcli.model.detector import Detector
 from mahalcli.model.history import History
 from mahalcli.operations.gate.base import Gate, Statistic
-from mahalcli.operations.gate.gathering import TESTS, ChunkTally, Reader
-from mahalcli.operations.gate.splitting import NO_VALUE, by_request, split_rows
+from mahalcli.operations.gate.gathering import TESTS, ChunkTally, Gatherer
+from mahalcli.operations.gate.splitting import NO_VALUE, split_rows
 from mahalcli.stats.usual_range import FEWEST_BATCHES
-
-__all__ = ["LeaveOut", "by_request", "learn_history"]
+from mahalcli.training.totals import LeaveOut
 
 # Neighbouring batches resemble each other, and future ones will have no neighbours in the model.
 # So each fold is a stretch of them.
 FOLDS = 4
-
-LeaveOut = Callable[[Chunk], Array]
 
 
 def learn_history(
@@ -66,15 +63,18 @@ def learn_history(
             table[statistic.name][past.searchsorted(batch)] = figures
 
     for fold in np.array_split(past, FOLDS):
-        with hold_warnings():  # the fit on all the rows has given them
-            model = replace(refit(partial(split.holds, fold)), history=None)
+        try:
+            with hold_warnings():  # the fit on all the rows has given them
+                model = replace(refit(partial(split.holds, fold)), history=None)
+        except TooFewRows:
+            continue
         if model.calibration is None:
             continue
         gate = Gate(model, DEFAULT_ALPHA, DEFAULT_TOLERANCE, max_invalid=1.0, is_learning=True)
         gate = replace(gate, usual_rows=empty.usual_rows)
         tests = [test for test in TESTS if test.applies(gate)]
         hidden = (split.key.column,) if split.key else ()
-        for found in Reader(gate, tests, split, hidden).batches(data, engine, fold):
+        for found in Gatherer(gate, tests, split, hidden).tallies(data, engine, fold):
             if not isinstance(found, ChunkTally):
                 batch, tally = found
                 for test in tally.tests.values():

@@ -11,18 +11,16 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
 from mahalcli.model.cells import blame
-from mahalcli.model.table import Table
+from mahalcli.model.table import TableModel
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     Measurement,
-    Shares,
     Statistic,
     TableTest,
-    percent,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis, Shares, percent
 from mahalcli.stats.beta_binomial import highest_shares
 
 FALSE_FAILURES = 0.002
@@ -48,7 +46,7 @@ def _by_side(beyond: Array, surprise: Array) -> Array:
     return np.array([(beyond & side).sum(axis=1) for side in (surprise < 0, surprise > 0)])
 
 
-def _contradictions(table: Table, by_side: Array) -> Array:
+def _contradictions(table: TableModel, by_side: Array) -> Array:
     """(levels, J). Mild ones in a column of numbers count only as far as they go both ways.
 
     A season pushes numbers one way, as headwinds lengthen flights. A mix-up scatters them.
@@ -59,7 +57,7 @@ def _contradictions(table: Table, by_side: Array) -> Array:
 
 
 @lru_cache(maxsize=1)
-def _usual(table: Table) -> tuple[Array, Array]:
+def _usual(table: TableModel) -> tuple[Array, Array]:
     """Each column's ordinary surprise, and the share of clean rows beyond each level."""
     surprise = table.usual_surprise
     ordered, present = np.sort(np.abs(np.nan_to_num(surprise)), axis=0), ~np.isnan(surprise)
@@ -124,8 +122,9 @@ class Relations(TableTest):
         example = f"row {number - gate.first_row}"
         if cell.cell[0] == name:
             example += f", where {cell.sentence[0].removeprefix('few rows are like it; ')}"
+        at_least = "at least " * (k == 0 and not gate.table.is_category[j])
         return (
-            f"{name} {_verb(k)} the rest of its row in {counted(int(counts[j]), 'row')} "
+            f"{name} {_verb(k)} the rest of its row in {at_least}{counted(int(counts[j]), 'row')} "
             f"({percent(counts[j] / self.rows)}{usually or f', usually {percent(usual[j])}'}), "
             f"such as {example}"
         )

@@ -10,7 +10,6 @@ from mahalcli.arrays import Array
 from mahalcli.errors import counted, listed
 from mahalcli.model.history import BATCH_SIZE
 from mahalcli.operations.gate.base import (
-    Axis,
     BatchRows,
     Gate,
     GateTest,
@@ -19,6 +18,7 @@ from mahalcli.operations.gate.base import (
     fault,
     untested,
 )
+from mahalcli.operations.gate.figures import Axis
 from mahalcli.stats.beta_binomial import most_by_chance
 
 FALSE_FAILURES = 0.01
@@ -53,7 +53,7 @@ class EnoughRows(GateTest):
         if found.statistics or not (gate.usual_rows and self.rows):
             return found
         history, has = gate.detector.history, f"The batch has {counted(self.rows, 'row')}"
-        hint = f". If it holds several batches, pass --by {history.by}" if history else ""
+        hint = f". The model learnt from batches of --by {history.by}" if history else ""
         if self.rows < 3 * gate.usual_rows:
             hint = ""
         noise, size = SIZE_DEVIATIONS / math.sqrt(gate.usual_rows), math.log(self.rows)
@@ -66,13 +66,13 @@ class EnoughRows(GateTest):
             f"{BATCH_SIZE} more", size, most + noise, lambda _, usual: has + usual + hint, axis
         )
         # --min-rows replaces the lower limit.
-        return Measurement([fewer, more] if gate.min_rows == 1 else [more], found.all_well)
+        return Measurement([fewer, more] if gate.min_rows is None else [more], found.all_well)
 
     def measure_together(self, gate: Gate, any_tested: bool) -> Measurement:
         has = f"The batch has {counted(self.rows, 'valid row' if gate.max_invalid else 'row')}"
-        if self.rows >= gate.min_rows:
+        if self.rows >= (least := 1 if gate.min_rows is None else gate.min_rows):
             return Measurement([], f"{has}.")
-        clause = f"{has}, but needs {gate.min_rows:,}"
+        clause = f"{has}, but needs {least:,}"
         is_empty = not (self.rows or gate.max_invalid)
         return Measurement([fault("rows: least", "The batch is empty" if is_empty else clause)], "")
 

@@ -9,7 +9,7 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.operations.batch import scoring_pass
-from mahalcli.operations.gate.gathering import Reader
+from mahalcli.operations.gate.gathering import Gatherer
 from mahalcli.operations.gate.groups import Group, Members, Search, renumbered
 from mahalcli.stats.sampling import lottery
 
@@ -18,13 +18,13 @@ CLEAR_SHARE = 0.1  # of the group's highest share of any batch
 
 
 def followed(
-    reader: Reader, data: Dataset, engine: Engine, searches: list[Search], share: float = 1.0
+    gatherer: Gatherer, data: Dataset, engine: Engine, searches: list[Search], share: float = 1.0
 ) -> list[list[Group]]:
     """Each search's groups, with members from a `share` of all the rows."""
-    plan = scoring_pass(reader.gate.detector, "Finding members")
-    work = partial(_members, replace(reader.for_workers(), tests=[]), searches, share)
+    plan = scoring_pass(gatherer.gate.detector, "Finding members")
+    work = partial(_members, replace(gatherer.for_workers(), tests=[]), searches, share)
     chunks = list(engine.map(work, data, plan))
-    names, found = reader.split.names, []
+    names, found = gatherer.split.names, []
     sizes = np.sum([sizes for sizes, _ in chunks], axis=0)
     for index, search in enumerate(searches):
         members = Members.join([parts[index][0] for _, parts in chunks])
@@ -39,13 +39,13 @@ def followed(
 
 
 def _members(
-    reader: Reader, searches: list[Search], share: float, chunk: Chunk
+    gatherer: Gatherer, searches: list[Search], share: float, chunk: Chunk
 ) -> tuple[Array, list[tuple[Members, Array]]]:
     """The rows of each batch, and for each search its members and their batches."""
-    batches, found = reader.split.batches(chunk), []
+    batches, found = gatherer.split.batches(chunk), []
     places = np.flatnonzero(lottery(chunk.numbers) < share)
     scored = {
-        scale: reader.scored(
+        scale: gatherer.scored(
             chunk if scale == 1 else chunk._replace(features=chunk.features / scale), places
         )
         for scale in {search.scale for search in searches}
@@ -55,7 +55,7 @@ def _members(
         rows = rows.select(~rows.scores.invalid)
         members = search.members(rows.features, rows.scores, rows.scores.p_value)
         found.append((members, batches[members.row - chunk.start]))
-    return np.bincount(batches, minlength=len(reader.split.names)), found
+    return np.bincount(batches, minlength=len(gatherer.split.names)), found
 
 
 def with_counts(group: Group, names: list[str], counts: Array, sizes: Array) -> Group:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,39 +14,49 @@ from mahalcli.model.provenance import TrainingMatches
 from mahalcli.operations.gate.base import Gate, GateTest, Measurement, Tests
 from mahalcli.operations.gate.duplicates import Duplicates
 from mahalcli.operations.gate.encoder_faults import EncoderFaults
-from mahalcli.operations.gate.gathering import ChunkTally, Reader, Tally
+from mahalcli.operations.gate.gathering import ChunkTally, Gatherer, Tally
 from mahalcli.operations.gate.groups import Group
 from mahalcli.operations.gate.judging import Finding, Reading, judge
 from mahalcli.operations.gate.new_groups import NewGroups
 from mahalcli.operations.gate.overview import FileCount, Overview
 from mahalcli.operations.gate.result import Batch, Failure, Outcome
 from mahalcli.operations.gate.row_counts import ValidRows, most_flagged
+from mahalcli.operations.gate.splitting import NO_VALUE
 from mahalcli.operations.gate.timeline import followed, merged, with_counts
 
 TOLD_REASONS = 3
-OVERLAP = 1.1  # arguments for each distinct row, from which they are no independent samples
+OVERLAP = 1.1  # batches overlap if a distinct row is in more of them than this, on average
 FOLLOWED_BATCHES = 4  # whose groups are looked for in all the other batches too
 CHARTED = 12  # problems of one test in one batch
 
 
-class Found(NamedTuple):
+class BatchFinding(NamedTuple):
     batch: int | None  # None for all of them together
     name: str  # of the batch, or of the file to blame
     finding: Finding
 
 
 class Verdict:
-    def __init__(self, reader: Reader, judged: list[str], data: Dataset, engine: Engine) -> None:
-        """Reads all the rows. `judged` names those of the reader's tests that count."""
-        self._reader, self._data, self._engine = reader, data, engine
-        self._gate, self._split = reader.gate, reader.split
-        self.whole, self.overview, self.matches = Tally(reader.tests), Overview(), TrainingMatches()
-        self.findings: dict[str, list[Found]] = {name: [] for name in judged}
+    def __init__(
+        self, gatherer: Gatherer, judged: list[str], data: Dataset, engine: Engine
+    ) -> None:
+        """`judged` names those of the gatherer's tests that count."""
+        self._gatherer, self._data, self._engine = gatherer, data, engine
+        self._gate, self._split = gatherer.gate, gatherer.split
+        self.whole, self.overview, self.matches = (
+            Tally(gatherer.tests),
+            Overview(),
+            TrainingMatches(),
+        )
+        self.findings: dict[str, list[BatchFinding]] = {name: [] for name in judged}
         self._batches: dict[int, Batch] = {}
         self._distinct_rows = 0.0  # summed over the batches
-        of_shards: Tests = [test for test in reader.tests if test in (ValidRows, EncoderFaults)]
+        of_shards: Tests = [test for test in gatherer.tests if test in (ValidRows, EncoderFaults)]
         self._files = [Tally([] if self._split.key else of_shards) for _ in data.shards]
-        for read in reader.batches(data, engine):
+
+    def reach(self) -> Self:
+        """Read all the rows, and judge each batch and then all together."""
+        for read in self._gatherer.tallies(self._data, self._engine):
             if isinstance(read, ChunkTally):
                 self.overview.merge(read.overview)
                 self.matches = self.matches.plus(read.matches)
@@ -58,22 +68,25 @@ class Verdict:
             found.sort(key=lambda one: one.batch or 0)
         if len(self._batches) > 1:
             self._judge_together()
+        return self
 
     def _judge_batch(self, index: int, tally: Tally) -> None:
         name, of_shard = self._split.names[index], self._split.of_shard
         gate = replace(self._gate, first_row=self.whole.rows if of_shard else 0)
+        if name == NO_VALUE:  # stray rows, which are no batch of the usual size
+            gate = replace(gate, usual_rows=None)
         shards = [
             shard for shard in self._data.shards if of_shard and of_shard[shard.index] == index
         ]
         failed = []
         for key, finding in self._judged(gate, tally, together=False).items():
             faults = [
-                Found(index, shard.features.name, fault)
+                BatchFinding(index, shard.features.name, fault)
                 for shard in shards
                 if (test := self._files[shard.index].tests.get(key))
                 and not (fault := judge(gate, test, test.measure_shard(gate), tally.rows)).passed
             ]
-            self.findings[key] += faults or [Found(index, name, finding)]
+            self.findings[key] += faults or [BatchFinding(index, name, finding)]
             failed += [key] * bool(faults or not finding.passed)
         self._batches[index] = Batch(**vars(self._count(name, tally)), failed=failed)
         self._distinct_rows += _distinct_rows(tally)
@@ -86,7 +99,7 @@ class Verdict:
     def _judge_together(self) -> None:
         name = "All batches" if self._split.key else "All files"
         for key, finding in self._judged(self._gate, self.whole, together=True).items():
-            self.findings[key].append(Found(None, name, finding))
+            self.findings[key].append(BatchFinding(None, name, finding))
 
     def _judged(self, gate: Gate, tally: Tally, together: bool) -> dict[str, Finding]:
         overlap = together and not self._split.key
@@ -142,11 +155,11 @@ class Verdict:
                 readings[one.batch] |= one.finding.readings
         return readings
 
-    def _named(self, one: Found) -> str:
+    def _named(self, one: BatchFinding) -> str:
         is_one = len(self._files) == 1 and len(self._batches) == 1
         return one.finding.reason if is_one else f"{one.name}: {one.finding.reason}"
 
-    def _failed(self, test: str) -> list[Found]:
+    def _failed(self, test: str) -> list[BatchFinding]:
         """All the batches together are blamed only where none of them is."""
         failed = [one for one in self.findings[test] if not one.finding.passed]
         return [one for one in failed if one.batch is not None] or failed
@@ -197,7 +210,7 @@ class Verdict:
         members = sum(group.size for group in whole.groups)
         members += sum(g.size for one in parts for g in one.finding.groups)
         share = min((most_members or members) / members, 1)
-        found = followed(self._reader, self._data, self._engine, searches, share)
+        found = followed(self._gatherer, self._data, self._engine, searches, share)
         groups = found.pop(0) if whole.groups else []
         names, sizes = self._split.names, np.array([batch.rows for batch in self.batches])
         for one in parts[FOLLOWED_BATCHES:]:

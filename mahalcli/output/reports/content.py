@@ -8,6 +8,7 @@ from mahalcli.operations.gate.groups import Group
 from mahalcli.operations.gate.new_groups import class_name
 from mahalcli.operations.gate.overview import FileCount, WorstRow
 from mahalcli.operations.gate.result import Batch, CheckResult
+from mahalcli.operations.gate.splitting import NO_VALUE
 from mahalcli.output.reports.story import allowed_drift, example_parts, new_groups, story
 from mahalcli.stats.usual_range import FEWEST_BATCHES
 from mahalcli.text import as_text, score_text, shortened
@@ -46,7 +47,8 @@ def scope(result: CheckResult) -> str:
     rows, failed = counted(result.rows, "row"), sum(not batch.passed for batch in result.batches)
     if len(result.batches) == 1:
         return f"{rows} in {batch_name(result)}."
-    first, last = result.batches[0].file, result.batches[-1].file
+    named = [batch.file for batch in result.batches if batch.file != NO_VALUE]
+    first, last = named[0], named[-1]
     return (
         f"{failed or 'None'} of {len(result.batches):,} batches failed: {rows}, from {first} to "
         f"{last}."
@@ -87,7 +89,7 @@ def how_to_see_examples(detector: Detector, left_out: tuple[str, ...]) -> str:
     return "To see what a group's rows say, add --ids with a file of one text per row."
 
 
-def with_side(cells: dict[str, str], side: dict[str, Any]) -> dict[str, str]:
+def with_kept_cells(cells: dict[str, str], side: dict[str, Any]) -> dict[str, str]:
     is_taken = {*cells, *OWN_HEADINGS}.__contains__
     cells = cells | {f"input_{k}" if is_taken(k) else k: as_text(v) for k, v in side.items()}
     shown = list(cells.items())[:MOST_CELLS]
@@ -106,7 +108,7 @@ def worst_rows(result: CheckResult, rows: list[WorstRow]) -> Table:
             cells["class"] = class_name(gate.detector, worst.label)
         cells |= {"score": score_text(worst.score), "p_value": score_text(worst.p_value)}
         cells |= {"reason": worst.reason} | ({"id": as_text(worst.id)} if has_ids else {})
-        table.append(with_side(cells, worst.kept))
+        table.append(with_kept_cells(cells, worst.kept))
     return table
 
 

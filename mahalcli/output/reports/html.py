@@ -6,7 +6,7 @@ import numpy as np
 
 from mahalcli.errors import counted, listed
 from mahalcli.model.detector import Detector
-from mahalcli.operations.gate.base import Quantiles, Shares, percent
+from mahalcli.operations.gate.figures import Quantiles, Shares, percent
 from mahalcli.operations.gate.new_groups import class_name
 from mahalcli.operations.gate.result import CheckResult, Failure
 from mahalcli.output.reports import content

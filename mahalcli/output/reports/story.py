@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from mahalcli.errors import counted, listed
-from mahalcli.operations.gate.base import percent
+from mahalcli.operations.gate.figures import percent
 from mahalcli.operations.gate.groups import Group
 from mahalcli.operations.gate.new_groups import class_name
 from mahalcli.operations.gate.result import CheckResult, Failure
@@ -91,24 +91,12 @@ def _failure_text(result: CheckResult, failure: Failure) -> str:
     return f"{when}: {clause} (at its worst, in {failure.worst_batch})"
 
 
-def _is_symptom(result: CheckResult, failure: Failure) -> bool:
-    """In a table, the rows with a changed column also form groups, which is no news."""
-    if failure.test != "groups" or not result.evidence.gate.detector.table:
-        return False
-    others = [other for other in result.evidence.failures if other.test != "groups"]
-    named = {column for other in others for column in other.worst.columns}
-    new = [group for group in result.groups if group.significant]
-    if new and all(group.column in named for group in new):
-        return True
-    causes = (other for other in others if other.test in ("missing", "categories", "columns"))
-    return any(set(failure.batches) <= set(cause.batches) for cause in causes)
-
-
 def new_groups(result: CheckResult) -> list[Group]:
-    """Those that are worth telling of."""
-    if any(_is_symptom(result, failure) for failure in result.evidence.failures):
-        return []
-    return [group for group in result.groups if group.significant]
+    """The significant ones. In a table, one that a broken column explains is told as that."""
+    others = (failure for failure in result.evidence.failures if failure.test != "groups")
+    is_table = result.evidence.gate.detector.table is not None
+    broken = {column for failure in others for column in failure.worst.columns if is_table}
+    return [group for group in result.groups if group.significant and group.column not in broken]
 
 
 def story(result: CheckResult) -> list[Line]:
@@ -118,9 +106,9 @@ def story(result: CheckResult) -> list[Line]:
     are_many = len(changed) > FEW_COLUMNS and not evidence.gate.detector.table
     greatest = max(changed, key=lambda failure: failure.worst.excess, default=None)
     new = new_groups(result)
-    for failure in (failure for failure in evidence.failures if not _is_symptom(result, failure)):
+    for failure in evidence.failures:
         text = _failure_text(result, failure)
-        if failure.test == "groups" and new:
+        if failure.test == "groups" and any(group.significant for group in result.groups):
             lines += [Line("groups", _group_text(result, g), failure, g) for g in new[:MOST_GROUPS]]
         elif failure.test != "columns" or not are_many:
             lines.append(Line(failure.test, text, failure))

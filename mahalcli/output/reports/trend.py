@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.operations.gate.base import percent
+from mahalcli.operations.gate.figures import percent
 from mahalcli.operations.gate.groups import Group
 from mahalcli.operations.gate.judging import usual_figures
 from mahalcli.operations.gate.result import CheckResult

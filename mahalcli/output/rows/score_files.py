@@ -16,7 +16,7 @@ from mahalcli.inputs.dataset import Dataset, PathLike
 from mahalcli.inputs.partitions import path_columns
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.score import BadLine, ScoreStream, Selection, Tally
+from mahalcli.operations.score import BadLine, ScoreCounts, ScoreStream, Selection
 from mahalcli.output.rows.columns import Column, score_columns
 from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.output.rows.text import write_jsonl
@@ -136,7 +136,7 @@ def _write_shard(
     types: dict[str, Any],
     part: Dataset,
     engine: Engine,
-) -> Tally:
+) -> ScoreCounts:
     stream = ScoreStream(detector, part, selection, None, engine)
     _write(stream, names[part.shards[0].index], form, part.stored_types | types)
     return stream.tally

@@ -136,3 +136,30 @@ def test_mild_contradictions_count_only_where_they_go_both_ways(model):
     both_ways = one_way * np.where(FIRST % 8, 1, -1)
     assert "relations" not in failed(check(model, DAY.assign(delay=DAY.delay + one_way)))
     assert "delay" in failed(check(model, DAY.assign(delay=DAY.delay + both_ways)))["relations"]
+
+
+def test_a_new_kind_of_row_is_told_beside_an_unrelated_fault():
+    random = np.random.default_rng(0)
+    past, day = (
+        pd.DataFrame(random.normal(size=(n, 6)), columns=[*"abcdef"]) for n in (4000, 1000)
+    )
+    day.loc[:59, [*"abcd"]] = random.normal([3, -3, 3, -3], 0.2, (60, 4))
+    day.loc[900:939, "f"] = np.nan
+    report = mahalcli.markdown_report(check(mahalcli.fit(past, auto=True), day))
+    assert "f is missing" in report and "A new kind of row" in report
+
+
+def test_a_row_without_a_date_is_no_small_batch(model):
+    result = check(model, DAY.assign(date=DAY.date.mask(FIRST == 3)), by="date")
+    assert result.passed and [batch.rows for batch in result.batches] == [len(DAY) - 1, 1]
+
+
+def test_min_rows_replaces_the_usual_lower_limit(model):
+    assert "rows" in failed(mahalcli.check(model, DAY[:30]))
+    assert "rows" not in failed(mahalcli.check(model, DAY[:30], min_rows=1))
+
+
+def test_days_too_small_to_learn_from_still_give_a_model():
+    with pytest.warns(MahalWarning, match="learnt nothing"):
+        fitted = mahalcli.fit(PAST.dropna().groupby("date").head(4)[:20], auto=True, by="date")
+    assert fitted.calibration and not fitted.history
