@@ -57,7 +57,7 @@ def test_a_fault_is_named_with_its_figures(model, test, column, change, words):
 
 def test_the_number_of_rows_is_learnt_too(model):
     assert "The batch has 150 rows, usually 3" in failed(check(model, DAY[:150]))["rows"]
-    assert "pass --by date" in failed(check(model, log(range(30, 35))))["rows"]
+    assert "batches of --by date" in failed(check(model, log(range(30, 35))))["rows"]
     assert check(model, DAY[:150], min_rows=100).passed
 
 
