@@ -12,6 +12,8 @@ from mahalcli.model.table import TableModel
 
 PLAINLY_WRONG = 3.0  # deviations. A row without such a cell is odd only as a whole
 EXTREME = 4.0  # deviations from a column's median
+UNEXPLAINED = 0.5  # of a column's variance, at most, where other columns predict it
+NEAR_MISS = 5  # an extreme value that is so many times nearer to its prediction is only extreme
 SUSPECT = 2.0  # deviations, from which a row's most surprising cells are tried as its fault
 MOST_SUSPECTS = 3
 
@@ -147,8 +149,15 @@ def _rank_extremes_first(table: TableModel, rows: Array, weights: Array, expecte
     remaining = np.nan_to_num(without.surprise).max(axis=1)
     is_sound = remaining < np.maximum(weights[some].max(axis=1) / 3, PLAINLY_WRONG)
     some, extreme, guess = some[is_sound], extreme[is_sound], without.expected[is_sound]
-    weights[some] = np.where(extreme, weights[some] + weights[some].max(axis=1)[:, None], 0)
-    expected[some] = np.where(extreme, guess, expected[some])
+    lead = np.maximum(weights[some].max(axis=1), PLAINLY_WRONG)
+    weights[some] = np.where(extreme, weights[some] + lead[:, None], 0)
+    # Where only they predict each other, as on a very long trip, the rest of the row has no say.
+    for pattern, alike in patterns_of(extreme):
+        places = encoding.number_places[pattern[~table.is_category]]
+        variances = np.diag(np.linalg.inv(table.precision[places][:, places]))
+        is_predicted = variances < UNEXPLAINED * np.diag(table.covariance)[places]
+        columns = np.flatnonzero(pattern)[is_predicted]
+        expected[some[alike, None], columns] = guess[alike[:, None], columns]
 
 
 def _plain(table: TableModel, column: int, cell: float, texts: Mapping[float, str]) -> Any:
@@ -169,6 +178,9 @@ def _sentence(
     if not table.is_category[column]:
         if is_unseen:
             return f"{name} is {value:.10g}, and was always {expected:.10g}"
+        usual, unit = table.encoding.centres[column], table.encoding.units[column]
+        if abs(value - usual) > max(EXTREME * unit, NEAR_MISS * abs(value - expected)):
+            return f"{name} is {value:.10g}, which fits its row but is usually about {usual:.4g}"
         return f"{name} is {value:.10g}, expected about {_rounded(expected, value)}"
     if not is_unseen:
         return f"{name} is {value}" + f", expected {expected}" * (expected not in (value, None))

@@ -47,7 +47,8 @@ def explain(
     if detector.settings.layers:
         scores = replace(scores, layer=_strangest_layer(detector, features, scores.invalid))
     if detector.neighbours:
-        scores = replace(scores, neighbours=_neighbour_names(detector, features, scores.invalid))
+        names = _neighbour_names(detector, features, scores.invalid, left_out)
+        scores = replace(scores, neighbours=names)
     runner_up, top_columns = _runner_up(detector, scores, rows), _top_columns(detector, weights)
     return replace(scores, reason=reason, runner_up=runner_up, top_columns=top_columns)
 
@@ -90,8 +91,8 @@ def _strangest_layer(detector: Detector, features: Array, invalid: Array) -> Arr
     return strangest
 
 
-def _neighbour_names(detector: Detector, features: Array, invalid: Array) -> Array:
+def _neighbour_names(detector: Detector, features: Array, invalid: Array, left_out: bool) -> Array:
     assert detector.neighbours and detector.stored
     known = detector.stored.numbers if detector.stored_names is None else detector.stored_names
-    names = known[detector.neighbours.nearest(detector.points(features), SHOWN)].tolist()
+    names = known[detector.neighbours.nearest(detector.points(features), SHOWN, left_out)].tolist()
     return as_objects([[] if bad else row for row, bad in zip(names, invalid, strict=True)])

@@ -94,7 +94,8 @@ class Neighbours:
         mean[(twin >= 0) & self._is_common[twin]] = 0
         return 0 - mean
 
-    def nearest(self, points: Array, count: int) -> Array:
-        """Positions among the stored rows, the nearest first. A twin is among them."""
-        nearest: Array = self.positions[self._index.query(points, count)[0]]
+    def nearest(self, points: Array, count: int, left_out: bool = False) -> Array:
+        """Positions among the stored rows, the nearest first. Unless `left_out`, a twin counts."""
+        search = self._others if left_out else self._index.query
+        nearest: Array = self.positions[search(points, count)[0]]
         return nearest

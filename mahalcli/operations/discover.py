@@ -58,6 +58,11 @@ class Discovery:
 
     def save(self, path: PathLike, names: Mapping[int, Label] | None = None) -> None:
         """The members' `features` and `labels` as an .npz, ready for `update`."""
+        if self.detector.table and self.detector.table.is_category.any():
+            raise MahalError(
+                f"{os.fspath(path)}: an .npz cannot hold the rows of a table with categories.",
+                "Give `mahal update` the batch itself, or list the groups' rows in a .csv.",
+            )
         chosen = self.labels(names)
         groups = [group for group in self.groups if group.group in chosen]
         labels = np.array([chosen[group.group] for group in groups for _ in group.rows], str)

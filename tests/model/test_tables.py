@@ -104,3 +104,14 @@ def test_scan_shows_the_cell_unasked():
     assert (row["row"], row["cell"], float(row["value"])) == ("7", "weight", 900)
     shown = on_terminal("scan", "log.csv", "--auto", "--top=1")
     assert "weight is 900, expected about" in shown and "class" not in shown
+
+
+def test_a_long_trip_is_extreme_but_contradicts_nothing(model):
+    found = explained(model, km=300, minutes=605)
+    assert found.ood[0] and found.expected[0] == pytest.approx(found.value[0], rel=0.03)
+    assert "which fits its row but is usually about" in found.reason[0]
+
+
+def test_in_a_scan_no_row_is_its_own_neighbour():
+    found = mahalcli.scan(TRAIN[:500], auto=True, explain=True)
+    assert not any(row in nearest for row, nearest in zip(found.row, found.neighbours, strict=True))

@@ -36,7 +36,11 @@ def why_no_feature(column: Column, request: Request) -> str | None:
     if column.kind == "number":
         return "an index or identifier, by its values" if column.looks_like_index else None
     if column.is_mostly_distinct:
-        return "free text" if column.is_prose else "an identifier: most of its values are distinct"
+        return (
+            "free text"
+            if column.is_prose
+            else "an identifier: most of its first values are distinct"
+        )
     return None if request.auto else "text, which is a category only with --auto or --categories"
 
 

@@ -29,7 +29,7 @@ def require_column(name: str, columns: list[Column], key: str, flag: str) -> Col
 def _no_such_column(name: str, columns: list[Column], key: str, flag: str) -> MahalError:
     return MahalError(
         f"{name}: has no column '{key}'. It has {listed(columns, 20)}.",
-        f"Name one of them with {flag}.",
+        f"Name one of them with {flag}" + ", --by or a rule" * (flag == "--keep") + ".",
     )
 
 

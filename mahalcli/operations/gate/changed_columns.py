@@ -18,6 +18,7 @@ from mahalcli.operations.gate.base import (
 )
 from mahalcli.operations.gate.figures import Axis, Quantiles, two_digits
 from mahalcli.operations.gate.judging import judge, usually
+from mahalcli.operations.gate.stand_in_values import stand_in_statistics
 from mahalcli.stats.column_profile import (
     QUANTILES,
     Profile,
@@ -124,6 +125,8 @@ def _statistics(gate: Gate, prefix: str, usual: Profile, rows: Array) -> list[St
     statistics = [statistic("shift", shift, bounds[0]), statistic("spread", spread, bounds[1])]
     rare = rare_departures(usual, now, usual_present, present, FALSE_FAILURES)
     statistics.append(statistic("rare values", rare, 1.0))
+    if table:
+        statistics += stand_in_statistics(gate, rows, TITLE)
     return statistics + [median] * gate.is_learning
 
 

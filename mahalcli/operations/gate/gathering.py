@@ -138,7 +138,7 @@ class Gatherer:
         rows, batches = self.scored(chunk, places), batches[places]
         tallies = self._by_batch(self.tests, rows, batches)
         if gate.may_drift:
-            steady = chunk._replace(features=without_drift(gate, chunk.features))
+            steady = chunk._replace(features=without_drift(gate, chunk.features, chunk.numbers))
             tests = [test for test in self.tests if test in FOLLOW_DRIFT]
             for index, twin in self._by_batch(tests, self.scored(steady, places), batches).items():
                 tallies[index].without_drift = twin.tests

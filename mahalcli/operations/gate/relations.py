@@ -27,17 +27,21 @@ FALSE_FAILURES = 0.002
 # Cells are counted beyond each of these multiples of their column's ordinary surprise. The first
 # sees many mild contradictions, and the last a few plainly impossible values. The ordinary
 # surprise is a quantile low enough that one broken day among the training rows hardly moves it.
-LEVELS = np.array([2, 4, 8, 16])
+MULTIPLES = np.array([2, 4, 8, 16])
 ORDINARY_QUANTILE = 0.9
-HARMLESS = np.array([0.01, 0.0025, 0.0005, 0])  # share of rows at each level
+# A further level lies this many times as far out as any training row did. Even with a tail as heavy
+# as Pareto's of index 2, such a cell is then 16 times rarer than one that just beats that record.
+BEYOND_RECORD = 4
+LEVELS = (*(f"beyond {n} times the ordinary surprise" for n in MULTIPLES), "far beyond the record")
+HARMLESS = np.array([0.01, 0.0025, 0.0005, 0, 0])  # share of rows at each level
 HARMLESS_RISE = 1.5  # times the usual share
 
 
-def _beyond(surprise: Array, ordinary: Array) -> Array:
+def _beyond(surprise: Array, thresholds: Array) -> Array:
     """A mask (levels, N, J). A wrong cell makes its relatives look odd, so each row blames one."""
     sizes = np.abs(np.nan_to_num(surprise))
     is_worst = sizes == sizes.max(axis=1, keepdims=True, initial=0)
-    beyond: Array = is_worst & (sizes > LEVELS[:, None, None] * ordinary)
+    beyond: Array = is_worst & (sizes > thresholds[:, None])
     return beyond
 
 
@@ -58,12 +62,14 @@ def _contradictions(table: TableModel, by_side: Array) -> Array:
 
 @lru_cache(maxsize=1)
 def _usual(table: TableModel) -> tuple[Array, Array]:
-    """Each column's ordinary surprise, and the share of clean rows beyond each level."""
+    """(levels, J): the surprise at each level, and the share of clean rows beyond it."""
     surprise = table.usual_surprise
     ordered, present = np.sort(np.abs(np.nan_to_num(surprise)), axis=0), ~np.isnan(surprise)
     places = len(ordered) - 1 - ((1 - ORDINARY_QUANTILE) * present.sum(axis=0)).astype(int)
     ordinary = np.maximum(ordered[places, np.arange(ordered.shape[1])], 1.0)
-    return ordinary, _beyond(surprise, ordinary).mean(axis=1)
+    thresholds = MULTIPLES[:, None] * ordinary
+    thresholds = np.vstack([thresholds, np.maximum(BEYOND_RECORD * ordered[-1], thresholds[-1])])
+    return thresholds, _beyond(surprise, thresholds).mean(axis=1)
 
 
 class Relations(TableTest):
@@ -100,14 +106,15 @@ class Relations(TableTest):
         by_level = _contradictions(table, np.asarray(self.counts))
         level = FALSE_FAILURES / by_level.size
         for k, counts in enumerate(by_level):
-            name = f"relations: beyond {LEVELS[k]} times the ordinary surprise"
+            name = f"relations: {LEVELS[k]}"
+            known = len(table.usual_surprise) * (1 if k < len(MULTIPLES) else BEYOND_RECORD**2)
             usual = gate.usual_share(name, _usual(table)[1][k])
             most = HARMLESS_RISE * usual + HARMLESS[k]
             statistics.append(
                 Statistic(
                     name,
                     counts / self.rows,
-                    highest_shares(self.rows, len(table.usual_surprise), most, level),
+                    highest_shares(self.rows, known, most, level),
                     partial(self._clause, gate, k, counts, usual),
                     Axis(f"Rows where {{}} {_verb(k)} the rest of the row"),
                     partial(_chart, usual, counts / self.rows),

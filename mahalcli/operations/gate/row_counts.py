@@ -1,6 +1,7 @@
 """The tests that count rows: enough of them, few invalid, and few flagged."""
 
 import math
+from collections import Counter
 from functools import partial
 from typing import Self
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted, listed
+from mahalcli.model.cells import blame
 from mahalcli.model.history import BATCH_SIZE
 from mahalcli.operations.gate.base import (
     BatchRows,
@@ -20,6 +22,7 @@ from mahalcli.operations.gate.base import (
 )
 from mahalcli.operations.gate.figures import Axis
 from mahalcli.stats.beta_binomial import most_by_chance
+from mahalcli.stats.sampling import Sample
 
 FALSE_FAILURES = 0.01
 HARMLESS_SIZES = 0.75, 1.5  # times the usual rows of a batch, however steady past batches were
@@ -27,6 +30,7 @@ SIZE_DEVIATIONS = 3.5  # of a Poisson count, on top of that
 # Past batches are measured at each of these, since `fit` cannot know the alpha of a later check.
 ALPHAS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5])
 NAMED_COLUMNS = 5
+BLAMED_ROWS = 200
 
 
 def _count_text(rows: float) -> str:
@@ -158,18 +162,34 @@ class FlaggedShare(GateTest):
     rows = flagged = 0
     at_alphas: Array | int = 0
 
+    def __init__(self, total: int | None = None) -> None:
+        self.sample = Sample(BLAMED_ROWS)  # of a table's flagged rows
+
     def add(self, gate: Gate, rows: BatchRows) -> None:
         self.rows += len(rows.scores)
         self.flagged += int(rows.scores.flagged.sum())
         if gate.is_learning:
             self.at_alphas = self.at_alphas + (rows.scores.p_value[:, None] <= ALPHAS).sum(axis=0)
+        elif gate.detector.table:
+            flagged = rows.scores.flagged
+            self.sample.add(rows.scores.row[flagged], rows.features[flagged])
 
     def merge(self, other: Self) -> None:
         self.rows, self.flagged = self.rows + other.rows, self.flagged + other.flagged
         self.at_alphas = self.at_alphas + other.at_alphas
+        self.sample.merge(other.sample)
+
+    def _main_column(self, gate: Gate) -> tuple[str, ...]:
+        """Of a table, if one is blamed for many of the flagged rows."""
+        if not (sampled := self.sample.columns()):
+            return ()
+        cells = blame(gate.detector, sampled[1], {}, False).cell
+        return tuple(name for name, n in Counter(cells).most_common(1) if 3 * n > len(cells))
 
     def measure(self, gate: Gate) -> Measurement:
         most = most_flagged(gate, self.rows)
+        blames = self._main_column(gate) if self.flagged > most else ()
+        mostly = "".join(f". The cell to blame is most often {name}" for name in blames)
 
         def told(usual: str) -> str:
             return (
@@ -186,8 +206,9 @@ class FlaggedShare(GateTest):
                 _flagged_name(alpha),
                 float(count / max(self.rows, 1) / alpha),
                 limit / max(self.rows, 1) / alpha,
-                lambda _, usual: f"Too many {told(usual)}",
+                lambda _, usual: f"Too many {told(usual)}{mostly}",
                 Axis("Rows that are flagged as strange", figure=partial(np.multiply, alpha)),
+                blames=blames,
                 is_fixed=not gate.is_learning,  # `most_flagged` has widened it already
             )
             for alpha, count, limit in counts

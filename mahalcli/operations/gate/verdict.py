@@ -120,6 +120,8 @@ class Verdict:
         findings = {key: finding(tally.tests[key]) for key in self.findings}
         # Without `columns` to tell, the columns that may drift are taken to have done so.
         drifted = {p.columns[0] for found in findings.values() for p in found.allowed}
+        if together:  # drift in some batches may be too faint in all of them, and still form groups
+            drifted |= {failure.worst.columns[0] for failure in self.failures(allowed=True)}
         if drifted or "columns" not in findings:
             for key, twin in tally.without_drift.items():
                 if key in findings and not findings[key].passed and finding(twin).passed:

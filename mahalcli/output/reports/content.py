@@ -57,7 +57,9 @@ def scope(result: CheckResult) -> str:
 
 def summary(result: CheckResult) -> list[str]:
     """The headline, and then what else went wrong or is worth knowing."""
-    lines = [line.text for line in story(result)] or [flagged_line(result)]
+    is_excused = result.evidence.allowed and result.flagged > result.max_flagged
+    all_well = "Nothing changed but what may drift." if is_excused else flagged_line(result)
+    lines = [line.text for line in story(result)] or [all_well]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"And {len(lines) - MOST_LINES:,} lesser problems."]
     lines += [scope(result)] * (len(result.batches) > 1)

@@ -20,10 +20,14 @@ def markdown_report(result: CheckResult) -> str:
         ]
         lines.append(_row(["--:" if key in NUMERIC_HEADINGS else "---" for key in rows[0]]))
         for row in rows:
-            lines.append(
-                _row([v if k in OWN_HEADINGS else markdown_code(v) for k, v in row.items()])
-            )
+            lines.append(_row([_cell(heading, text) for heading, text in row.items()]))
     return "\n".join(lines) + "\n"
+
+
+def _cell(heading: str, text: str) -> str:
+    if heading == "reason":  # mahal's sentence, which may quote a table's names and values
+        return markdown(text)
+    return text if heading in OWN_HEADINGS else markdown_code(text)
 
 
 def _row(cells: list[str]) -> str:

@@ -82,10 +82,11 @@ def _failure_text(result: CheckResult, failure: Failure) -> str:
         return f"In {failure.worst_batch}: {clause}" if is_shard else clause
     if len(batches) < 2:
         return f"In {names[0] if batches else 'all the batches together'}: {clause}"
-    if batches == list(range(batches[0], len(result.batches))):
-        when = f"Since {names[0]}"
-    elif batches == list(range(batches[0], batches[-1] + 1)):
-        when = f"From {names[0]} to {names[-1]}"
+    # Names without a digit, such as regions, are in no order of time.
+    is_timeline = not result.evidence.by or any(map(str.isdigit, names[0]))
+    if is_timeline and batches == list(range(batches[0], batches[-1] + 1)):
+        is_ongoing = batches[-1] == len(result.batches) - 1
+        when = f"Since {names[0]}" if is_ongoing else f"From {names[0]} to {names[-1]}"
     else:
         when = f"In {len(names):,} batches ({listed(names, 4)})"
     return f"{when}: {clause} (at its worst, in {failure.worst_batch})"
@@ -93,7 +94,7 @@ def _failure_text(result: CheckResult, failure: Failure) -> str:
 
 def new_groups(result: CheckResult) -> list[Group]:
     """The significant ones. In a table, one that a broken column explains is told as that."""
-    others = (failure for failure in result.evidence.failures if failure.test != "groups")
+    others = (f for f in result.evidence.failures if f.test not in ("groups", *SYMPTOMS))
     is_table = result.evidence.gate.detector.table is not None
     broken = {column for failure in others for column in failure.worst.columns if is_table}
     return [group for group in result.groups if group.significant and group.column not in broken]

@@ -163,3 +163,47 @@ def test_days_too_small_to_learn_from_still_give_a_model():
     with pytest.warns(MahalWarning, match="learnt nothing"):
         fitted = mahalcli.fit(PAST.dropna().groupby("date").head(4)[:20], auto=True, by="date")
     assert fitted.calibration and not fitted.history
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "words"),
+    [
+        ("delay", lambda c: c.mask(FIRST < 60, 6.0), "column delay is 6 in 1"),
+        ("weight", lambda c: c.mask(FIRST < 12, -c), "column weight is negative in 2.9% of rows"),
+        ("weight", lambda c: c.mask(FIRST < 2, 9999), "weight plainly contradicts"),
+    ],
+)
+def test_what_a_broken_source_writes_in_a_few_rows(model, column, change, words):
+    result = check(model, DAY.assign(**{column: change(DAY[column])}))
+    assert words in " ".join(result.reasons) and result.changed_columns[0] == column
+
+
+def test_a_stuck_column_fails_however_much_its_days_differ():
+    past = PAST.assign(pressure=PAST.weight + 10 * PAST.date.str[-2:].astype(int))
+    result = check(mahalcli.fit(past, auto=True, by="date"), DAY.assign(pressure=110.0))
+    assert "pressure is stuck at 110" in failed(result)["columns"]
+
+
+def test_too_many_flags_name_the_column_that_is_mostly_to_blame(model):
+    result = mahalcli.check(model, DAY.assign(weight=DAY.weight + 9))
+    assert "most often weight" in failed(result)["flagged"] and result.changed_columns == ["weight"]
+
+
+@pytest.mark.parametrize("by", [None, "date"])
+def test_allowed_drift_in_a_long_log_forms_no_group(model, by):
+    days = log(range(21, 27))
+    days["weight"] += 4 * (days.date > "2026-02-24")
+    options = {"by": by, "skip": "rows"}
+    assert not check(model, days, **options).passed
+    assert check(model, days, allow_drift="weight", **options).passed
+
+
+def test_values_stay_text_in_the_worst_rows_of_a_job_summary(model):
+    day = DAY.assign(depot=DAY.depot.mask(FIRST < 40, "<b>x|y</b>"))
+    report = mahalcli.markdown_report(check(model, day))
+    assert "was never seen" in report and "<b>" not in report and "x|y" not in report
+
+
+def test_discover_refuses_an_archive_that_update_could_not_read(model):
+    with pytest.raises(MahalError, match="cannot hold the rows of a table with categories"):
+        mahalcli.discover(model, DAY).save("new.npz")
