@@ -85,6 +85,10 @@ class Gaussian:
         """The nearest class (N,) and d² to it (N,): the minimum of `distances`, but cheaper."""
         norms, closeness = self._expand(rows)
         classes = closeness.argmax(axis=1)
+        if len(rows) == 1:  # as in a service, where scalars are much faster than arrays of one
+            distance = norms[0] - 2 * closeness[0, classes[0]]
+            if not self._cancelled(distance, norms[0]):
+                return classes, np.array([distance], np.float64)
         distances = (norms - 2 * closeness[np.arange(len(rows)), classes]).astype(np.float64)
         lost = self._cancelled(distances, norms)
         if np.count_nonzero(lost):  # `any` takes five times as long to start

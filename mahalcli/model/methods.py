@@ -15,12 +15,12 @@ class Method(NamedTuple):
     uses_plain: bool = False  # -d²/2 to the nearest class (Lee et al., NeurIPS 2018)
     uses_background: bool = False  # that, less the same under one Gaussian (Ren et al. 2021)
 
-    @np.errstate(all="ignore")
     def terms(self, distance: Array, background_distance: Array | None) -> list[Array]:
         plain = 0 - 0.5 * distance  # which is never -0.0
         terms = [plain] * self.uses_plain
         if self.uses_background and background_distance is not None:
-            terms.append(plain + 0.5 * background_distance)
+            with np.errstate(all="ignore"):  # both may have overflowed
+                terms.append(plain + 0.5 * background_distance)
         return terms
 
 
