@@ -105,8 +105,10 @@ class Gaussian:
         norms = np.empty(len(rows), self.dtype)
         closeness = np.empty((len(rows), len(means)), self.dtype)
         # Few enough rows to stay in cache, since each strip of the product reads them again.
-        buffer, has_centre = padded(min(len(rows), 512), len(centre), self.dtype), centre.any()
-        for block in blocks(len(rows), 512):
+        # Narrow ones take more, since each call that returns has to wait for the GIL.
+        size = 2048 if len(centre) <= 128 else 512
+        buffer, has_centre = padded(min(len(rows), size), len(centre), self.dtype), centre.any()
+        for block in blocks(len(rows), size):
             centred = buffer[: block.stop - block.start]
             if np.can_cast(rows.dtype, self.dtype):  # two plain passes beat one that casts
                 centred[:] = rows[block]

@@ -31,7 +31,7 @@ def _narrow_product(rows: Array, lower: Array) -> Array:
     for span, height in (slice(whole), STACKED_ROWS), (slice(whole, None), len(rows) - whole):
         if product[span].size:
             stack, out = (a[span].reshape(-1, height, a.shape[1]) for a in (rows, product))
-            for strip in blocks(lower.shape[1], 32):
+            for strip in blocks(lower.shape[1], 48):
                 start = strip.start
                 np.matmul(stack[..., start:], lower[start:, strip], out=out[..., strip])
     return product

@@ -56,9 +56,11 @@ def for_model(request: Request, detector: Detector) -> Request:
 
 
 def scoring_pass(detector: Detector, description: str, per_class: bool = False) -> Pass:
-    classes = len(detector.classes)
+    classes, width = detector.means.shape  # a table's rows are wider once they are encoded
     # Per-class scores wait in a queue to be written, so their chunks are smaller.
-    rows = block_rows(detector.dim, classes * (4 if per_class else 1))
+    rows = block_rows(width, classes * (4 if per_class else 1))
+    if width <= 128 and classes <= 32 and not (per_class or detector.table):
+        rows *= 2  # so little work for each row leaves the threads waiting for the GIL
     return Pass(description, rows, output_width=classes if per_class else 1)
 
 
