@@ -12,6 +12,8 @@ from tests.released import record, record_format_2
 FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format-{version}") for version in (1, 2))
 BEHAVIOUR = json.loads((FORMAT_1 / "behaviour.json").read_text())
 TODAY = record.interface()
+# Defaults that are spelt anew. Each needs a test that it means the same on released models.
+RESPELT = {"check": {"*min_rows=1": "*min_rows=None"}}
 
 pytestmark = pytest.mark.filterwarnings("ignore::mahalcli.MahalWarning")
 every_release = pytest.mark.parametrize("release", [FORMAT_1, FORMAT_2], ids=lambda path: path.name)
@@ -25,6 +27,7 @@ def recorded(part, release=FORMAT_2):
 def test_a_released_call_still_binds(release):
     for name, released in recorded("python", release).items():
         today = TODAY["python"][name]
+        released = [RESPELT.get(name, {}).get(parameter, parameter) for parameter in released]
         positional = [parameter for parameter in released if parameter[0] != "*"]
         assert today[: len(positional)] == positional, name
         assert set(released) <= set(today), name
@@ -87,6 +90,16 @@ def test_a_model_of_format_2_gives_the_same_scores_verdicts_and_groups(name):
     mahalcli.save(detector, "again.npz")
     for model in detector, mahalcli.load("again.npz"):
         assert record_format_2.behaviour(model) == roughly(recorded("behaviour")[name])
+
+
+@pytest.mark.parametrize("name", recorded("behaviour"))
+def test_a_batch_still_needs_one_row_by_default(name):
+    detector = mahalcli.load(FORMAT_2 / f"{name}.npz")
+    for count in 0, 1, 400:
+        batch = record_format_2.rows(record_format_2.LABELS, 5)[:count]
+        default = mahalcli.check(detector, batch)
+        assert default.tests == mahalcli.check(detector, batch, min_rows=1).tests
+        assert next(test.passed for test in default.tests if test.name == "rows") == (count > 0)
 
 
 def test_a_new_fit_gives_what_format_2_did():
