@@ -17,6 +17,7 @@ _SECRET = re.compile(
     r"(?<=://)[^\s:/@]*:(?![0-9]+/)[^\s@]*@|(?<=https://)[^\s/@]+@|\?[\w-]+=[^\s'\"]*"
 )
 _PACKAGES = {"s3": "mahalcli[s3]", "gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub"}
+_INVALID_NAME = 123  # Windows' error for a name that no file can have, such as a glob
 _VERSION_KEYS = "ETag", "etag", "generation", "mtime", "LastModified", "created"
 
 Stamp = tuple[Any, ...]  # a file's size, and then what else changes when the file does
@@ -75,10 +76,12 @@ def remote(name: str, action: str = "read") -> Iterator[tuple[Any, str]]:
                 f"Cannot {action} {name}: access was denied ({cause}).",
                 "Check the credentials in the environment, and what they permit.",
             ) from None
+        is_missing = isinstance(error, FileNotFoundError)
+        is_invalid = getattr(error, "winerror", None) == _INVALID_NAME
         # Over HTTP, fsspec calls a file missing whatever kept it from the server.
-        if isinstance(error, FileNotFoundError) and isinstance(error.__cause__, OSError):
+        if is_missing and isinstance(error.__cause__, OSError):
             cause = _SECRET.sub("", str(error.__cause__))
-        elif isinstance(error, FileNotFoundError) and action == "read":
+        elif (is_missing or is_invalid) and action == "read":
             raise FileNotFoundError(2, "No such file", str(name)) from None
         raise MahalError(
             f"Cannot {action} {name}: {cause}.", "Check the address and the connection."

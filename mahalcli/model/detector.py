@@ -77,6 +77,8 @@ class Detector:
     encoder: str | None = None  # that made the training rows, if their file said so
     # The classes that `update` added since the last `calibrate`. Batches need not hold them.
     taught: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    # The (column, value) of each category's value that `update` added. Its share is not checked.
+    taught_values: frozenset[tuple[str, str]] = frozenset()
     table: TableModel | None = None  # with it, the Gaussians are of encoded rows
     # These three are of a model that searches locally.
     space: NeighbourSpace | None = None

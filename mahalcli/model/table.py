@@ -104,6 +104,12 @@ class TableModel:
         return self.counts.values
 
     @property
+    def named_values(self) -> frozenset[tuple[str, str]]:
+        """The (column, value) of every known value of a category."""
+        columns = zip(self.names, self.values, strict=True)
+        return frozenset((name, value) for name, values in columns for value in values)
+
+    @property
     def pooled(self) -> Array:
         return self.counts.pooled
 

@@ -52,6 +52,7 @@ def _merged_facts(first: Detector, other: Detector) -> Detector:
         columns=first.columns or other.columns,
         schema=first.schema or other.schema,
         encoder=first.encoder or other.encoder,
+        taught_values=first.taught_values | other.taught_values,
         history=ours + theirs if ours and theirs else ours or theirs,
     )
 

@@ -69,8 +69,17 @@ def update(
         old.provenance.warn_of_training_rows(data.name, seen, "They now count twice.")
     template = replace(detector, columns=detector.columns or data.columns)
     updated = old.joined(new, settings).finish(template)
-    known = np.delete(detector.classes, detector.taught)
-    return replace(updated, taught=np.flatnonzero(positions_in(known, updated.classes)[:-1] < 0))
+    return _with_taught(detector, updated)
+
+
+def _with_taught(old: Detector, new: Detector) -> Detector:
+    """Marks the classes and values that came by update, since their usual share is unknown."""
+    known = np.delete(old.classes, old.taught)
+    new = replace(new, taught=np.flatnonzero(positions_in(known, new.classes)[:-1] < 0))
+    if not (old.table and new.table):
+        return new
+    added = new.table.named_values - old.table.named_values
+    return replace(new, taught_values=old.taught_values | added)
 
 
 def _nearest(detector: Detector, rows: Array) -> Array:

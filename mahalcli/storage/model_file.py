@@ -76,6 +76,7 @@ def _to_arrays(detector: Detector) -> dict[str, Any]:
         "schema": detector.schema and detector.schema.to_json(),
         "encoder": detector.encoder,
         "taught_classes": detector.taught if len(detector.taught) else None,
+        "taught_values": json.dumps(sorted(values)) if (values := detector.taught_values) else None,
         "auto": detector.auto_reason if settings.auto else None,
         "neighbours": settings.neighbours or None,
         "layers": json.dumps(settings.layers) if settings.layers else None,
@@ -213,6 +214,10 @@ def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detec
     width = len(table.names) if table else dim  # of the rows as they are read
     terms = settings.term_count
     taught = arrays.get("taught_classes", "i", (None,)) if has("taught_classes") else np.empty(0)
+    taught_values = []
+    if has("taught_values"):
+        with arrays.parsing("taught_values") as text:
+            taught_values = [(str(column), str(value)) for column, value in json.loads(text)]
     detector = Detector(
         settings,
         classes,
@@ -229,6 +234,7 @@ def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detec
         schema=schema,
         encoder=arrays.scalar("encoder", "U") if has("encoder") else None,
         taught=arrays.classes(taught, len(classes)),
+        taught_values=frozenset(taught_values),
         table=table,
         auto_reason=arrays.scalar("auto", "U") if settings.auto else "",
         history=history,

@@ -104,6 +104,7 @@ class Part(NamedTuple):
             encoder=template.encoder,
             auto_reason=template.auto_reason,
             history=template.history,
+            taught_values=template.taught_values,
             provenance=self.provenance,
             stored_names=self.stored_names,
         )

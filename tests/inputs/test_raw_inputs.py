@@ -22,7 +22,7 @@ def items(name, text=None):
 
 
 def test_texts_of_a_table_and_of_lines():
-    Path("log.csv").write_text('id,text\n007,"two\nlines"\n008, \n009,NA\n')
+    Path("log.csv").write_bytes(b'id,text\n007,"two\nlines"\n008, \n009,NA\n')
     Path("log.txt").write_text("one, with a comma\n\nNA\n")
     assert items("log.csv") == ["two\nlines", None, "NA"]
     assert items("log.txt") == ["one, with a comma", None, "NA"]

@@ -202,6 +202,18 @@ def test_codes_and_bins_are_categories():
     assert all(cells(opened(source, auto=True)) == expected for source in ("t.csv", frame, coded))
 
 
+def test_a_dictionary_of_numbers_is_a_category_in_parquet_too():
+    frame = pd.DataFrame({"zone": pd.Categorical(y), "a": X[:, 0]})
+    frame.to_parquet("pandas.parquet")
+    table = pa.table({"zone": pa.array(y).dictionary_encode(), "a": X[:, 0]})
+    pq.write_table(table, "arrow.parquet")
+    for source in frame, table, "pandas.parquet", "arrow.parquet":
+        data = opened(source, auto=True)
+        assert roles(data) == {"zone": "category", "a": "number"}
+        assert [row[0] for row in cells(data)] == y.astype(str).tolist()
+        assert cells(opened(source)) == np.column_stack([y, X[:, 0]]).tolist()
+
+
 def test_exclude_and_by():
     table = pd.DataFrame(X[:, :4], columns=["a", "tmp_1", "tmp_2", "b"]).assign(week=y)
     data = opened(table, exclude=("tmp_*",), by="week", keep=("week",))

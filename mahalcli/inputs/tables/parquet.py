@@ -1,5 +1,6 @@
 """Parquet files, streamed through pyarrow."""
 
+import base64
 import os
 import tempfile
 from collections.abc import Iterator
@@ -58,14 +59,23 @@ def _open(file: File) -> Iterator[Any]:
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
     with _open(file) as parquet:
-        schema = parquet.schema_arrow
-        encoder, layout = recorded_encoder(file.name, schema), (schema, class_names(schema))
+        schema, coded = parquet.schema_arrow, _dictionary_columns(parquet)
+        encoder, layout = recorded_encoder(file.name, schema), (schema, class_names(schema), coded)
         read = partial(_read, file)
         source = partial(Source, rows=parquet.metadata.num_rows, encoder=encoder)
         if isinstance(like, Table) and isinstance(like.layout, tuple) and like.layout == layout:
             return replace(like, name=file.name, read=read, source=source)
         columns = describe_all(file.name, _first_values(parquet), schema)
+    columns = [replace(c, is_coded=True) if c.key in coded else c for c in columns]
     return Table(file.name, columns, read, source, layout, is_typed=True)
+
+
+def _dictionary_columns(parquet: Any) -> set[str]:
+    """As they were written. pyarrow reads a dictionary of numbers back as plain numbers."""
+    if not (written := (parquet.metadata.metadata or {}).get(b"ARROW:schema")):
+        return set()
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
 def _first_values(parquet: Any) -> Iterator[tuple[str, Any]]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
-from mahalcli.model.table import TableModel
 from mahalcli.operations.gate.base import (
     BatchRows,
     Gate,
@@ -69,7 +68,7 @@ class Categories(TableTest):
     def measure(self, gate: Gate) -> Measurement:
         table = gate.table
         mixes = {
-            j: _Mix(table, j, known, self.new[j], self.unseen[j], self.lookalike[j])
+            j: _Mix(gate, j, known, self.new[j], self.unseen[j], self.lookalike[j])
             for j, known in self.known.items()
             if (known or self.unseen[j]) and table.values[j]
         }
@@ -121,20 +120,26 @@ class _Mix:
 
     def __init__(
         self,
-        table: TableModel,
+        gate: Gate,
         j: int,
         known: Counter[str],
         new: Counter[str],
         unseen: int,
         alike: int,
     ) -> None:
+        table = gate.table
         self.name, self.new, self._table, self._column = table.names[j], new, table, j
         self._rows, self._usual_rows = known.total() + unseen, table.rows - int(table.missing[j])
         self._unseen, self._alike = unseen / self._rows, alike / self._rows
         self._values = list(table.values[j])
         counts = np.array(list(table.values[j].values()))
-        self._usual: Array = counts / self._usual_rows
-        self._now: Array = np.array([known[value] for value in self._values]) / self._rows
+        # Nothing tells how common a value is that `update` taught, so shares are of the other rows.
+        is_taught = np.array([(self.name, v) in gate.detector.taught_values for v in self._values])
+        now = np.array([known[value] for value in self._values])
+        self._mix_rows = max(self._rows - int(now[is_taught].sum()), 1)
+        self._usual_mix_rows = max(self._usual_rows - int(counts[is_taught].sum()), 1)
+        self._usual: Array = counts * ~is_taught / self._usual_mix_rows
+        self._now: Array = now * ~is_taught / self._mix_rows
         self._gone = self._usual * (self._now == 0)
         self._gaps = np.abs(share_gap(self._now, self._usual))
         # Good and Turing: new values are about as common as those that training saw once.
@@ -151,13 +156,13 @@ class _Mix:
 
     def vanished(self, level: float) -> tuple[float, float]:
         # Each value whose share is s is absent from n rows with a chance under exp(-n·s).
-        fewer = min(self._rows, self._usual_rows)
-        noise = log(len(self._values) / level) * (1 / fewer + 1 / self._usual_rows)
+        fewer = min(self._mix_rows, self._usual_mix_rows)
+        noise = log(len(self._values) / level) * (1 / fewer + 1 / self._usual_mix_rows)
         return float(self._gone.max()), max(noise, MAY_VANISH)
 
     def changed(self, level: float) -> tuple[float, float]:
         deviations = sqrt(2 * log(len(self._values) / level))
-        noise = deviations * sqrt(1 / self._rows + 1 / self._usual_rows)
+        noise = deviations * sqrt(1 / self._mix_rows + 1 / self._usual_mix_rows)
         return float(self._gaps.max()), HARMLESS_GAP + noise
 
     def _also_gone(self) -> str:

@@ -74,6 +74,28 @@ def test_a_freak_day_is_named_and_blinds_no_test():
     assert "km" in failed(check(model, DAY.assign(km=DAY.km * 1.6)))["columns"]
 
 
+def test_a_taught_value_may_come_and_go(model):
+    def opened(day):
+        rows = deliveries(day)
+        return rows.assign(depot=rows.depot.mask(np.arange(len(rows)) % 3 == 0, "west"))
+
+    assert "a new value, 'west'" in failed(check(model, opened(30)))["categories"]
+    taught = mahalcli.update(model, pd.concat(map(opened, range(21, 26))))
+    taught = mahalcli.update(taught, deliveries(26))
+    mahalcli.save(mahalcli.merge([mahalcli.fit(log([27]), auto=True), taught]), "model.npz")
+    for detector in taught, mahalcli.load("model.npz"):
+        for batch in DAY, opened(30):
+            assert "categories" not in failed(check(detector, batch))
+        assert "'east' has vanished" in str(failed(check(detector, DAY[DAY.depot != "east"])))
+
+
+def test_dates_that_hide_their_month_keep_the_order_of_the_rows(model):
+    days = ["30/01/2026", "31/01/2026", "01/02/2026"]
+    rows = pd.concat(deliveries(30 + k).assign(date=day) for k, day in enumerate(days))
+    with pytest.warns(MahalWarning, match="'30/01/2026' .* in the order of their first rows"):
+        assert [batch.file for batch in check(model, rows, by="date").batches] == days
+
+
 def test_too_few_batches_teach_nothing():
     with pytest.warns(MahalWarning, match=r"too few batches \(3\)"):
         assert mahalcli.fit(log(range(3)), auto=True, by="date").history is None
