@@ -21,6 +21,7 @@ from mahalcli.operations.gate.base import (
     untested,
 )
 from mahalcli.operations.gate.figures import Axis, Shares, percent
+from mahalcli.schema import category_code
 from mahalcli.stats.beta_binomial import highest_shares
 
 FALSE_FAILURES = 0.002
@@ -60,6 +61,15 @@ def _contradictions(table: TableModel, by_side: Array) -> Array:
     return counts
 
 
+def _is_taught(gate: Gate, cells: Array) -> Array:
+    """(N, J). A value that `update` taught surprises only because the model has few such rows."""
+    found = np.zeros(cells.shape, bool)
+    for j, name in enumerate(gate.table.names):
+        codes = [category_code(v) for column, v in gate.detector.taught_values if column == name]
+        found[:, j] = np.isin(cells[:, j], codes)
+    return found
+
+
 @lru_cache(maxsize=1)
 def _usual(table: TableModel) -> tuple[Array, Array]:
     """(levels, J): the surprise at each level, and the share of clean rows beyond it."""
@@ -83,11 +93,12 @@ class Relations(TableTest):
     def add(self, gate: Gate, rows: BatchRows) -> None:
         if rows.surprise is None or not gate.table.usual_surprise.size:
             return
-        beyond = _beyond(rows.surprise, _usual(gate.table)[0])
+        surprise = np.where(_is_taught(gate, rows.features), np.nan, rows.surprise)
+        beyond = _beyond(surprise, _usual(gate.table)[0])
         self.rows += len(rows.features)
-        self.counts = self.counts + _by_side(beyond, rows.surprise)
+        self.counts = self.counts + _by_side(beyond, surprise)
         for j in np.flatnonzero(beyond[0].any(axis=0)).tolist():
-            sizes = np.where(beyond[0, :, j], np.abs(rows.surprise[:, j]), 0)
+            sizes = np.where(beyond[0, :, j], np.abs(surprise[:, j]), 0)
             i = sizes.argmax()
             self._keep(j, (-sizes[i], int(rows.scores.row[i]), rows.features[i].copy()))
 

@@ -74,18 +74,19 @@ def test_a_freak_day_is_named_and_blinds_no_test():
     assert "km" in failed(check(model, DAY.assign(km=DAY.km * 1.6)))["columns"]
 
 
-def test_a_taught_value_may_come_and_go(model):
-    def opened(day):
+@pytest.mark.parametrize("every", [3, 100])
+def test_a_taught_value_may_come_and_go(model, every):
+    def opened(day, every):
         rows = deliveries(day)
-        return rows.assign(depot=rows.depot.mask(np.arange(len(rows)) % 3 == 0, "west"))
+        return rows.assign(depot=rows.depot.mask(np.arange(len(rows)) % every == 0, "west"))
 
-    assert "a new value, 'west'" in failed(check(model, opened(30)))["categories"]
-    taught = mahalcli.update(model, pd.concat(map(opened, range(21, 26))))
+    assert "a new value, 'west'" in failed(check(model, opened(30, 3)))["categories"]
+    taught = mahalcli.update(model, pd.concat(opened(day, every) for day in range(21, 26)))
     taught = mahalcli.update(taught, deliveries(26))
     mahalcli.save(mahalcli.merge([mahalcli.fit(log([27]), auto=True), taught]), "model.npz")
     for detector in taught, mahalcli.load("model.npz"):
-        for batch in DAY, opened(30):
-            assert "categories" not in failed(check(detector, batch))
+        for batch in DAY, opened(30, 3):
+            assert not {"categories", "relations"} & set(failed(check(detector, batch)))
         assert "'east' has vanished" in str(failed(check(detector, DAY[DAY.depot != "east"])))
 
 
