@@ -63,9 +63,10 @@ def _contradictions(table: TableModel, by_side: Array) -> Array:
 
 def _is_taught(gate: Gate, cells: Array) -> Array:
     """(N, J). A value that `update` taught surprises only because the model has few such rows."""
-    found = np.zeros(cells.shape, bool)
-    for j, name in enumerate(gate.table.names):
-        codes = [category_code(v) for column, v in gate.detector.taught_values if column == name]
+    found, taught = np.zeros(cells.shape, bool), gate.detector.taught_values
+    for name in {column for column, _ in taught} & set(gate.table.names):
+        j = gate.table.names.index(name)
+        codes = [category_code(value) for column, value in taught if column == name]
         found[:, j] = np.isin(cells[:, j], codes)
     return found
 
