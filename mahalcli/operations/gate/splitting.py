@@ -13,13 +13,13 @@ from mahalcli.engines.base import Engine, Pass
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.inputs.source import Request
+from mahalcli.inputs.tables.cells import YEAR_LAST_DATE
 from mahalcli.text import as_text, shortened
 
 MOST_BATCHES = 2000
 BY_FILE = "file"
 NO_VALUE = "(missing)"  # the batch of the rows that lack a value in the column
 PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
-_DAY_OR_MONTH_FIRST = re.compile(r"[0-3]?[0-9]([-/.])[0-3]?[0-9]\1([0-9]{2}){1,2}\b")
 
 
 class Key(NamedTuple):
@@ -145,9 +145,10 @@ def _by_column(data: Dataset, by: str, engine: Engine) -> Split:
         _check_count(len(found), by)
     found = found or {data.name: (0, 0, 0)}
     names = sorted(found, key=_natural_order)
-    if unclear := next(filter(_DAY_OR_MONTH_FIRST.match, found), None):
+    named = [name for name in found if name != NO_VALUE]
+    if named and all(map(YEAR_LAST_DATE.match, named)):
         warn(
-            f"--by {by}: dates such as '{shortened(unclear, 40)}' are not sorted, so the batches "
+            f"--by {by}: dates such as '{shortened(named[0], 40)}' are not sorted, so the batches "
             "are in the order of their first rows. To have them sorted, write them as 2026-03-04."
         )
         names.sort(key=lambda name: (name == NO_VALUE, found[name][1]))

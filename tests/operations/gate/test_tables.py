@@ -90,11 +90,19 @@ def test_a_taught_value_may_come_and_go(model, every):
         assert "'east' has vanished" in str(failed(check(detector, DAY[DAY.depot != "east"])))
 
 
-def test_dates_that_hide_their_month_keep_the_order_of_the_rows(model):
-    days = ["30/01/2026", "31/01/2026", "01/02/2026"]
+@pytest.mark.parametrize(
+    "days",
+    [["30/01/2026", "31/01/2026", "01/02/2026"], ["Mar 30, 2026", "Mar 31, 2026", "Apr 1, 2026"]],
+)
+def test_dates_that_end_in_their_year_keep_the_order_of_the_rows(model, days):
     rows = pd.concat(deliveries(30 + k).assign(date=day) for k, day in enumerate(days))
-    with pytest.warns(MahalWarning, match="'30/01/2026' .* in the order of their first rows"):
+    with pytest.warns(MahalWarning, match=f"'{days[0]}' .* in the order of their first rows"):
         assert [batch.file for batch in check(model, rows, by="date").batches] == days
+
+
+def test_versions_are_sorted_although_one_looks_like_a_date(model):
+    rows = pd.concat(deliveries(30 + k).assign(date=v) for k, v in enumerate(["1.2.10", "1.2.9"]))
+    assert [batch.file for batch in check(model, rows, by="date").batches] == ["1.2.9", "1.2.10"]
 
 
 def test_too_few_batches_teach_nothing():
