@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from mahalcli.errors import MahalError, require
 from mahalcli.inputs.arrays import npy, npz
-from mahalcli.inputs.arrays.named_arrays import SingleArray
 from mahalcli.inputs.arrays.safetensors import is_safetensors
+from mahalcli.inputs.arrays.single_array import SingleArray
 from mahalcli.inputs.file import (
     BOM,
     COPY_AGAIN,

@@ -8,7 +8,7 @@ import numpy as np
 
 from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError, counted
-from mahalcli.inputs.arrays.named_arrays import in_memory
+from mahalcli.inputs.arrays.single_array import in_memory
 from mahalcli.inputs.dataset import Data
 from mahalcli.inputs.file import as_file
 from mahalcli.inputs.formats import open_ids

@@ -8,8 +8,9 @@ from typing import Any
 
 from mahalcli.arrays import EMBEDDING_COLUMNS, Array
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
-from mahalcli.inputs.arrays.named_arrays import NamedArrays, in_memory
+from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.shapes import check_width
+from mahalcli.inputs.arrays.single_array import in_memory
 from mahalcli.inputs.dataset import Data, Dataset, Shard, count_rows
 from mahalcli.inputs.file import File, as_file
 from mahalcli.inputs.formats import open_features, open_labels

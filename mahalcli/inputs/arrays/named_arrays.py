@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from mahalcli.arrays import Array, blocks
+from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, counted, listed, warn
-from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, Layout, StoredArray, native
-from mahalcli.inputs.arrays.shapes import as_features, as_labels, as_values, check_width
+from mahalcli.inputs.arrays.raw_bytes import StoredArray
+from mahalcli.inputs.arrays.shapes import (
+    as_features,
+    as_labels,
+    as_values,
+    check_width,
+    note_bfloat16,
+)
 from mahalcli.inputs.source import (
     FEATURE_NAMES,
     ID_NAMES,
@@ -27,79 +32,6 @@ from mahalcli.inputs.source import (
     numbered_layers,
 )
 from mahalcli.schema import Field, Schema
-
-
-@dataclass(frozen=True)
-class SingleArray:
-    """A .npy file or an array in memory. A key is no error: it may be for another file."""
-
-    array: StoredArray
-
-    def contents(self, request: Request) -> Contents:
-        for key, name in request.side_keys.items():
-            raise MahalError(
-                f"{self.array.name}: holds one array, so {flag_for(key)} cannot find '{name}'.",
-                "Give ids or texts in a file of their own with --ids.",
-            )
-        for flag in ("by",) if request.dim else ("by", "exclude", "categories", "layers"):
-            if getattr(request, flag):
-                raise MahalError(
-                    f"{self.array.name}: holds one array, so --{flag} has no names to find.",
-                    "Save it as a table with a header, or as named arrays.",
-                )
-        self._note_idle(Role.FEATURES, request.features_key)
-        _note_bfloat16(self.array)
-        return Contents(as_features(self.array, request.dim, request.is_shard))
-
-    def labels(self, key: str | None) -> Source:
-        self._note_idle(Role.LABELS, key)
-        return as_labels(self.array)
-
-    def _note_idle(self, role: Role, key: str | None) -> None:
-        if key is not None:
-            warn(f"{self.array.name}: holds one array, so {flag_for(role)} has no effect on it.")
-
-    def ids(self, key: str | None) -> Source:
-        return as_values(self.array)
-
-    def keys(self) -> list[str]:
-        return []
-
-    def possible_labels(self) -> list[str]:
-        return []
-
-
-def in_memory(name: str, values: Any) -> SingleArray:
-    if hasattr(values, "tocsr"):
-        from mahalcli.inputs.arrays.sparse import sparse_array
-
-        return SingleArray(sparse_array(name, values))
-    array = np.asarray(values)
-    if array.dtype.hasobject:  # such as a pandas column of strings
-        items = array.ravel().tolist()
-        if items and all(isinstance(item, list | np.ndarray) for item in items):
-            return in_memory(name, np.stack(items))
-        missing = "" if any(isinstance(item, str) for item in items) else np.nan
-        items = [missing if is_missing(item) else item for item in items]
-        array = np.array(items).reshape(array.shape)
-    layout = Layout(array.shape, array.dtype)
-    return SingleArray(StoredArray(name, (layout,), partial(_slices, array), seekable=True))
-
-
-def is_missing(value: object) -> bool:
-    """None, NaN, or pandas' NA, which has no truth value to test."""
-    differs = value is None or value != value
-    return differs if isinstance(differs, bool | np.bool_) else differs is value
-
-
-def _slices(array: Array, width: int, size: int, start: int) -> Iterator[Array]:
-    rows = array.reshape(-1, width)[start:]
-    return (native(rows[block]) for block in blocks(len(rows), size))
-
-
-def _note_bfloat16(array: StoredArray) -> None:
-    if any(layout.dtype == BFLOAT16 for layout in array.layouts):
-        warn(f"{array.name}: holds 2-byte void values; assumed that they are bfloat16.")
 
 
 def _is(key: str, names: tuple[str, ...]) -> bool:
@@ -175,7 +107,7 @@ class NamedArrays:
 
     def _parts(self, keys: list[str], request: Request) -> list[Source]:
         for key in keys if not self.typed else ():
-            _note_bfloat16(self.arrays[key])
+            note_bfloat16(self.arrays[key])
         if len(keys) == 1:
             return [as_features(self.arrays[keys[0]], request.dim, request.is_shard)]
         # Beside others, an array of one value per row is a column.

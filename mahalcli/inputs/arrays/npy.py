@@ -15,8 +15,8 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.inputs.arrays.named_arrays import SingleArray
 from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.arrays.single_array import SingleArray
 from mahalcli.inputs.file import COPY_AGAIN, File
 from mahalcli.inputs.source import Container, Request
 

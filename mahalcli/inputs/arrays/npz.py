@@ -9,9 +9,10 @@ from functools import partial
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.inputs.arrays.named_arrays import NamedArrays, SingleArray
+from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.npy import read_header
 from mahalcli.inputs.arrays.raw_bytes import UNSUPPORTED, ByteReader, Layout, StoredArray, truncated
+from mahalcli.inputs.arrays.single_array import SingleArray
 from mahalcli.inputs.file import COPY_AGAIN, File
 from mahalcli.inputs.source import Container, Request
 

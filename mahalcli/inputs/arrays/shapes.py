@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mahalcli.arrays import MAX_CLASSES, MAX_COLUMNS, Array, as_objects
-from mahalcli.errors import MahalError
+from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, Layout, StoredArray
 from mahalcli.inputs.file import COPY_AGAIN
 from mahalcli.inputs.source import Source
@@ -186,3 +186,8 @@ def from_one_hot(name: str, block: Array, start: int) -> Array:
         )
     labels: Array = ones.argmax(axis=1)
     return labels
+
+
+def note_bfloat16(array: StoredArray) -> None:
+    if any(layout.dtype == BFLOAT16 for layout in array.layouts):
+        warn(f"{array.name}: holds 2-byte void values; assumed that they are bfloat16.")

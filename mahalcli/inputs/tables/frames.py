@@ -9,8 +9,8 @@ import numpy as np
 
 from mahalcli.arrays import Array, as_objects, blocks, epsilon_of
 from mahalcli.errors import MahalError, require
-from mahalcli.inputs.arrays.named_arrays import is_missing
 from mahalcli.inputs.arrays.raw_bytes import native
+from mahalcli.inputs.arrays.single_array import is_missing
 from mahalcli.inputs.source import Block, Role, Source
 from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
 from mahalcli.inputs.tables.table import Table, Wanted

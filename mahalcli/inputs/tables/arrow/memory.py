@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mahalcli.inputs.arrays.named_arrays import is_missing
+from mahalcli.inputs.arrays.single_array import is_missing
 from mahalcli.inputs.source import Block, Source
 from mahalcli.inputs.tables.arrow.columns import describe_all, recorded_encoder
 from mahalcli.inputs.tables.arrow.values import block_of
