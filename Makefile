@@ -10,7 +10,9 @@ demo: .venv/has-base
 	$(BIN)/mahal score sample_data/batch_features.npy -m .venv/demo.npz \
 		--ids sample_data/batch_ids.txt --top 10 --format table
 
+# The tests start mahal hundreds of times. Under PYTHONDONTWRITEBYTECODE each would compile it anew.
 test: .venv/has-test
+	$(BIN)/python -m compileall -q mahalcli
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 test-embed: $(EMBED)/ready
