@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mahalcli
+from mahalcli.cli.display.terminal import histogram_lines
 from tests.support import (
     EXPECTED,
     X,
@@ -120,6 +121,11 @@ def test_a_terminal_gets_a_table_a_summary_and_a_histogram():
     for note in ("Higher scores are more in-distribution", "Scored 300 rows", "threshold", "█"):
         assert note in shown
     assert "binary" in on_terminal("score", "X.npy", "--format=npy")
+
+
+def test_a_histogram_has_no_negative_zero():
+    lines = histogram_lines({"rows": np.linspace(-7, 7, 1001)}, -0.01, 80)
+    assert any("from 0.0 " in line for line in lines)
 
 
 def test_a_table_of_a_million_rows_says_what_it_left_out():

@@ -103,7 +103,7 @@ def histogram_lines(groups: dict[str, Array], threshold: float | None, width: in
     heights = [shares(scores, edges) for scores in groups.values()]
     step = edges[1] - edges[0]
     style = f".{0 if step >= 10 else 1 if step >= 1 else 2}f" if 0.02 <= step < 1e7 else ".4g"
-    labels = [f"< {edges[1]:{style}}", *(f"from {edge:{style}}" for edge in edges[1:-1])]
+    labels = [f"< {edges[1]:z{style}}", *(f"from {edge:z{style}}" for edge in edges[1:-1])]
     margin = max(map(len, labels))
     room = min(max((width - margin) // len(groups) - 9, 4), 30)
     tallest = max(height.max() for height in heights)
