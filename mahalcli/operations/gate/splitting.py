@@ -13,7 +13,6 @@ from mahalcli.engines.base import Engine, Pass
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.inputs.source import Request
-from mahalcli.inputs.tables.cells import YEAR_LAST_DATE
 from mahalcli.text import as_text, shortened
 
 MOST_BATCHES = 2000
@@ -145,15 +144,23 @@ def _by_column(data: Dataset, by: str, engine: Engine) -> Split:
         _check_count(len(found), by)
     found = found or {data.name: (0, 0, 0)}
     names = sorted(found, key=_natural_order)
-    named = [name for name in found if name != NO_VALUE]
-    if named and all(map(YEAR_LAST_DATE.match, named)):
+    if date := _year_last_date(list(found)):
         warn(
-            f"--by {by}: dates such as '{shortened(named[0], 40)}' are not sorted, so the batches "
+            f"--by {by}: dates such as '{shortened(date, 40)}' are not sorted, so the batches "
             "are in the order of their first rows. To have them sorted, write them as 2026-03-04."
         )
         names.sort(key=lambda name: (name == NO_VALUE, found[name][1]))
     spans = np.array([found[name][1:] for name in names])
     return Split(names, [found[name][0] for name in names], None, key, spans)
+
+
+def _year_last_date(names: list[str]) -> str | None:
+    """The first name that is such a date. Beside 1.2.9, which has no year, 1.2.10 is a version."""
+    from mahalcli.inputs.tables.cells import YEAR_LAST_DATE  # a check of arrays starts without it
+
+    if any(re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]", name) for name in names):
+        return None
+    return next(filter(YEAR_LAST_DATE.match, names), None)
 
 
 def _natural_order(name: str) -> tuple[bool, float, list[str | int]]:

@@ -92,7 +92,11 @@ def test_a_taught_value_may_come_and_go(model, every):
 
 @pytest.mark.parametrize(
     "days",
-    [["30/01/2026", "31/01/2026", "01/02/2026"], ["Mar 30, 2026", "Mar 31, 2026", "Apr 1, 2026"]],
+    [
+        ["30/01/2026", "31/01/2026", "01/02/2026"],
+        ["Mar 30, 2026", "Mar 31, 2026", "Apr 1, 2026"],
+        ["31/01/2026", "unknown", "01/02/2026"],
+    ],
 )
 def test_dates_that_end_in_their_year_keep_the_order_of_the_rows(model, days):
     rows = pd.concat(deliveries(30 + k).assign(date=day) for k, day in enumerate(days))
@@ -103,6 +107,12 @@ def test_dates_that_end_in_their_year_keep_the_order_of_the_rows(model, days):
 def test_versions_are_sorted_although_one_looks_like_a_date(model):
     rows = pd.concat(deliveries(30 + k).assign(date=v) for k, v in enumerate(["1.2.10", "1.2.9"]))
     assert [batch.file for batch in check(model, rows, by="date").batches] == ["1.2.9", "1.2.10"]
+
+
+def test_codes_are_sorted_although_they_begin_like_dates(model):
+    codes = ["1-2-301", "1-2-300"]
+    rows = pd.concat(deliveries(30 + k).assign(date=code) for k, code in enumerate(codes))
+    assert [batch.file for batch in check(model, rows, by="date").batches] == codes[::-1]
 
 
 def test_too_few_batches_teach_nothing():
