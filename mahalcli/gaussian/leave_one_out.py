@@ -8,6 +8,7 @@ import numpy as np
 
 from mahalcli.arrays import Array, squared_lengths
 from mahalcli.gaussian.distances import Gaussian
+from mahalcli.gaussian.triangular import triangular_product
 
 ALONE = 1e-7  # the share of a direction's variance that is left without the row
 
@@ -49,3 +50,27 @@ def left_out_distances(
     distances[own] = np.where(k > 0, (total - 1) * k**2 * a / slack, np.inf)
     distances[slack <= ALONE * total] = np.inf
     return distances
+
+
+@np.errstate(all="ignore")
+def left_out_background(
+    gaussian: Gaussian,
+    background: Gaussian,
+    counts: Array,
+    rows: Array,
+    labels: Array,
+    copies: Array | int = 1,
+) -> Array:
+    """d² (N,) to the background, likewise.
+
+    The row's step u from the overall mean leaves the whole scatter. Its step v from its class had
+    been shrunk, so that share of it is put back first.
+    """
+    total = counts.sum()
+    u = background.whiten_from(rows, 0 * labels)
+    v = triangular_product(rows - gaussian.means[labels], background.factor)
+    put_back = gaussian.shrinkage * copies * removal_weight(counts, labels, copies) / total
+    a = squared_lengths(u) - put_back * np.vecdot(u, v) ** 2 / (1 + put_back * squared_lengths(v))
+    k = removal_weight(np.array([total]), 0 * labels, copies)
+    slack = total - copies * k * a
+    return np.where(slack > ALONE * total, (total - 1) * k**2 * a / slack, np.inf)

@@ -20,7 +20,7 @@ from mahalcli.model.scores import RowArrays
 from mahalcli.model.settings import CLOSED_FORM, Settings
 from mahalcli.operations.batch import Names, open_ids, scoring_pass, side_request, with_side
 from mahalcli.operations.score import check_top
-from mahalcli.training.covariance import estimate, fourth_moments
+from mahalcli.training.covariance import estimate, fourth_moment
 from mahalcli.training.self_calibration import check_leave_one_out
 from mahalcli.training.totals import Usable
 from mahalcli.training.training_set import open_training
@@ -86,7 +86,7 @@ def audit(
 
     totals = training.add_up(engine, settings, 0)
     summary = totals.apply(lambda totals: totals.summary(data.name))
-    fourth = fourth_moments(training, totals, settings, engine)
+    fourth = fourth_moment(training, totals, settings, engine)
     detector = estimate(summary, settings, data.epsilon, fourth).detector
     check_leave_one_out(detector, summary.moments, "Pass --covariance oas.")
 

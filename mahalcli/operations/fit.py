@@ -29,7 +29,7 @@ from mahalcli.text import as_text
 from mahalcli.training.advice import warn_of_unsuited_settings
 from mahalcli.training.assembly import assemble
 from mahalcli.training.auto import STORED_ROWS, check_given, choose_settings
-from mahalcli.training.covariance import fourth_moments
+from mahalcli.training.covariance import fourth_moment
 from mahalcli.training.sklearn_covariance import warn_of_cost
 from mahalcli.training.totals import LeaveOut, Totals, one_class_error
 from mahalcli.training.training_set import Training, open_training
@@ -151,7 +151,7 @@ def fit_training(
         epsilon=data.epsilon,
         calibration_rows=calibration_rows,
         store_rows=store_rows,
-        fourth_moments=fourth_moments(training, totals, settings, engine),
+        fourth_moment=fourth_moment(training, totals, settings, engine),
     )
     with engine.progress("Factorising and calibrating", 0):
         detector = totals.apply(partial(_finish, data.name, training.files, build))

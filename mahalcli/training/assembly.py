@@ -20,16 +20,16 @@ def assemble(
     epsilon: float,
     calibration_rows: int,
     store_rows: int,
-    fourth_moments: tuple[float, ...] | None = None,
+    fourth_moment: float | None = None,
 ) -> Detector:
-    """Estimate the Gaussians, store rows, and calibrate. Ledoit-Wolf takes `fourth_moments`."""
+    """Estimate the Gaussians, store rows, and calibrate. Ledoit-Wolf takes `fourth_moment`."""
     whole = summary
     if counts := summary.column_counts:
         cells = summary.sample.features
         table = fit_table(counts, encoding_of(counts, cells), cells)
         fitted, summary = estimate_table(summary, settings, table)
     else:
-        fitted = estimate(summary, settings, epsilon, fourth_moments)
+        fitted = estimate(summary, settings, epsilon, fourth_moment)
     sample = summary.sample
     stored = sample.select(to_store(sample, store_rows, settings)) if store_rows else None
     detector = replace(fitted.detector, stored=stored, store_limit=int(store_rows))

@@ -10,6 +10,7 @@ from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.errors import MahalError
 from mahalcli.gaussian import shrinkage
+from mahalcli.gaussian.background import background_of
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import fixed_directions, spans_all_it_can
@@ -53,20 +54,20 @@ def estimate(
     summary: Summary,
     settings: Settings,
     epsilon: float,
-    fourth: tuple[float, ...] | None = None,
+    fourth: float | None = None,
     units: Array | None = None,
     least_shrinkage: float = 0.0,
 ) -> Estimate:
     """The Gaussians. scikit-learn's estimators need every row to be in the summary's sample.
 
-    `fourth` comes from `fourth_moments`, or else is estimated from the sample. With `units`,
+    `fourth` comes from `fourth_moment`, or else is estimated from the sample. With `units`,
     shrinkage treats each column as measured in its own.
     """
     if settings.layers:
         return _estimate_layers(summary, settings, epsilon, least_shrinkage)
     moments = summary.moments
     if fourth is None:
-        fourth = _sampled_fourth_moments(summary, settings, units)
+        fourth = _sampled_fourth_moment(summary, settings, units)
     fitted = _estimate(summary, settings, epsilon, fourth, units, least_shrinkage)
     if (floor := _floor_for_tied_columns(fitted.detector, summary)) is None:
         return fitted
@@ -117,28 +118,24 @@ def _joined(parts: list[Gaussian]) -> Gaussian:
     return Gaussian(means, factor, min(part.shrinkage for part in parts))
 
 
-def _sampled_fourth_moments(
-    summary: Summary, settings: Settings, units: Array | None
-) -> tuple[float, ...]:
+def _sampled_fourth_moment(summary: Summary, settings: Settings, units: Array | None) -> float:
     if settings.covariance != "ledoit-wolf":
-        return 0.0, 0.0
+        return 0.0
     moments, (_, stored, labels) = summary.moments, summary.sample
-    rows, scale = settings.prepare(stored), 1.0 if units is None else units
-    centred = ((rows - means) / scale for means in (moments.means[labels], rows.mean(axis=0)))
-    sums = (shrinkage.fourth_moment(c, float(c.var(axis=0).sum())) for c in centred)
-    return tuple(total * moments.rows / len(rows) for total in sums)
+    centred = (settings.prepare(stored) - moments.means[labels]) / (1.0 if units is None else units)
+    total = shrinkage.fourth_moment(centred, float(centred.var(axis=0).sum()))
+    return total * moments.rows / len(centred)
 
 
 def _estimate(
     summary: Summary,
     settings: Settings,
     epsilon: float,
-    fourth: tuple[float, ...],
+    fourth: float,
     units: Array | None,
     least_shrinkage: float,
 ) -> Estimate:
     name, classes, moments, sample, _ = summary
-    method = settings.gaussian_terms
     shrinks = settings.covariance != "empirical" and settings.rcond is None
     empirical = None
     if not (shrinks and spans_all_it_can(moments, epsilon)):
@@ -149,34 +146,27 @@ def _estimate(
             "Give several different rows per class. For coarsely rounded ones, try --rcond 1e-12.",
         )
 
-    def gaussian(
-        moments: Moments, labels: Array, fourth: float, plain: Whitening | None
-    ) -> Gaussian:
-        means, scaled = moments.means, moments
-        if units is not None:
-            scaled = replace(moments, scatter=moments.scatter / units / units[:, None])
-        amount = max(_shrinkage(settings.covariance, scaled, fourth), least_shrinkage)
-        if settings.covariance in IN_MEMORY:
-            rows = settings.prepare(sample.features)
-            means, factor = scikit_learn_gaussian(settings.covariance, rows, labels, means)
-        elif amount:
-            shrunk = shrinkage.shrink(scaled.covariance, amount)
-            factor = whiten_shrunk(shrunk, amount, settings.rcond)
-            factor = factor if units is None else factor / units[:, None]
-        else:
-            factor = (plain or _whiten(moments, settings, epsilon)).factor
-        if max(factor.max(), -factor.min()) > 1e150:
-            raise MahalError(
-                f"{name}: the values are so small that their precision overflows.",
-                "Rescale the features, such as with --normalize.",
-            )
-        return Gaussian(means, factor, amount)
-
-    background = None
-    if method.uses_background:
-        check_finite(name, pooled := moments.pooled())
-        background = gaussian(pooled, np.zeros_like(sample.labels), fourth[1], None)
-    shared = gaussian(moments, sample.labels, fourth[0], empirical)
+    means, scaled = moments.means, moments
+    if units is not None:
+        scaled = replace(moments, scatter=moments.scatter / units / units[:, None])
+    amount = max(_shrinkage(settings.covariance, scaled, fourth), least_shrinkage)
+    if settings.covariance in IN_MEMORY:
+        rows = settings.prepare(sample.features)
+        means, factor = scikit_learn_gaussian(settings.covariance, rows, sample.labels, means)
+    elif amount:
+        factor = whiten_shrunk(shrinkage.shrink(scaled.covariance, amount), amount, settings.rcond)
+        factor = factor if units is None else factor / units[:, None]
+    else:
+        factor = (empirical or _whiten(moments, settings, epsilon)).factor
+    if max(factor.max(), -factor.min()) > 1e150:
+        raise MahalError(
+            f"{name}: the values are so small that their precision overflows.",
+            "Rescale the features, such as with --normalize.",
+        )
+    shared, background = Gaussian(means, factor, amount), None
+    if settings.gaussian_terms.uses_background:
+        check_finite(name, moments.pooled())
+        background = background_of(shared, moments.counts)
     if empirical and settings.rcond is not None:  # what it cuts off need not be fixed
         by_rule = whiten(moments.covariance, rounding_variance(moments, epsilon))
         empirical = max(empirical, by_rule, key=lambda whitening: whitening.factor.shape[1])
@@ -204,33 +194,26 @@ def _shrinkage(covariance: str, moments: Moments, fourth: float) -> float:
     return shrinkage.FIXED_SHRINKAGE if covariance == "shrunk" else 0.0
 
 
-def fourth_moments(
+def fourth_moment(
     training: Training, totals: Held[Totals], settings: Settings, engine: Engine
-) -> tuple[float, ...] | None:
-    """Ledoit-Wolf's second pass, about the class means and about the overall mean."""
+) -> float | None:
+    """Ledoit-Wolf's second pass."""
     if settings.covariance != "ledoit-wolf" or settings.layers or settings.table:
         return None
-    work = partial(_fourth_moments, training.usable, settings, totals.apply(_centres))
+    work = partial(_fourth_moment, training.usable, settings, *totals.apply(_means_and_variance))
     plan = Pass("Estimating shrinkage", block_rows(training.data.dim))
-    return tuple(sum(engine.map(work, training.data, plan), np.zeros(2)).tolist())
+    return float(sum(engine.map(work, training.data, plan)))
 
 
 @np.errstate(all="ignore")  # `estimate` refuses what overflows
-def _centres(totals: Totals) -> list[tuple[Array, float]]:
-    """The means and tr Σ of the classes, and of all rows as one class."""
-    both = (totals.moments, totals.moments.pooled()) if totals.moments.rows else ()
-    return [(moments.means, float(np.trace(moments.covariance))) for moments in both]
+def _means_and_variance(totals: Totals) -> tuple[Array, float]:
+    return totals.moments.means, float(np.trace(totals.moments.covariance))
 
 
 @np.errstate(all="ignore")
-def _fourth_moments(
-    usable: Usable, settings: Settings, centres: list[tuple[Array, float]], chunk: Chunk
-) -> Array:
+def _fourth_moment(
+    usable: Usable, settings: Settings, means: Array, total_variance: float, chunk: Chunk
+) -> float:
     rows, _ = usable(chunk)
-    features, sums = settings.prepare(rows.features), np.zeros(2)
-    if centres:
-        (means, within), (mean, overall) = centres
-        sums[0] = shrinkage.fourth_moment(features - means[rows.labels], within)
-        if settings.gaussian_terms.uses_background:
-            sums[1] = shrinkage.fourth_moment(features - mean, overall)
-    return sums
+    centred = settings.prepare(rows.features) - means[rows.labels]
+    return shrinkage.fourth_moment(centred, total_variance)

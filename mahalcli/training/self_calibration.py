@@ -6,7 +6,7 @@ import numpy as np
 
 from mahalcli.arrays import Array, block_rows, blocks
 from mahalcli.errors import MahalError, TooFewRows, counted, hold_warnings, warn
-from mahalcli.gaussian.leave_one_out import left_out_distances
+from mahalcli.gaussian.leave_one_out import left_out_background, left_out_distances
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.gaussian.subspace import spans_alone
@@ -173,7 +173,7 @@ def measure_left_out(
         np.zeros(rows, np.intp), np.zeros(rows), terms, np.zeros(rows, bool), by_class
     )
     # By class, so that each block needs the distances from only a few class means.
-    order, everything = np.argsort(sample.labels, kind="stable"), np.array([moments.rows])
+    order = np.argsort(sample.labels, kind="stable")
     for span in blocks(rows, block_rows(len(moments.scatter), 4 * len(moments.counts))):
         block = order[span]
         stored, labels = sample.features[block], sample.labels[block]
@@ -183,7 +183,9 @@ def measure_left_out(
             own, overall = features[:, columns], None
             in_layer = left_out_distances(gaussian, moments.counts, own, labels, times)
             if background:
-                overall = left_out_distances(background, everything, own, 0 * labels, times)[:, 0]
+                overall = left_out_background(
+                    gaussian, background, moments.counts, own, labels, times
+                )
             found += method.terms(in_layer.min(axis=1), overall)
             distances += in_layer
         terms[:, block] = np.reshape(found, (-1, len(block)))
