@@ -100,7 +100,7 @@ def require(module: str, extra: str, purpose: str) -> None:
     except ModuleNotFoundError as error:
         raise MahalError(
             f"{purpose} needs {module}, which is not installed.",
-            f"In mahal's environment, run: pip install 'mahalcli[{extra}]'",
+            f"Install mahal with its extra '{extra}'. In a clone: pip install '.[{extra}]'",
         ) from error
 
 

@@ -50,6 +50,33 @@ class Schema:
         return cls(tuple(Field(**field) for field in stored.pop("fields", ())), **stored)
 
 
+class EncoderRecord(NamedTuple):
+    """What made some features. A fact that their file does not state is None."""
+
+    encoder: str  # its name on the hub, or a phrase for a folder
+    revision: str | None = None
+    weights: str | None = None  # a digest
+    prefix: str | None = None  # of each text
+
+    def __str__(self) -> str:
+        at = f"@{self.revision[:12]}" if self.revision else ""
+        return self.encoder + at + (f" with the prefix '{self.prefix}'" if self.prefix else "")
+
+    def matches(self, other: "EncoderRecord") -> bool:
+        """Whether the two give the same features. A name is no version, so the weights decide."""
+        if self.weights and other.weights:
+            return (self.weights, self.prefix) == (other.weights, other.prefix)
+        return self.encoder == other.encoder
+
+    def to_json(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "EncoderRecord":
+        stored = dict(json.loads(text))
+        return cls(**{key: str(stored[key]) for key in cls._fields if stored.get(key) is not None})
+
+
 def category_code(text: str) -> float:
     """The number that stands for a category's value in a feature matrix.
 

@@ -1,5 +1,6 @@
 """The `mahal` command and its subcommands."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,6 +28,7 @@ from mahalcli.cli.guard import guarded
 from mahalcli.cli.options import with_groups
 from mahalcli.cli.settings_file import COLUMNS, DEFAULT_SETTINGS, read_settings
 from mahalcli.errors import MahalError, warn
+from mahalcli.inputs.names import public_name, without_secrets
 from mahalcli.version import __version__
 
 JOBS = {
@@ -44,6 +46,14 @@ COMMANDS = {name: module for commands in JOBS.values() for name, module in comma
 
 
 class _ByJob(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # the parser's complaints quote what was typed
+            if isinstance(message := getattr(error, "message", None), str):
+                vars(error)["message"] = without_secrets(message, sys.argv[1:])
+            raise
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for job, names in JOBS.items():
             with formatter.section(job):
@@ -89,7 +99,7 @@ class _Command(TyperCommand):
             return
         if path is None and not Path(DEFAULT_SETTINGS).exists():
             return
-        path = DEFAULT_SETTINGS if path is None else path
+        path = DEFAULT_SETTINGS if path is None else public_name(path)
         settings = read_settings(path, self.name or "", ctx.parent.command.commands)
         ctx.default_map, ctx.meta[COLUMNS] = settings
         say(f"Read the settings in {path}")

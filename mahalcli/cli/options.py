@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mahalcli.errors import check_choice
+from mahalcli.inputs.names import public_name
 from mahalcli.model.calibration import DEFAULT_ALPHA
 
 DEFAULT_MODEL = "model.npz"
@@ -159,6 +160,13 @@ class SettingsFile(Group):
     no_config: Annotated[bool, Option("--no-config", help="Do not read mahal.toml.")] = False
 
 
+def _printable(value: Any) -> Any:
+    """No command ever holds a URL whose secrets would print."""
+    if isinstance(value, list):
+        return list(map(_printable, value))
+    return public_name(value) if isinstance(value, str) else value
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer needs it, with each group's options as parameters of their own."""
     parameters, groups = [], {}
@@ -175,6 +183,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             parameters.append(parameter)
 
     def run(**given: Any) -> None:
+        given = {name: _printable(value) for name, value in given.items()}
         for name, keys in groups.items():
             given[name] = {key: value for key in keys if (value := given.pop(key)) is not None}
         del given[settings.name]

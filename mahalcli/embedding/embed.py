@@ -1,6 +1,5 @@
 """Embed: read a batch, encode it, and write it beside its other columns."""
 
-import json
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +11,7 @@ from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, listed, require, warn
 from mahalcli.inputs.dataset import PathLike
+from mahalcli.inputs.names import public_name
 from mahalcli.inputs.source import Request
 from mahalcli.output.rows.binary import write_parquet
 from mahalcli.output.rows.columns import Column, with_kept
@@ -53,10 +53,10 @@ def embed(
     require("pyarrow", "embed", "embed")
     from mahalcli.embedding.raw_inputs import open_raw
 
-    name = os.fspath(output)
+    name = public_name(output)
     if not name.lower().endswith((".parquet", ".pq")) and name != "-":
         raise MahalError(f"{name}: embeddings are written as Parquet.", "End it in .parquet.")
-    raw = open_raw(os.fspath(source), text, Request(delimiter=delimiter, header=header))
+    raw = open_raw(public_name(source), text, Request(delimiter=delimiter, header=header))
     check_output(name, raw.files)
     for module in "torch", "PIL", "sentence_transformers" if raw.kind == "text" else "transformers":
         require(module, "embed", "embed")
@@ -96,11 +96,12 @@ def _write(raw: "RawInput", model: "Encoder", layers: bool, name: str, engine: E
     header = columns(nothing, [np.empty((0, n), np.float32) for n in model.widths])
     with open_output(name) as output:
         check_binary(output, "parquet")
-        write_parquet(output, header, batches(), {"mahal": json.dumps({"encoder": model.name})})
+        write_parquet(output, header, batches(), {"mahal": model.record.to_json()})
     if invalid:
         what = "empty text" if raw.kind == "text" else "unreadable image"
         warn(
             f"{counted(len(invalid), what)}, kept as invalid rows of NaN: {listed(shown, 20)}. "
             "To fit without them, pass --drop-invalid."
         )
-    return Embedded(rows, invalid, model.name, dict(zip(names, model.widths, strict=True)), raw.key)
+    widths = dict(zip(names, model.widths, strict=True))
+    return Embedded(rows, invalid, model.record.encoder, widths, raw.key)

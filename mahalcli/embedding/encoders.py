@@ -1,10 +1,8 @@
 """Pretrained models that turn texts or images into vectors. None may run code of its own."""
 
 import hashlib
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +10,9 @@ import torch
 import transformers
 
 from mahalcli.arrays import Array
+from mahalcli.embedding.model_folders import ModelFolder, fetch, text_prefix
 from mahalcli.errors import MahalError
+from mahalcli.schema import EncoderRecord
 
 LAYERS = 4  # at equal steps through the network. The last is the ordinary embedding
 SAFELY = {"trust_remote_code": False}
@@ -20,9 +20,12 @@ WEIGHTS = {"use_safetensors": True, "dtype": torch.float32}  # other weight file
 
 
 class Encoder(NamedTuple):
-    name: str  # that a file records
+    record: EncoderRecord
     encode: Callable[[list[Any]], list[Array]]  # to a matrix for each layer
     widths: list[int]  # of those
+
+
+Loaded = tuple[str, str | None, Callable[..., Any]]  # the weights' digest, the prefix and `encode`
 
 
 def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
@@ -32,12 +35,12 @@ def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
     device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
     load = _text_model if kind == "text" else _image_model
     try:
-        for weights in Path(name).rglob("pytorch_model.bin"):
-            if not weights.with_name("model.safetensors").exists():
-                raise ValueError(f"{weights} is a pickle")
-        model, encode = load(name, device, with_layers)
+        folder = fetch(name)
+        weights, prefix, encode = load(folder, device, with_layers)
         # A model of another kind may load, and fail only here.
-        widths = [layer.shape[1] for layer in encode([_example(kind)])]
+        once, again = (encode([_example(kind)]) for _ in range(2))
+        if not np.allclose(once[-1], again[-1], atol=1e-3 * np.abs(once[-1]).max()):
+            raise ValueError("it gives other features each time for the same input")
     except MemoryError:
         raise
     except Exception as error:  # of the hub, of the files, or of the model's architecture
@@ -47,22 +50,24 @@ def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
             f"Give --encoder a {kind} model on the Hugging Face hub or in a folder, with "
             "safetensors weights. mahal never runs a model's own code.",
         ) from error
-    return Encoder(_digest(model) if Path(name).is_dir() else name, encode, widths)
+    shown = folder.name or f"a folder with the weights {weights}"
+    record = EncoderRecord(shown, folder.revision, weights, prefix)
+    return Encoder(record, encode, [layer.shape[1] for layer in once])
 
 
 def _example(kind: str) -> Any:
     from PIL import Image
 
-    return "an example" if kind == "text" else Image.new("RGB", (64, 64))
+    return "an example" if kind == "text" else Image.radial_gradient("L").convert("RGB")
 
 
 def _digest(model: Any) -> str:
-    """A folder's name says little: it may be moved, or hold other weights tomorrow."""
+    """A name says little: a folder may be moved, and either may hold other weights tomorrow."""
     digest = hashlib.sha256()
     for name, weights in sorted(model.named_parameters()):
         if "pooler" not in name:  # which is drawn at random where the folder lacks it
             digest.update(weights.detach().cpu().numpy().tobytes())
-    return f"a folder with the weights {digest.hexdigest()[:12]}"
+    return digest.hexdigest()[:12]
 
 
 def _earlier_layers(hidden_states: Sequence[Any]) -> list[Any]:
@@ -72,18 +77,18 @@ def _earlier_layers(hidden_states: Sequence[Any]) -> list[Any]:
     return [hidden_states[step] for step in sorted(steps)]
 
 
-def _text_model(name: str, device: str, with_layers: bool) -> tuple[Any, Callable[..., Any]]:
+def _text_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:
     from sentence_transformers import SentenceTransformer
 
     config = {"output_hidden_states": with_layers}
     model = SentenceTransformer(
-        name, device=device, model_kwargs=dict(WEIGHTS), config_kwargs=config, **SAFELY
+        str(folder.path), device=device, model_kwargs=dict(WEIGHTS), config_kwargs=config, **SAFELY
     )
-    # The E5 models were trained with this before each text, and their files do not say so.
-    prompt = "query: " if re.search(r"(^|-)e5-(small|base|large)", Path(name).name) else None
+    weights = _digest(model)
+    prompt = text_prefix(folder, weights)
     encode = partial(model.encode, prompt=prompt, show_progress_bar=False)
     if not with_layers:
-        return model, lambda texts: [encode(texts)]
+        return weights, prompt, lambda texts: [encode(texts)]
 
     def pool_layers(module: Any, inputs: Any, features: dict[str, Any]) -> None:
         mask = features["attention_mask"].unsqueeze(-1)
@@ -98,18 +103,20 @@ def _text_model(name: str, device: str, with_layers: bool) -> tuple[Any, Callabl
         return [np.stack(layer) for layer in zip(*found, strict=True)]
 
     model[0].register_forward_hook(pool_layers)
-    return model, layers
+    return weights, prompt, layers
 
 
-def _image_model(name: str, device: str, with_layers: bool) -> tuple[Any, Callable[..., Any]]:
-    processor = transformers.AutoImageProcessor.from_pretrained(name, **SAFELY)
+def _image_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:
+    processor = transformers.AutoImageProcessor.from_pretrained(folder.path, **SAFELY)
     model, loaded = transformers.AutoModel.from_pretrained(
-        name, output_loading_info=True, **SAFELY, **WEIGHTS
+        folder.path, output_loading_info=True, **SAFELY, **WEIGHTS
     )
     # Weights that the files lack are drawn at random. A classifier's often lack only the pooler.
     if lacking := [key for key in loaded["missing_keys"] if "pooler" not in key]:
         raise ValueError(f"its files lack weights such as {lacking[0]}")
     model = getattr(model, "vision_model", model).to(device).eval()  # CLIP's half for images
+    if getattr(model.config, "mask_ratio", 0):  # a masked autoencoder hides patches at random
+        model.config.mask_ratio = 0.0
 
     def mean(state: Any) -> Any:
         return state.mean(dim=(2, 3) if state.ndim == 4 else 1)  # over pixels, or over tokens
@@ -123,4 +130,4 @@ def _image_model(name: str, device: str, with_layers: bool) -> tuple[Any, Callab
         earlier = map(mean, _earlier_layers(output.hidden_states)) if with_layers else ()
         return [layer.cpu().numpy() for layer in (*earlier, last)]
 
-    return model, encode
+    return _digest(model), None, encode

@@ -1,17 +1,16 @@
 """The texts of a table or of a file of lines, or the images of a folder, a batch at a time."""
 
-import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mahalcli.arrays import Array, as_objects, blocks
+from mahalcli.embedding.images import read_image
 from mahalcli.errors import MahalError, listed
 from mahalcli.inputs import location
 from mahalcli.inputs.file import as_file, data_suffix
 from mahalcli.inputs.formats import open_texts
+from mahalcli.inputs.names import public_name
 from mahalcli.inputs.paths import IMAGES, expand
 from mahalcli.inputs.source import TEXT_NAMES, Request, Source, natural_order
 from mahalcli.inputs.tables.column import Column
@@ -36,12 +35,12 @@ class RawInput(NamedTuple):
     def load(self, value: Any) -> Any:
         """What the encoder takes, or None for an empty text or an unreadable image."""
         if self.kind == "image":
-            return _image(value)
+            return read_image(value)
         return as_text(value).encode(errors="replace").decode().strip() or None
 
 
 def open_raw(argument: str, text: str | None, request: Request) -> RawInput:
-    argument = location.public_name(argument)
+    argument = public_name(argument)
     if text is None and location.is_folder(argument) and (found := list(_images(argument))):
         return _image_input(found)
     names = expand(argument)
@@ -129,17 +128,3 @@ def _image_input(found: list[tuple[str, str | None]]) -> RawInput:
             yield {key: values[span] for key, values in columns.items()}
 
     return RawInput("image", "path", dict.fromkeys(columns), batches, len(paths), [])
-
-
-def _image(path: str) -> Any:
-    from PIL import Image, ImageOps
-
-    try:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(location.read_bytes(path))))
-        if image.mode.startswith("I;16"):  # which converting would clip to white
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert("RGB")
-    except (MahalError, MemoryError):  # a store that is out of reach says nothing of the image
-        raise
-    except Exception:  # each of Pillow's decoders has errors of its own
-        return None

@@ -13,7 +13,7 @@ from mahalcli.arrays import Array, block_rows, blocks
 from mahalcli.errors import MahalError, counted
 from mahalcli.inputs.file import File
 from mahalcli.inputs.source import Block, Contents, Key, Role, Source
-from mahalcli.schema import Schema
+from mahalcli.schema import EncoderRecord, Schema
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike] | ArrayLike | Mapping[str, ArrayLike]
@@ -59,7 +59,7 @@ class Dataset:
     start: int = 0
     span: tuple[int, int] | None = None
     schema: Schema | None = None
-    encoder: str | None = None
+    encoder: EncoderRecord | None = None
 
     @property
     def side(self) -> dict[Key, Source]:

@@ -21,6 +21,7 @@ from mahalcli.inputs.file import (
     open_pipe,
     spool,
 )
+from mahalcli.inputs.lake_tables import EmptyTable
 from mahalcli.inputs.source import ID_NAMES, Container, Request, Source
 from mahalcli.inputs.value_lines import first_cells, id_lines, label_lines, starts_label_table
 
@@ -138,6 +139,8 @@ def open_features(
 
     There is no container for a shard of text without any, as Spark leaves them.
     """
+    if isinstance(name, EmptyTable):
+        return None, None
     if is_pipe(name) and single_pass:
         stream = open_pipe(name)
         magic = stream.read(8)

@@ -12,7 +12,7 @@ from mahalcli.inputs.arrays.single_array import in_memory
 from mahalcli.inputs.dataset import Data
 from mahalcli.inputs.file import as_file
 from mahalcli.inputs.formats import open_ids
-from mahalcli.inputs.location import public_name
+from mahalcli.inputs.names import public_name
 from mahalcli.inputs.paths import expand
 from mahalcli.inputs.source import Cursor, Source
 
@@ -31,7 +31,7 @@ class Ids:
 
     def __init__(self, data: Data, key: str | None, rows: int | None) -> None:
         if isinstance(data, str | os.PathLike):
-            self._name = public_name(os.fspath(data))
+            self._name = public_name(data)
             sources = [open_ids(as_file(name), key) for name in expand(os.fspath(data))]
         else:
             self._name = "ids"

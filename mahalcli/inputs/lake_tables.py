@@ -1,4 +1,4 @@
-"""Delta, Iceberg and Hudi tables, whose folders also hold files that are no longer their rows."""
+"""Tables whose folders also hold files that are not their rows, such as Delta's and Iceberg's."""
 
 import json
 import os
@@ -8,25 +8,85 @@ from pathlib import PurePath
 from urllib.parse import unquote
 
 from mahalcli.errors import MahalError, warn
-from mahalcli.inputs import location
+from mahalcli.inputs import delta, location
+from mahalcli.inputs.names import PublicName
 
-LEVELS = 4  # of folders, other than partitions, that may lie between a table and its files
+SPARK_LOG = "_spark_metadata"
+
+
+class TableFile(PublicName):
+    """A file of a Delta table, with what only the log knows of it."""
+
+    login = query = ""
+    partition_values: dict[str, str]
+    table_columns: tuple[str, ...]  # of which an older file may lack some
+
+
+class EmptyTable(str):
+    """The folder of a table that has no files now. It is read as a file without rows."""
+
+
+def delta_files(root: str) -> list[str] | None:
+    """All that a Delta table holds now, wherever they lie. None for any other folder."""
+    if not _has_folder(root, delta.LOG):
+        return None
+    try:
+        table = delta.snapshot(root)
+    except delta.Unreadable as error:
+        raise _unreadable(root, f"a Delta table {error}") from None
+    if table is None:
+        warn(f"{root}: a Delta table without commits, so all its files are read.")
+        return None
+    files: list[str] = []
+    for path, values in table.files.items():
+        path = re.sub("^file:(//)?", "", path)
+        name = path if location.is_url(path) or path[0] == "/" else location.join(root, path)
+        file = TableFile(name)
+        vars(file).update(getattr(name, "__dict__", {}))
+        file.partition_values, file.table_columns = values, table.columns
+        if not location.exists(file):
+            raise MahalError(f"{root}: the Delta table lacks {path}.", "Copy it again.")
+        files.append(file)
+    return files or [EmptyTable(root)]
 
 
 def current_files(names: list[str]) -> list[str]:
-    """Without those that a Delta table has replaced. Other lake tables are refused."""
+    """Without those that a table has replaced, or never committed. Some tables are refused."""
     for root in _possible_roots(names):
         check_readable(root)
-        if _has_folder(root, "_delta_log") and (is_current := _delta_files(root)) is not None:
-            start = location.join(root, "_")[:-1]
-            inside = {name: _in_full(name) for name in names}
-            inside = {name: path for name, path in inside.items() if path.startswith(start)}
-            found = {name: PurePath(path[len(start) :]).as_posix() for name, path in inside.items()}
-            names = [name for name in names if name not in found or found[name] in is_current]
-            for key in sorted(is_current - set(found.values())):
-                if not location.exists(location.join(root, key)):
-                    raise MahalError(f"{root}: the Delta table lacks {key}.", "Copy it again.")
+        start = location.join(root, "_")[:-1]
+        if (files := delta_files(root)) is not None:
+            current = {_in_full(file): file for file in files}
+            inside = (name for name in names if _in_full(name).startswith(start))
+            found = {name: current.get(_in_full(name)) for name in inside}
+            kept = (name for name in names if found.get(name, name))
+            names = [_renamed(found[name], name) if name in found else name for name in kept]
+        elif _has_folder(root, SPARK_LOG):
+            committed = _committed_by_spark(location.join(root, SPARK_LOG))
+            names = [
+                name
+                for name in names
+                if PurePath(name).name in committed or not _in_full(name).startswith(start)
+            ]
     return names
+
+
+def _renamed(file: str | None, name: str) -> str:
+    """As the user spelt it."""
+    renamed = TableFile(name)
+    vars(renamed).update(vars(file))
+    return renamed
+
+
+def _committed_by_spark(log: str) -> set[str]:
+    """The names that a stream's log lists. Each holds a UUID, so the folder may have moved."""
+    batches = (name for name in location.entries(log) if re.fullmatch(r"[0-9]+(\.compact)?", name))
+    texts = (location.read_bytes(location.join(log, name)) for name in batches)
+    try:
+        entries = [json.loads(line) for text in texts for line in text.splitlines()[1:]]
+        return {unquote(entry["path"]).rpartition("/")[2] for entry in entries}
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
+        raise _unreadable(log, "the damaged log of a Spark stream") from error
 
 
 def check_readable(root: str) -> None:
@@ -45,7 +105,7 @@ def _in_full(name: str) -> str:
 def _has_folder(root: str, name: str) -> bool:
     try:
         return location.is_folder(location.join(root, name))
-    except location.Denied:  # credentials may cover only the data's own prefix
+    except (location.Denied, PermissionError):  # credentials may cover only the data's own prefix
         return False
 
 
@@ -57,44 +117,10 @@ def _unreadable(root: str, what: str) -> MahalError:
 
 
 def _possible_roots(names: list[str]) -> Iterator[str]:
-    folders = {_in_full(folder) for folder in set(map(location.parent, names))}
-    seen = set()
-    for folder in sorted(folders):
-        levels = LEVELS
-        while levels and folder not in seen:
-            seen.add(folder)
-            if "=" not in PurePath(folder).name:
-                levels -= 1
-                yield folder
+    """Every folder above the files but the partitions, from the top."""
+    folders: set[str] = set()
+    for folder in {_in_full(folder) for folder in set(map(location.parent, names))}:
+        while folder not in folders:
+            folders.add(folder)
             folder = location.parent(folder)
-
-
-def _delta_files(root: str) -> set[str] | None:
-    """By replaying the log. None if it has no commits."""
-    log = location.join(root, "_delta_log")
-    names = location.entries(log)
-    commits = sorted(name for name in names if re.fullmatch(r"[0-9]+\.json", name))
-    if not names:
-        warn(f"{root}: a Delta table without commits, so all its files are read.")
-        return None
-    if not commits or [int(name[:-5]) for name in commits] != list(range(len(commits))):
-        raise _unreadable(root, "a Delta table whose first commits are gone")
-    files: dict[str, bool] = {}  # each with whether some of its rows are deleted
-    try:
-        for commit in commits:
-            lines = location.read_bytes(location.join(log, commit)).splitlines()
-            actions = [json.loads(line) for line in lines if line.strip()]
-            for removed in (action["remove"] for action in actions if "remove" in action):
-                files.pop(unquote(removed["path"]), None)
-            for added in (action["add"] for action in actions if "add" in action):
-                files[unquote(added["path"])] = bool(added.get("deletionVector"))
-            settings = (
-                a["metaData"].get("configuration") or {} for a in actions if "metaData" in a
-            )
-            if any(s.get("delta.columnMapping.mode", "none") != "none" for s in settings):
-                raise _unreadable(root, "a Delta table with mapped columns")
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError) as error:
-        raise _unreadable(root, "a Delta table whose log is damaged") from error
-    if any(files.values()):
-        raise _unreadable(root, "a Delta table with deletion vectors")
-    return set(files)
+    return (folder for folder in sorted(folders) if "=" not in PurePath(folder).name)

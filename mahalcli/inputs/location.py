@@ -9,14 +9,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from mahalcli.errors import MahalError
+from mahalcli.inputs.names import PublicName, public_name, with_secrets_of, without_secrets
 
 REQUEST_BYTES = 2**20  # the least that is worth a round trip, where more will be read
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-# A password or token before the host, or a query such as a signed link's.
-_SECRET = re.compile(
-    r"(?<=://)[^\s:/@]*:(?![0-9]+/)[^\s@]*@|(?<=https://)[^\s/@]+@|\?[\w-]+=[^\s'\"]*"
-)
-_PACKAGES = {"s3": "mahalcli[s3]", "gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub"}
+_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs", "hf": "huggingface_hub"}
 _INVALID_NAME = 123  # Windows' error for a name that no file can have, such as a glob
 _VERSION_KEYS = "ETag", "etag", "generation", "mtime", "LastModified", "created"
 
@@ -27,22 +24,8 @@ class Denied(MahalError):
     """The store refused access."""
 
 
-class PublicName(str):
-    """A URL that prints without its password or query. Only the file system is given those."""
-
-    full: str
-
-
 def is_url(name: str) -> bool:
     return bool(_URL.match(name))
-
-
-def public_name(name: str) -> str:
-    if not (is_url(name) and _SECRET.search(name)):
-        return name
-    shown = PublicName(_SECRET.sub("", name))
-    shown.full = name
-    return shown
 
 
 def absolute(name: str) -> str:
@@ -58,34 +41,39 @@ def resolved(name: str) -> str:
 @contextmanager
 def remote(name: str, action: str = "read") -> Iterator[tuple[Any, str]]:
     """The file system and the path in it. Failures, but for a missing file, become messages."""
-    if _SECRET.search(name):  # the name of a model or an output is printed in many places
-        raise MahalError(
-            f"{public_name(name)}: only an input's URL may hold a password or a query.",
-            "Put the credentials in the environment, or in the store's own settings file.",
-        )
+    name = public_name(name)
     system, path = _file_system(name)
     try:
         yield system, path
     except (MahalError, MemoryError):
         raise
     except Exception as error:  # each store's library has errors of its own
-        cause = _SECRET.sub("", f"{type(error).__name__}: {error}").rstrip(".")
-        status = getattr(error.__cause__, "status", None) or getattr(error, "status", None)
+        # Over HTTP, fsspec calls a file missing whatever kept it from the server.
+        is_missing = isinstance(error, FileNotFoundError)
+        origin = error.__cause__ if is_missing and error.__cause__ else error
+        status, cause = getattr(origin, "status", None), _cause(name, origin)
         if isinstance(error, PermissionError) or status in (401, 403) or "Credentials" in cause:
             raise Denied(
                 f"Cannot {action} {name}: access was denied ({cause}).",
                 "Check the credentials in the environment, and what they permit.",
             ) from None
-        is_missing = isinstance(error, FileNotFoundError)
+        if is_missing and name.lower().startswith("http"):
+            is_missing = origin is error or status in (404, 410)
         is_invalid = getattr(error, "winerror", None) == _INVALID_NAME
-        # Over HTTP, fsspec calls a file missing whatever kept it from the server.
-        if is_missing and isinstance(error.__cause__, OSError):
-            cause = _SECRET.sub("", str(error.__cause__))
-        elif (is_missing or is_invalid) and action == "read":
+        if (is_missing or is_invalid) and action == "read":
             raise FileNotFoundError(2, "No such file", str(name)) from None
         raise MahalError(
             f"Cannot {action} {name}: {cause}.", "Check the address and the connection."
         ) from None
+
+
+def _cause(name: str, error: BaseException) -> str:
+    """A library may quote any piece of a URL, so beside a secret its own words are left out."""
+    if status := getattr(error, "status", None):
+        return f"the server answered with status {status}"
+    if isinstance(name, PublicName):
+        return type(error).__name__
+    return without_secrets(f"{type(error).__name__}: {error}").rstrip(".")
 
 
 def _file_system(name: str) -> tuple[Any, str]:
@@ -102,7 +90,7 @@ def _file_system(name: str) -> tuple[Any, str]:
         ) from None
     except Exception as error:
         raise MahalError(
-            f"{name}: cannot open this kind of URL ({_SECRET.sub('', str(error))}).",
+            f"{name}: cannot open this kind of URL ({_cause(name, error)}).",
             "Give a path, or a URL that fsspec knows, such as s3://bucket/key.",
         ) from None
     return found
@@ -111,7 +99,14 @@ def _file_system(name: str) -> tuple[Any, str]:
 def _info(name: str) -> dict[str, Any] | None:
     try:
         with remote(name) as (system, path):
-            return dict(system.info(path))
+            info = dict(system.info(path))
+            # Some tools mark the folder u/ with an empty object named u.
+            if info["size"] == 0 and info["type"] == "file" and "http" not in system.protocol:
+                inside = (
+                    key for key in system.ls(path, detail=False) if key.startswith(f"{path}/")
+                )
+                info["type"] = "directory" if any(inside) else "file"
+            return info
     except FileNotFoundError:
         return None
 
@@ -145,7 +140,9 @@ def exists(name: str) -> bool:
 
 
 def join(folder: str, *names: str) -> str:
-    return "/".join([folder.rstrip("/"), *names]) if is_url(folder) else str(Path(folder, *names))
+    if not is_url(folder):
+        return str(Path(folder, *names))
+    return with_secrets_of(folder, "/".join([folder.rstrip("/"), *names]))
 
 
 def parent(name: str) -> str:
@@ -153,7 +150,7 @@ def parent(name: str) -> str:
     if not is_url(name):
         return str(Path(name).parent)
     above = name.rstrip("/").rpartition("/")[0]
-    return above if is_url(above) and not above.endswith("://") else name
+    return with_secrets_of(name, above) if is_url(above) and not above.endswith("://") else name
 
 
 def entries(folder: str) -> dict[str, bool]:
@@ -162,7 +159,9 @@ def entries(folder: str) -> dict[str, bool]:
         if not is_url(folder):
             return {entry.name: entry.is_dir() for entry in list(os.scandir(folder))}
         with remote(folder) as (system, path):
-            listing = {item["name"].rstrip("/"): item for item in system.ls(path, detail=True)}
+            # Where an object has a folder's name, the folder comes last and wins.
+            items = sorted(system.ls(path, detail=True), key=lambda i: i["type"] == "directory")
+            listing = {item["name"].rstrip("/"): item for item in items}
     except (FileNotFoundError, NotADirectoryError):
         return {}
     listing.pop(path.rstrip("/"), None)  # consoles mark a folder with an empty object
@@ -181,7 +180,11 @@ def glob(pattern: str) -> list[str]:
         matches = system.glob(path, detail=True).items()
         keys = [key for key, item in matches if item["type"] != "directory" and key[-1] != "/"]
         keys = [key for key in keys if key.count("/.") <= path.count("/.")]  # as a shell does
-        return [start + key if start else system.unstrip_protocol(key) for key in keys]
+        folders = {key[:end] for key in keys for end in range(len(key)) if key[end] == "/"}
+        names = (
+            start + k if start else system.unstrip_protocol(k) for k in keys if k not in folders
+        )
+        return [with_secrets_of(pattern, name) for name in names]
 
 
 class _Ranges(io.RawIOBase):

@@ -15,20 +15,20 @@ from mahalcli.inputs.dataset import Data, Dataset, Shard, count_rows
 from mahalcli.inputs.file import File, as_file
 from mahalcli.inputs.formats import open_features, open_labels
 from mahalcli.inputs.label_files import pair_labels
-from mahalcli.inputs.location import public_name
+from mahalcli.inputs.names import public_name
 from mahalcli.inputs.partitions import contents_with_path
 from mahalcli.inputs.paths import expand
 from mahalcli.inputs.source import Container, Contents, Request, Source
-from mahalcli.schema import Schema
+from mahalcli.schema import EncoderRecord, Schema
 
 
 def path_arguments(data: Any) -> list[str] | None:
     """None for an array in memory."""
     if isinstance(data, str | os.PathLike):
-        return [os.fspath(data)]
+        return [public_name(data)]
     is_list = isinstance(data, list | tuple) and len(data) > 0
     if is_list and all(isinstance(item, str | os.PathLike) for item in data):
-        return [os.fspath(item) for item in data]
+        return [public_name(item) for item in data]
     return None
 
 
@@ -38,7 +38,7 @@ def open_dataset(
     arguments = path_arguments(features)
     # A list of strings is a list of labels, so labels come from one path at most.
     label_names = expand(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else []
-    expanded = [(str(public_name(argument)), expand(argument)) for argument in arguments or []]
+    expanded = [(str(argument), expand(argument)) for argument in arguments or []]
     paths = (*(name for _, names in expanded for name in names), *label_names)
     if paths.count("-") > 1:
         raise MahalError("Standard input can be read only once.", "Give the others as files.")
@@ -81,15 +81,16 @@ def open_dataset(
     return Dataset(tuple(shards), paths, tuple(files), schema=first.schema, encoder=encoder)
 
 
-def _encoder(sources: list[Source], of_model: str | None) -> str | None:
+def _encoder(sources: list[Source], of_model: EncoderRecord | None) -> EncoderRecord | None:
     """The one that the files record. Another's features may be as wide, but mean nothing alike."""
     recorded = [(source.encoder, source.name) for source in sources if source.encoder]
     expected, other = (of_model, "the model") if of_model or not recorded else recorded[0]
     for encoder, name in recorded:
-        if encoder != expected:
+        if expected and not encoder.matches(expected):
+            name_to_give = expected.encoder + (f"@{expected.revision}" if expected.revision else "")
             raise MahalError(
                 f"{name} is from the encoder {encoder}, but {other} is from {expected}.",
-                f"Embed it again with: mahal embed --encoder {expected}",
+                f"Embed it again with: mahal embed --encoder {name_to_give}",
             )
     return expected if recorded else None
 
@@ -123,7 +124,7 @@ def _open_shards(
                 noted.add(note.partition(": ")[2])
                 warn(note)
         source = contents.features
-        if source.rows != 0 or not request.is_shard:
+        if source.rows != 0 or (container and not request.is_shard):
             check_same_width(source, request, first)
             if request.dim is None:  # the first shard decides, and the others are read by that
                 request = request._replace(schema=source.schema)

@@ -12,6 +12,7 @@ import numpy as np
 from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError, listed
 from mahalcli.inputs.dataset import count_rows
+from mahalcli.inputs.lake_tables import TableFile
 from mahalcli.inputs.source import LABEL_NAMES, Container, Contents, Key, Request, Role, Source
 from mahalcli.schema import Field, Schema
 
@@ -27,6 +28,8 @@ def _partitions_below(argument: str, name: str) -> list[str]:
 
 def path_columns(name: str) -> dict[str, str]:
     """What the path says of every row in the file: its partitions, as in day=3/, and itself."""
+    if isinstance(name, TableFile):  # a column that was added since is null in an older file
+        return {"file": str(name)} | dict.fromkeys(name.table_columns, "") | name.partition_values
     pairs = (part.split("=", 1) for part in PurePath(name).parts[:-1] if "=" in part)
     values = {unquote(key): "" if value == HIVE_NULL else unquote(value) for key, value in pairs}
     return {"file": str(name)} | values
@@ -46,9 +49,9 @@ def contents_with_path(
         in_path = {key: value for key, value in in_path.items() if key.lower() not in own}
     names = (*request.feature_names, *request.categories)
     if (features := {k: v for k, v in in_path.items() if k in names}) and hasattr(
-        container, "with_term_scales"
+        container, "with_partition_columns"
     ):
-        container = container.with_term_scales(features)
+        container = container.with_partition_columns(features)
     asked: dict[Key, str] = {key: n for key, n in request.side_keys.items() if n in in_path}
     fields = []
     if request.wants_labels and (key := _label_folder(container, name, argument, in_path, request)):

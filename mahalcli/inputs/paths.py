@@ -9,18 +9,21 @@ from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs import lake_tables, location
 from mahalcli.inputs.file import data_suffix, no_such_file
 from mahalcli.inputs.formats import DATA_SUFFIXES
+from mahalcli.inputs.names import public_name
 from mahalcli.inputs.source import natural_order
 
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
-# What Spark and Hadoop leave beside their shards.
-_MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_.*)")
+# What Spark, Hadoop and EMR leave beside their shards.
+_MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|(started|committed)_.*)|.*_\$folder\$")
 _NUMBERED_PART = re.compile(r"(.*)-[0-9]+-of-([0-9]+)\b.*")
 
 
 def expand(argument: str) -> list[str]:
     """The files that an argument stands for, in natural order."""
-    argument = location.public_name(argument)
+    argument = public_name(argument)
     if argument and location.is_folder(argument):
+        if (table := lake_tables.delta_files(argument)) is not None:
+            return sorted(table, key=natural_order)
         files = _directory(argument)
     elif argument == "-" or (argument and location.exists(argument)):
         return [argument]
@@ -36,7 +39,10 @@ def expand(argument: str) -> list[str]:
     parts = Counter(found.groups() for name in files if (found := _NUMBERED_PART.fullmatch(name)))
     for (stem, total), count in parts.items():
         if count < int(total):
-            warn(f"{argument}: found {count:,} of the {int(total):,} parts of {stem}.")
+            raise MahalError(
+                f"{argument}: found only {count:,} of the {int(total):,} parts of {stem}.",
+                "Copy the others. To read just these, name them one by one.",
+            )
     return files
 
 
@@ -56,7 +62,7 @@ def _directory(path: str) -> list[str]:
         for name, is_folder in entries.items():
             if is_folder and "=" in name and name[0] != ".":  # a partition
                 folders.append(location.join(folder, name))
-            elif not name.startswith((".", "_", "README", "LICENSE")):
+            elif not (name.startswith((".", "_", "README", "LICENSE")) or _MARKER.fullmatch(name)):
                 (skipped if is_folder else files).append(location.join(folder, name))
     # Spark names JSON Lines .json, and Hive gives no suffix. Beside data, such files describe it.
     for suffixes in DATA_SUFFIXES, (".json",), ("",):

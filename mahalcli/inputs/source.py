@@ -10,7 +10,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, listed
-from mahalcli.schema import FEATURE_ROLES, Schema
+from mahalcli.schema import FEATURE_ROLES, EncoderRecord, Schema
 
 FEATURE_NAMES = ("features", "embeddings", "embedding", "x", "feats", "feature", "emb", "vectors")
 LABEL_NAMES = ("labels", "label", "y", "targets", "target", "class", "classes", "category")
@@ -46,7 +46,7 @@ class Source:
     from_text: bool = False  # values that may spell numbers
     length_hint: str = ""  # what may explain an unexpected number of rows
     schema: Schema | None = None  # of the file that the features are from
-    encoder: str | None = None  # that made them, if the file records it
+    encoder: EncoderRecord | None = None  # that made them, if the file records it
     stored_type: Any = None  # in Arrow's or NumPy's terms, for Parquet output to keep
 
     @property
@@ -102,7 +102,7 @@ class Request(NamedTuple):
     skips_blank_rows: bool = False  # where a row without values could only be an error
     is_shard: bool = False  # one of several files, so it may be empty or a single vector
     schema: Schema | None = None  # of the model that will score it
-    encoder: str | None = None  # likewise
+    encoder: EncoderRecord | None = None  # likewise
     exclude: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     layers: tuple[str, ...] = ()

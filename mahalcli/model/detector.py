@@ -19,7 +19,7 @@ from mahalcli.model.neighbours import Neighbours, NeighbourSpace, distinct_rows
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
 from mahalcli.model.table import TableModel
-from mahalcli.schema import Schema
+from mahalcli.schema import EncoderRecord, Schema
 from mahalcli.stats.sampling import Rows
 
 FORMAT_VERSION = 3
@@ -74,7 +74,7 @@ class Detector:
     store_limit: int = 0
     format_version: int = FORMAT_VERSION  # of the file that it came from
     schema: Schema | None = None  # None for plain arrays, and before format 3
-    encoder: str | None = None  # that made the training rows, if their file said so
+    encoder: EncoderRecord | None = None  # that made the training rows, if their file said so
     # The classes that `update` added since the last `calibrate`. Batches need not hold them.
     taught: Array = field(default_factory=lambda: np.empty(0, np.intp))
     # The (column, value) of each category's value that `update` added. Its share is not checked.
@@ -143,7 +143,7 @@ class Detector:
             "neighbours": self.settings.neighbours,
             "layers": [name for name, _ in self.settings.layers] or None,
             "batches": self.history.batches if self.history else 0,
-            "encoder": self.encoder,
+            "encoder": self.encoder and self.encoder.encoder,
             "schema": self.schema.describe() if self.schema else None,
         }
 

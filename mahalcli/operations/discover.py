@@ -1,6 +1,5 @@
 """Discover: the candidate new classes in a batch."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, listed, warn
 from mahalcli.inputs.dataset import Data, PathLike
 from mahalcli.inputs.labels import Label
+from mahalcli.inputs.names import public_name
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
@@ -60,7 +60,7 @@ class Discovery:
         """The members' `features` and `labels` as an .npz, ready for `update`."""
         if self.detector.table and self.detector.table.is_category.any():
             raise MahalError(
-                f"{os.fspath(path)}: an .npz cannot hold the rows of a table with categories.",
+                f"{public_name(path)}: an .npz cannot hold the rows of a table with categories.",
                 "Give `mahal update` the batch itself, or list the groups' rows in a .csv.",
             )
         chosen = self.labels(names)
@@ -71,7 +71,7 @@ class Discovery:
         if are_numbers and self.detector.classes.dtype.kind in "iu":
             labels = labels.astype(np.int64)
         features = [g.members.features for g in groups] or [np.empty((0, self.detector.dim))]
-        save_new_classes(os.fspath(path), np.concatenate(features), labels)
+        save_new_classes(public_name(path), np.concatenate(features), labels)
 
 
 def discover(

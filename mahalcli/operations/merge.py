@@ -75,8 +75,8 @@ def _renumbered(classes: Array, earlier: Array) -> Array:
 def _check_alike(first: Detector, first_name: str, other: Detector, name: str) -> None:
     if other.dim != first.dim:
         difference = f"{other.dim:,} columns", f"{first.dim:,}"
-    elif first.encoder and other.encoder and first.encoder != other.encoder:
-        difference = f"the encoder {other.encoder}", first.encoder
+    elif first.encoder and other.encoder and not first.encoder.matches(other.encoder):
+        difference = f"the encoder {other.encoder}", str(first.encoder)
     elif _must_agree(other.settings) != _must_agree(first.settings):
         difference = f"the settings '{other.settings.flags}'", f"'{first.settings.flags}'"
     elif other.columns and first.columns and set(other.columns) != set(first.columns):

@@ -45,10 +45,26 @@ class Guard:
 
     def check_unchanged(self) -> None:
         if stamp(self._name) != self._stamp:
-            raise MahalError(
-                f"{self._name}: another command changed it meanwhile, so nothing was saved.",
-                "Run this one again.",
-            )
+            raise self._changed()
+
+    def _changed(self) -> MahalError:
+        return MahalError(
+            f"{self._name}: another command changed it meanwhile, so nothing was saved.",
+            "Run this one again.",
+        )
+
+    def put_on_s3(self, system: Any, path: str, copy: Path) -> None:
+        """The store itself refuses the upload unless it still holds what was read."""
+        bucket, key, _ = system.split_path(path)
+        condition = {"IfMatch": self._stamp[1]} if self._stamp else {"IfNoneMatch": "*"}
+        try:
+            with copy.open("rb") as body:
+                system.call_s3("put_object", Bucket=bucket, Key=key, Body=body, **condition)
+        except OSError as error:
+            answer = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+            if answer.get("HTTPStatusCode") in (404, 409, 412):
+                raise self._changed() from None
+            raise
 
     @contextmanager
     def replacing(self, target: Path) -> Iterator[None]:
@@ -159,14 +175,17 @@ def _reporting(name: str) -> Iterator[None]:
 
 @contextmanager
 def _upload(name: str, guard: Guard | None) -> Iterator[Output]:
-    """Only a complete file is sent. A store has no lock, so the guard checks just before that."""
+    """Only a complete file is sent."""
     with tempfile.TemporaryDirectory(prefix="mahal-") as folder:
-        copy = Path(folder, "output")
+        copy = Path(folder, f"output{Path(name).suffix}")  # which gives it its content type
         with copy.open("wb") as file:
             yield Output(f"a temporary copy of {name}", file.fileno(), can_seek=True)
         if guard:
             guard.check_unchanged()
         with remote(name, "write") as (system, path):
+            if guard and "s3" in system.protocol:
+                guard.put_on_s3(system, path, copy)
+                return
             if system.async_impl:  # as object stores are, where an upload appears only when whole
                 system.put_file(str(copy), path)
                 return

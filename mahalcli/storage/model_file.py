@@ -1,7 +1,6 @@
 """The model file: a versioned, pickle-free .npz. docs/model-file.md describes every array."""
 
 import json
-import os
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,13 +17,14 @@ from mahalcli.inputs import location
 from mahalcli.inputs.arrays import npz
 from mahalcli.inputs.dataset import PathLike
 from mahalcli.inputs.file import File, as_file
+from mahalcli.inputs.names import public_name
 from mahalcli.model.calibration import Baseline, Calibration, Records, ScoredRows
 from mahalcli.model.detector import FORMAT_VERSION, Detector
 from mahalcli.model.groups.by_size import SUSPECT_LEVELS
 from mahalcli.model.history import History
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
-from mahalcli.schema import Schema
+from mahalcli.schema import EncoderRecord, Schema
 from mahalcli.stats.column_profile import QUANTILES, Profile
 from mahalcli.storage.atomic import Guard, is_stream, open_output
 from mahalcli.storage.model_arrays import REFIT, ModelArrays, write_arrays
@@ -33,7 +33,7 @@ from mahalcli.storage.stored_rows import read_table, stored_arrays, with_stored_
 
 def save(detector: Detector, path: PathLike, *, force: bool = False) -> None:
     """Write atomically to exactly this path. Only `force` replaces a file that is no model."""
-    save_guarded(detector, os.fspath(path), force)
+    save_guarded(detector, public_name(path), force)
 
 
 def save_guarded(detector: Detector, name: str, force: bool, guard: Guard | None = None) -> None:
@@ -74,7 +74,7 @@ def _to_arrays(detector: Detector) -> dict[str, Any]:
         "columns": detector.columns,
         "clusters": settings.clusters and str(settings.clusters),
         "schema": detector.schema and detector.schema.to_json(),
-        "encoder": detector.encoder,
+        "encoder": detector.encoder and detector.encoder.encoder,
         "taught_classes": detector.taught if len(detector.taught) else None,
         "taught_values": json.dumps(sorted(values)) if (values := detector.taught_values) else None,
         "auto": detector.auto_reason if settings.auto else None,
@@ -129,7 +129,7 @@ def _calibration_arrays(calibration: Calibration) -> dict[str, Any]:
 
 def load(path: PathLike) -> Detector:
     """Read a model, or a bare .npz of `means` and `precision`."""
-    name = os.fspath(path)
+    name = public_name(path)
     if name != "-" and (not location.exists(name) or location.is_folder(name)):
         raise MahalError(
             f"No model at {name}.",
@@ -232,7 +232,7 @@ def _from_arrays(arrays: ModelArrays, classes: Array, precision: Array) -> Detec
         _provenance(arrays, moments),
         format_version=arrays.scalar("format_version", "iu"),
         schema=schema,
-        encoder=arrays.scalar("encoder", "U") if has("encoder") else None,
+        encoder=EncoderRecord(arrays.scalar("encoder", "U")) if has("encoder") else None,
         taught=arrays.classes(taught, len(classes)),
         taught_values=frozenset(taught_values),
         table=table,

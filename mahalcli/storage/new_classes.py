@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from mahalcli.arrays import Array
 from mahalcli.inputs.file import File
-from mahalcli.inputs.location import is_file, public_name
+from mahalcli.inputs.location import is_file
+from mahalcli.inputs.names import public_name
 from mahalcli.storage.atomic import open_output
 from mahalcli.storage.model_arrays import write_arrays
 
@@ -20,7 +21,7 @@ def save_new_classes(name: str, features: Array, labels: Array) -> None:
 
 
 def holds_new_classes(path: object) -> bool:
-    if not (isinstance(path, str | os.PathLike) and is_file(name := public_name(os.fspath(path)))):
+    if not (isinstance(path, str | os.PathLike) and is_file(name := public_name(path))):
         return False
     with suppress(zipfile.BadZipFile), File(name, name).open() as stream:
         return zipfile.ZipFile(stream).comment == COMMENT

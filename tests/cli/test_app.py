@@ -105,7 +105,7 @@ def test_a_missing_extra_says_how_to_install_it(base, module, extra, command):
     without = python(f"import sys; sys.modules['{module}'] = None")
     done = subprocess.run([*without, *command.split()], capture_output=True, text=True)
     assert done.returncode == 2
-    assert f"pip install 'mahalcli[{extra}]'" in done.stderr
+    assert f"pip install '.[{extra}]'" in done.stderr
 
 
 def test_colour_is_for_terminals_that_want_it(base):

@@ -174,3 +174,50 @@ def test_the_recipe_for_ones_own_network_runs():
     run("fit", "train.npy", "train_labels.npy", "--auto")
     run("calibrate", "held_out.npy")
     assert mahalcli.load("model.npz").describe()["calibration"] == "held-out"
+
+
+def test_e5_keeps_its_prefix_under_any_name():
+    Path("a.txt").write_text("hello")
+    mahalcli.embed("a.txt", "hub.parquet", encoder=OTHER)
+    SentenceTransformer(OTHER).save("mine")
+    for change in Path("mine/README.md").exists, Path("mine/README.md").unlink:
+        change()
+        mahalcli.embed("a.txt", "mine.parquet", encoder="mine")
+        np.testing.assert_allclose(vectors("mine.parquet"), vectors("hub.parquet"), atol=1e-5)
+
+
+def test_a_hub_model_is_recorded_with_its_revision_and_weights(mini):
+    Path("a.txt").write_text("\n".join(TEXTS))
+    mahalcli.embed("a.txt", "a.parquet")
+    table = pq.read_table("a.parquet")
+    record = json.loads(table.schema.metadata[b"mahal"])
+    assert re.fullmatch("[0-9a-f]{40}", record["revision"])
+    run("fit", "a.parquet", "--auto")
+    mahalcli.embed("a.txt", "b.parquet", encoder=f"{MINI}@{record['revision']}")
+    run("score", "b.parquet")
+    retrained = json.dumps(record | {"revision": "f" * 40, "weights": "0" * 12})
+    pq.write_table(table.replace_schema_metadata({"mahal": retrained}), "c.parquet")
+    assert f"--encoder {MINI}@{record['revision']}" in refusal("score", "c.parquet")
+
+
+def test_pickled_weights_from_the_hub_are_refused(mini, monkeypatch):
+    mini.save("snapshot")
+    Path("snapshot/2_Dense").mkdir()
+    Path("snapshot/2_Dense/pytorch_model.bin").touch()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: "snapshot")
+    Path("a.txt").write_text("hello")
+    with pytest.raises(MahalError, match="is a pickle"):
+        mahalcli.embed("a.txt", "a.parquet", encoder="someone/model")
+
+
+def test_a_masked_autoencoder_repeats_itself_and_a_random_encoder_is_refused(monkeypatch):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    transformers.ViTMAEModel(transformers.ViTMAEConfig(**sizes)).save_pretrained("mae")
+    transformers.ViTImageProcessor().save_pretrained("mae")
+    pictures("photos", 2)
+    for name in "a.parquet", "b.parquet":
+        mahalcli.embed("photos", name, encoder="mae")
+    np.testing.assert_allclose(vectors("a.parquet"), vectors("b.parquet"), atol=1e-4)
+    monkeypatch.setattr(torch.nn.LayerNorm, "forward", lambda _, x: x + torch.randn_like(x))
+    with pytest.raises(MahalError, match="other features each time"):
+        mahalcli.embed("photos", "a.parquet", encoder="mae")

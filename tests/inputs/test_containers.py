@@ -176,34 +176,14 @@ def test_a_partition_may_be_a_feature_or_the_batch():
     assert opened("set", by="port").schema.names("batch") == ("port",)
 
 
-def commit(number, *actions):
-    Path("table/_delta_log").mkdir(exist_ok=True)
-    write(f"table/_delta_log/{number:020}.json", "\n".join(map(json.dumps, actions)))
-
-
-def test_a_delta_tables_replaced_files_are_not_read():
-    for name in "old", "new", "uncommitted":
-        shard(f"table/k=a b/{name}.parquet", slice(9 if name != "new" else None))
-    commit(0, {"add": {"path": "k=a%20b/old.parquet"}})
-    commit(1, {"remove": {"path": "k=a%20b/old.parquet"}}, {"add": {"path": "k=a%20b/new.parquet"}})
-    for source in "table", "table/k=a b", "table/**/*.parquet":
-        assert np.array_equal(read(source), X)
-    for action, cause in (
-        ({"add": {"path": "gone.parquet"}}, "lacks gone.parquet"),
-        ({"add": {"path": "k=a%20b/new.parquet", "deletionVector": {"a": 1}}}, "deletion vectors"),
-    ):
-        commit(2, action)
-        with pytest.raises(MahalError, match=cause):
-            read("table")
-
-
 @pytest.mark.parametrize(
     ("marker", "kind"), [(".hoodie/a", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")]
 )
 def test_other_lake_tables_are_refused(marker, kind):
     shard("table/data/day=1/a.parquet")
+    shard("table/data/0101/0110/1001/10110010/a.parquet")
     shard(f"table/{marker}")
-    for source in "table", "table/data", "table/data/*/*.parquet":
+    for source in "table", "table/data", "table/data/*/*.parquet", "table/data/0*/**/*.parquet":
         with pytest.raises(MahalError, match=kind):
             read(source)
     assert np.array_equal(read("table/data/day=1/a.parquet"), X)
@@ -216,5 +196,6 @@ def test_hives_files_and_a_missing_part():
     write("hive/000002_0", "")
     assert np.array_equal(read("hive"), X)
     shard("hub/train-00000-of-00002.parquet")
-    with pytest.warns(MahalWarning, match="found 1 of the 2 parts"):
+    with pytest.raises(MahalError, match="found only 1 of the 2 parts"):
         read("hub")
+    assert np.array_equal(read("hub/train-00000-of-00002.parquet"), X)

@@ -23,6 +23,7 @@ import mahalcli
 from mahalcli import MahalError
 from mahalcli.engines.cluster import Cluster
 from mahalcli.inputs import location
+from mahalcli.inputs.names import public_name
 from mahalcli.storage.atomic import Guard, open_output, write_text
 from tests.inputs.support import assert_clean_fit, read
 from tests.inputs.test_schema import opened
@@ -159,6 +160,51 @@ def test_a_failed_write_or_a_rival_leaves_the_object_whole(store, bucket, monkey
     assert store.cat_file(name) == b"rival"
 
 
+def test_a_rival_between_the_check_and_the_upload_is_noticed(store, bucket, monkeypatch):
+    name = f"{bucket}/model.npz"
+    monkeypatch.setattr(Guard, "check_unchanged", lambda _: store.pipe(name, uuid.uuid4().bytes))
+    for _ in "absent", "present":
+        with (
+            pytest.raises(MahalError, match="changed it meanwhile"),
+            open_output(name, guard=Guard(name)) as output,
+        ):
+            output.write(b"lost")
+        assert store.cat_file(name) != b"lost"
+    monkeypatch.setattr(Guard, "check_unchanged", lambda _: None)
+    with open_output(name, guard=Guard(name)) as output:
+        output.write(b"alone")
+    assert store.cat_file(name) == b"alone"
+
+
+def test_an_empty_key_does_not_hide_a_folder(store, bucket):
+    store.pipe({f"{bucket}/u/label={k}/part.npy": npy_bytes(X[y == k]) for k in range(3)})
+    store.pipe({f"{bucket}/u": b"", f"{bucket}/u/label=1": b""})
+    for source in "u", "u/", "u/**", "u/*/*.npy":
+        assert_clean_fit(f"{bucket}/{source}")
+
+
+def test_a_page_is_uploaded_with_its_content_type(store, bucket):
+    write_text(name := f"{bucket}/report.html", "<p>")
+    assert store.info(name)["ContentType"] == "text/html"
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("https://h/x.csv?X-Amz-Signature=S&by=a@b", "https://h/x.csv"),
+        ("https://h:8443/a@b/x.csv#S", "https://h:8443/a@b/x.csv"),
+        ("ftp://me:p@s?s/w@h/x.csv", "ftp://h/x.csv"),
+        ("postgresql://me:p@ss@h:5432/shop?password=S", "postgresql://h:5432/shop"),
+        ("s3://bucket/x.csv?SECRETTOKEN", "s3://bucket/x.csv"),
+        ("s3://bucket/a@b/part-?.csv", "s3://bucket/a@b/part-?.csv"),
+        ("abfs://logs@account/x.csv", "abfs://logs@account/x.csv"),
+        ("what?.csv", "what?.csv"),
+    ],
+)
+def test_a_location_has_one_printable_form(given, shown):
+    assert public_name(given) == shown == f"{public_name(given)!r}".strip("'")
+
+
 def test_an_object_that_changes_is_an_error(store, bucket):
     store.pipe(name := f"{bucket}/X.npy", npy_bytes(X))
     data = opened(name)
@@ -193,7 +239,7 @@ def test_a_store_that_is_a_file_system(base):
 
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec.core", None)
-    for scheme, package in ("s3", r"mahalcli\[s3\]"), ("gs", "gcsfs"):
+    for scheme, package in ("s3", "s3fs"), ("gs", "gcsfs"):
         with pytest.raises(MahalError, match=f"pip install '{package}'"):
             read(f"{scheme}://bucket/X.npy")
 
@@ -202,6 +248,8 @@ class Handler(SimpleHTTPRequestHandler):
     """Serves the working directory, whole files only, to those who have the signature."""
 
     def send_head(self):
+        if "busy" in self.path:
+            return self.send_error(503)
         return super().send_head() if "sig=secret" in self.path else self.send_error(403)
 
     def log_message(self, *arguments):
@@ -221,11 +269,19 @@ def test_a_signed_links_secret_is_never_shown(base):
             (lambda: read(f"{site}/X.npy?sig=wrong-secret"), "access was denied"),
             (lambda: read(f"{site}/gone.npy?sig=secret"), "No such file"),
             (lambda: read(site.replace("//", "//me:secret@") + "/X.npy"), "access was denied"),
-            (lambda: write_text(f"{site}/out?sig=secret", ""), "only an input's URL"),
+            (lambda: read(site.replace("//", "//me:a@secret@") + "/X.npy"), "access was denied"),
+            (lambda: read(site.replace("//", "//secret@") + "/X.npy"), "access was denied"),
+            (lambda: read(f"{site}/X.npy?secret"), "access was denied"),
+            (lambda: read(f"{site}/busy?sig=secret"), "status 503"),
+            (lambda: mahalcli.load(f"{site}/gone.npz?sig=secret"), "No model"),
         ):
             with pytest.raises(MahalError, match=cause) as caught:
                 attempt()
             assert "secret" not in str(caught.value)
+        link = f"{site}/gone.npy?sig=secret"
+        told = run("check", link, "--junit", "out.xml", code=2).err + Path("out.xml").read_text()
+        told += run("inspect", link, code=2).err + run("score", "X.npy", "-m", link, code=2).err
+        assert told.count("gone.npy") >= 4 and "secret" not in told
     finally:
         server.shutdown()
         server.server_close()

@@ -78,5 +78,7 @@ if __name__ == "__main__":
     for name, detector in models():
         mahalcli.save(detector, directory / f"{name}.npz")
         expected[name], described[name] = behaviour(name, detector), detector.describe()
-    for part, values in ({"behaviour": expected, "inspect": described} | record.interface()).items():
+    for part, values in (
+        {"behaviour": expected, "inspect": described} | record.interface()
+    ).items():
         record.write(directory / f"{part}.json", values)

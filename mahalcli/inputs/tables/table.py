@@ -63,12 +63,12 @@ class Table:
             partial(self.read, {Role.FEATURES: chosen} | wanted),
         )
 
-    def with_term_scales(self, values: dict[str, str]) -> "Table":
+    def with_partition_columns(self, values: dict[str, str]) -> "Table":
         """With columns that hold one value, which the file leaves to its folder's name."""
         numbered = enumerate(values.items(), 1 + max(column.position for column in self.columns))
         constants = {Column(at, key, "text", texts=(text,)): text for at, (key, text) in numbered}
         read = partial(
-            _read_with_term_scales,
+            _read_with_partition_columns,
             self.name,
             self.read,
             {c.position: t for c, t in constants.items()},
@@ -156,7 +156,7 @@ def _feature_names(features: list[Column], request: Request) -> tuple[str, ...] 
     return request.columns if request.columns and len(request.columns) == len(names) else names
 
 
-def _read_with_term_scales(
+def _read_with_partition_columns(
     name: str, read: Reader, constants: dict[int, str], wanted: Wanted, size: int
 ) -> Iterator[Block]:
     from mahalcli.inputs.tables.arrow.memory import as_cells

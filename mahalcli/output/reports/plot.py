@@ -1,13 +1,13 @@
 """The picture of an evaluation: score distributions and ROC curves."""
 
 import io
-import os
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mahalcli.errors import MahalError, require
 from mahalcli.inputs.dataset import PathLike
+from mahalcli.inputs.names import public_name
 from mahalcli.operations.evaluate import Evaluation
 from mahalcli.output.reports.histogram import bin_edges, shares
 from mahalcli.stats.metrics import roc
@@ -28,7 +28,7 @@ def plot_format(name: str) -> str:
 
 
 def save_plot(evaluation: Evaluation, path: PathLike) -> None:
-    name = os.fspath(path)
+    name = public_name(path)
     form = plot_format(name)
     from matplotlib import rc_context
 

@@ -13,6 +13,7 @@ from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs import location
 from mahalcli.inputs.dataset import Dataset, PathLike
+from mahalcli.inputs.names import public_name
 from mahalcli.inputs.partitions import path_columns
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
@@ -34,7 +35,7 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
 
     A directory gets one file per input shard, written by whichever worker scores it.
     """
-    name = os.fspath(path)
+    name = public_name(path)
     form = format or ("csv" if is_directory(name) else format_for(name))
     if form == "npy" and (stream.ids or stream.data.side or stream.selection.explain):
         raise MahalError(

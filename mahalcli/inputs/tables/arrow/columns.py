@@ -29,20 +29,22 @@ from mahalcli.inputs.tables.arrow.structure import (
 from mahalcli.inputs.tables.arrow.values import spark_sizes, to_floats
 from mahalcli.inputs.tables.cells import Kind
 from mahalcli.inputs.tables.column import Column, text_column
+from mahalcli.schema import EncoderRecord
 
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 PACKED_BYTES = 32  # values that are all longer than a hash, and equally long, may be raw floats
 
 
-def recorded_encoder(name: str, schema: Any) -> str | None:
+def recorded_encoder(name: str, schema: Any) -> EncoderRecord | None:
     """As `mahal embed` writes it."""
+    if (text := (schema.metadata or {}).get(b"mahal")) is None:
+        return None
     try:
-        encoder = json.loads((schema.metadata or {}).get(b"mahal", "{}")).get("encoder")
-    except (ValueError, AttributeError) as error:
+        return EncoderRecord.from_json(text)
+    except (ValueError, TypeError) as error:
         raise MahalError(
             f"{name}: its record of the encoder is damaged.", "Embed again."
         ) from error
-    return None if encoder is None else str(encoder)
 
 
 def class_names(schema: Any) -> dict[str, tuple[str, ...]]:
