@@ -1,7 +1,7 @@
 """The real features that the detection benchmarks use. docs/benchmarks.md describes them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from mahalcli.arrays import Array
 
 MOST_TABLE_ROWS = 5000
-NEAR = ("clinc150 near", "banking77", "hwu64", "fashion near", "cifar10")
+NEAR = ("clinc150 near", "banking77", "hwu64", "agnews", "fashion near", "cifar10")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,19 @@ class DataSet:
         rows = self.train[known], self.labels[known], self.test[clean], self.test_labels[clean]
         return DataSet(name, *rows, self.test[~clean], tuple(new))
 
+    def few(self, classes: int) -> "DataSet":
+        """With only some classes known, as most users have."""
+        labels = np.unique(self.labels)
+        known = labels[:: max(len(labels) // classes, 1)][:classes]
+        train, test = np.isin(self.labels, known), np.isin(self.test_labels, known)
+        rows = self.train[train], self.labels[train], self.test[test], self.test_labels[test]
+        return DataSet(f"{self.name}, {classes} classes", *rows, self.ood)
+
+    def far(self) -> "DataSet":
+        """With junk as the strange rows: training rows whose columns are each shuffled."""
+        junk = np.random.default_rng(0).permuted(self.train, axis=0)[:1000]
+        return replace(self, ood=junk)
+
 
 def embeddings(directory: Path) -> dict[str, DataSet]:
     def archives(name: str, key: str = "features") -> DataSet:
@@ -43,7 +56,8 @@ def embeddings(directory: Path) -> dict[str, DataSet]:
     files = "train_features", "train_labels", "test_features", "test_labels", "oos_features"
     clinc = DataSet("clinc150", *(np.load(directory / f"clinc150/{name}.npy") for name in files))
     fashion = archives("fashion")
-    wholes = clinc, archives("banking77"), archives("hwu64"), fashion, archives("cifar10", "layer4")
+    texts = map(archives, ("banking77", "hwu64", "agnews"))
+    wholes = clinc, *texts, fashion, archives("cifar10", "layer4")
     near = (whole.near(name) for whole, name in zip(wholes, NEAR, strict=True))
     return {data.name: data for data in (clinc, fashion, *near)}
 

@@ -160,6 +160,7 @@ def main() -> None:
         "faults": lambda: strict_gate.faults(sets),
         "loop": lambda: strict_gate.loop(sets),
         "families": lambda: row_scores.families(sets, directory),
+        "grown": lambda: row_scores.grown(sets),
         "layers": lambda: row_scores.layers(directory),
         "scan": lambda: row_scores.scan(sets, directory),
         "cells": lambda: tables.wrong_cells(directory),

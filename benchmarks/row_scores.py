@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from data_sets import MOST_TABLE_ROWS, DataSet, clean, dirty
+from data_sets import MOST_TABLE_ROWS, NEAR, DataSet, clean, dirty
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
@@ -17,23 +17,13 @@ from mahalcli.arrays import Array
 
 Recipes = dict[str, dict[str, Any]]
 
-COMBINED: dict[str, Any] = {"method": "combined", "normalize": True}
 ONE_GAUSSIAN: dict[str, Any] = {"no_labels": True, "covariance": "oas"}
 WITH_LABELS: Recipes = {
-    "Default": {},
+    "Textbook": {},
     "`relative`, normalised": {"method": "relative", "normalize": True},
-    "`combined`": {"method": "combined"},
-    "`combined`, normalised": COMBINED,
 }
-WITHOUT_LABELS: Recipes = {
-    "One Gaussian": ONE_GAUSSIAN,
-    "One, normalised": ONE_GAUSSIAN | {"normalize": True},
-    "Clusters, `combined`, normalised": COMBINED | {"clusters": "auto"},
-}
-FOR_TABLES: Recipes = {
-    "One Gaussian": ONE_GAUSSIAN,
-    "Clusters": {"clusters": "auto", "covariance": "oas"},
-}
+WITHOUT_LABELS: Recipes = {"One Gaussian": ONE_GAUSSIAN}
+FOR_TABLES: Recipes = {"One Gaussian": ONE_GAUSSIAN}
 FOREIGN = 0.05
 LAYERS = [f"layer{number}" for number in (1, 2, 3, 4)]
 
@@ -48,10 +38,15 @@ def neighbours(count: int, train: Array, test: Array | None = None) -> Array:
     return scores
 
 
-def report(title: str, headings: Iterable[str], results: dict[str, list[float]]) -> None:
-    results["Mean"] = np.mean(list(results.values()), axis=0).tolist()
-    rows = [(name, *(f"{value:.1f}" for value in row)) for name, row in results.items()]
-    table(f"{title}: AUROC in %", " | ".join(["Data", *headings]), rows)
+def report(
+    title: str, headings: Iterable[str], results: dict[str, list[float]], unit: str = "AUROC in %"
+) -> None:
+    results["Mean"] = np.nanmean(list(results.values()), axis=0).tolist()
+    rows = [
+        (name, *(f"{value:.1f}".replace("nan", "") for value in row))
+        for name, row in results.items()
+    ]
+    table(f"{title}: {unit}", " | ".join(["Data", *headings]), rows)
 
 
 def family(title: str, sets: Iterable[DataSet], recipes: Recipes) -> None:
@@ -72,8 +67,31 @@ def family(title: str, sets: Iterable[DataSet], recipes: Recipes) -> None:
     report(title, ["`--auto`", *recipes, "10 neighbours", "False alarms of `--auto`"], results)
 
 
+def grown(sets: dict[str, DataSet]) -> None:
+    """False alarms by class, and after the training rows came in two halves."""
+    results = {}
+    for data in map(sets.__getitem__, NEAR):
+        order = np.random.default_rng(0).permutation(len(data.train))
+        halves = [(data.train[some], data.labels[some]) for some in np.array_split(order, 2)]
+        found = []
+        for auto in False, True:
+            first, second = (mahalcli.fit(*half, auto=auto) for half in halves)
+            models = mahalcli.update(first, *halves[1]), mahalcli.merge([first, second])
+            found += [100 * mahalcli.score(model, data.test).ood.mean() for model in models]
+        flagged = mahalcli.score(mahalcli.fit(data.train, data.labels, auto=True), data.test).ood
+        classes, sizes = np.unique(data.test_labels, return_counts=True)
+        by_class = [100 * flagged[data.test_labels == c].mean() for c in classes[sizes >= 50]]
+        results[data.name] = [*found, max(by_class, default=np.nan)]
+    headings = ["`update`", "`merge`", "`--auto` `update`", "`--auto` `merge`", "Worst class"]
+    report("False alarms", headings, results, "% of clean rows")
+
+
 def families(sets: dict[str, DataSet], directory: Path) -> None:
     family("Embeddings with labels", sets.values(), WITH_LABELS)
+    few = [sets[name].few(3) for name in NEAR if name != "agnews"]
+    family("Embeddings with three classes", few, WITH_LABELS)
+    far = (data.far() for data in (*map(sets.__getitem__, NEAR), *few))
+    family("Embeddings against rows of shuffled columns", far, WITH_LABELS)
     family("Embeddings without labels", sets.values(), WITHOUT_LABELS)
     family("MVTec", clean(directory, "mvtec"), WITHOUT_LABELS)
     family("ODDS", clean(directory, "odds"), FOR_TABLES)
@@ -111,16 +129,16 @@ def scan(sets: dict[str, DataSet], directory: Path) -> None:
         rows, outlier = rows[:MOST_TABLE_ROWS], outlier[:MOST_TABLE_ROWS]
         scaled = StandardScaler().fit_transform(rows)
         forest = IsolationForest(random_state=0).fit(scaled).score_samples(scaled)
-        ours = mahalcli.scan(rows, auto=True).score, mahalcli.scan(rows).score
+        ours = mahalcli.scan(rows).score, mahalcli.scan(rows, auto=False).score
         results[name] = [auroc(outlier, s) for s in (*ours, forest, neighbours(50, scaled))]
-    report("Dirty ODDS", ["`--auto`", "Default", "Isolation forest", "50 neighbours"], results)
+    report("Dirty ODDS", ["mahal", "`--no-auto`", "Isolation forest", "50 neighbours"], results)
 
     results = {}
     for data in sets.values():
         count = round(len(data.test) * FOREIGN / (1 - FOREIGN))
         foreign = np.random.default_rng(0).choice(data.ood, count, replace=False)
         rows = np.vstack([data.test, foreign])
-        ours = mahalcli.scan(rows, auto=True).score, mahalcli.scan(rows).score
+        ours = mahalcli.scan(rows).score, mahalcli.scan(rows, auto=False).score
         outlier = np.arange(len(rows)) >= len(data.test)
         results[data.name] = [auroc(outlier, s) for s in (*ours, neighbours(10, normalize(rows)))]
-    report("Embeddings with 5% foreign rows", ["`--auto`", "Default", "10 neighbours"], results)
+    report("Embeddings with 5% foreign rows", ["mahal", "`--no-auto`", "10 neighbours"], results)

@@ -11,6 +11,7 @@ Array = NDArray[Any]
 
 MAX_COLUMNS = 16_384
 MAX_CLASSES = 100_000
+FEWEST_BEHIND = 5  # distinct rows behind a prototype, a cluster or a text that a model keeps
 EMBEDDING_COLUMNS = 128  # from which a row's kind shows in its direction more than in its length
 
 BFLOAT16_EPSILON = 2.0**-7
@@ -94,3 +95,11 @@ def members_of(labels: Array) -> list[Array]:
     """The positions of each class index that occurs, in order."""
     groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     return [group for group in groups if len(group)]
+
+
+def block_diagonal(parts: Sequence[Array]) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    return np.block(
+        [[a if a is b else np.zeros((len(a), b.shape[1])) for b in parts] for a in parts]
+    )

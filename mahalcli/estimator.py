@@ -1,6 +1,5 @@
 """mahal as a scikit-learn outlier detector."""
 
-from dataclasses import replace
 from inspect import signature
 from typing import Any, Self
 
@@ -10,9 +9,9 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import validation
 
 from mahalcli.arrays import Array, block_rows, blocks, epsilon_of
-from mahalcli.errors import check_share, warn
+from mahalcli.errors import TooFewRows, check_share, warn
 from mahalcli.model.calibration import CALIBRATION_ROWS, DEFAULT_ALPHA
-from mahalcli.model.detector import LOWEST_SCORE
+from mahalcli.model.scorer import LOWEST_SCORE
 from mahalcli.model.scores import score_rows
 from mahalcli.operations.batch import Names
 from mahalcli.operations.fit import fit
@@ -24,15 +23,15 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
 
     `predict` gives -1 for about `alpha` of new in-distribution rows, exactly where `mahal score`
     flags them. `detector_` is the fitted `Detector`, for `save`, `check` and the rest.
-    With `auto`, a parameter that keeps its default is chosen from the data.
+    With `auto`, a parameter that is None is chosen from the data.
     """
 
     def __init__(
         self,
         *,
-        covariance: str = "empirical",
-        method: str = "mahalanobis",
-        normalize: bool = False,
+        covariance: str | None = None,
+        method: str | None = None,
+        normalize: bool | None = None,
         rcond: float | None = None,
         no_labels: bool = False,
         clusters: int | str | None = None,
@@ -67,9 +66,15 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         check_share("--alpha", self.alpha)
         rows = self._validated(X, reset=True, ensure_min_samples=2)
         labels = None if y is None or self.no_labels or self.clusters else np.asarray(y)
-        detector = fit(rows, labels, **self._settings(rows, labels))
+        settings = self._settings(rows, labels)
+        try:
+            detector = fit(rows, labels, **settings)
+        except TooFewRows:
+            plain = {"auto": False, "covariance": "oas", "no_labels": labels is None}
+            is_table = not isinstance(rows, np.ndarray) or bool(np.isnan(rows).any())
+            detector = fit(rows, labels, **settings | plain | {"table": is_table})
         if isinstance(rows, np.ndarray) and hasattr(self, "feature_names_in_"):
-            detector = replace(detector, columns=tuple(self.feature_names_in_))
+            detector = detector.with_encoding(columns=tuple(self.feature_names_in_))
         self.detector_ = detector
         if calibration := detector.calibration:
             calibration.check_resolves(self.alpha)
@@ -111,8 +116,8 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         """Not from `get_params`, which gives a subclass's parameters in place of these."""
         settings = {
             name: getattr(self, name)
-            for name, parameter in signature(MahalanobisDetector).parameters.items()
-            if name != "alpha" and not np.array_equal(getattr(self, name), parameter.default)
+            for name in signature(MahalanobisDetector).parameters
+            if name != "alpha"
         }
         may_hold_labels = self.auto and not isinstance(rows, np.ndarray)
         return settings | ({"no_labels": True} if labels is None and not may_hold_labels else {})

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 FEATURE_ROLES = ("number", "category", "vector")
 
@@ -22,6 +22,7 @@ class Schema:
     fields: tuple[Field, ...]
     are_layers: bool = False  # whether each vector is a layer, rather than a part of one vector
     from_archive: bool = False  # whether the fields are named arrays, rather than columns
+    has_gaps: bool = False  # among its plain features
 
     @cached_property
     def features(self) -> tuple[Field, ...]:
@@ -38,16 +39,14 @@ class Schema:
     def describe(self) -> list[dict[str, str]]:
         return [{"name": f.name, "role": f.role, "reason": f.reason} for f in self.fields]
 
-    def to_json(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
         fields = [field._asdict() for field in self.fields]
-        return json.dumps(
-            {"fields": fields, "are_layers": self.are_layers, "from_archive": self.from_archive}
-        )
+        return {"fields": fields, "are_layers": self.are_layers, "from_archive": self.from_archive}
 
     @classmethod
-    def from_json(cls, text: str) -> "Schema":
-        stored = dict(json.loads(text))
-        return cls(tuple(Field(**field) for field in stored.pop("fields", ())), **stored)
+    def from_dict(cls, stored: dict[str, Any]) -> "Schema":
+        fields = tuple(Field(**field) for field in stored.get("fields", ()))
+        return cls(**stored | {"fields": fields})
 
 
 class EncoderRecord(NamedTuple):

@@ -13,8 +13,13 @@ from mahalcli.model.methods import METHODS
 
 class Fitting(shared.Group):
     auto: Annotated[
-        bool, Option("--auto", help="Choose the settings from the data. Those that you give win.")
-    ] = False
+        bool | None,
+        Option(
+            "--auto/--no-auto",
+            help="Choose the settings from the data. Default: all but for features with labels.",
+            show_default=False,
+        ),
+    ] = None
     method: Annotated[
         str | None, shared.choice("--method", tuple(METHODS), "How to score. Default: mahalanobis.")
     ] = None

@@ -116,6 +116,22 @@ class Moments:
         self.scatter += other.scatter
         self.scatter += gap.T @ gap
 
+    def simulated(self, rows: int, labels: Array | None = None) -> tuple[Array, Array]:
+        """Seeded rows of these Gaussians, with their class indices."""
+        random = np.random.default_rng(0)
+        if labels is None:
+            labels = random.choice(len(self.counts), rows, p=self.counts / self.rows)
+        units = np.sqrt(np.diag(self.covariance))
+        scale = np.where(units > 0, units, 1)
+        values, vectors = np.linalg.eigh(self.covariance / scale / scale[:, None])
+        values = np.where(values > 1e-12 * values[-1], values, 0)
+        steps = (random.normal(size=(rows, len(units))) * np.sqrt(values)) @ vectors.T
+        return self.means[labels] + steps * units, labels
+
+    def mapped(self, matrix: Array, offset: Array) -> "Moments":
+        """Of the rows @ matrix + offset."""
+        return Moments(self.counts, self.means @ matrix + offset, matrix.T @ self.scatter @ matrix)
+
     def of_classes(self, classes: Array) -> "Moments":
         """Without the other classes, which must have no rows."""
         return Moments(self.counts[classes], self.means[classes], self.scatter)

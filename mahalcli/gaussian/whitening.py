@@ -8,7 +8,10 @@ from mahalcli.arrays import Array, apparent_epsilon, epsilon_of
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.triangular import cholesky, triangular_factor, triangular_inverse
 
-DEAD_COLUMN = 1e-6  # of the median standard deviation
+# Of the median standard deviation. An embedding's columns share one unit, so a tiny one is rounding
+# noise. A table's may just have another unit.
+DEAD_COLUMN, DEAD_IN_ANY_UNIT = 1e-6, 1e-13
+LIKE_COLUMNS, LIKE_SPREAD = 32, 10  # so many columns, with quartiles so close, share one unit
 SMALLEST_EIGENVALUE = 1e-12  # of the largest, in the correlation matrix
 
 
@@ -21,8 +24,15 @@ def typical_deviation(deviations: Array) -> float:
     return float(np.median(deviations[deviations > 0])) if deviations.any() else 0.0
 
 
+def share_one_unit(deviations: Array) -> bool:
+    if len(deviations) < LIKE_COLUMNS or not (varying := deviations[deviations > 0]).size:
+        return False
+    return bool(np.quantile(varying, 0.75) < LIKE_SPREAD * np.quantile(varying, 0.25))
+
+
 def live_columns(deviations: Array) -> Array:
-    return deviations > DEAD_COLUMN * typical_deviation(deviations)
+    dead = DEAD_COLUMN if share_one_unit(deviations) else DEAD_IN_ANY_UNIT
+    return deviations > dead * typical_deviation(deviations)
 
 
 @np.errstate(all="ignore")

@@ -107,7 +107,13 @@ class Request(NamedTuple):
     categories: tuple[str, ...] = ()
     layers: tuple[str, ...] = ()
     by: str | None = None  # the column that splits the rows into batches
-    auto: bool = False  # whether text may be categories
+    auto: bool | None = False  # whether text may be categories. None leaves it to the data
+    finds_time: bool = False  # whether a column of times is to split the rows, without `by`
+    missing: tuple[str, ...] = ()  # the file's own words for a gap
+    encoding: str | None = None
+    timezone: str | None = None
+    sheet: str | None = None
+    query: str | None = None
 
     @property
     def wants_labels(self) -> bool:

@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import Array, members_of
 from mahalcli.errors import MahalError, warn
+from mahalcli.model.baseline import Baseline
+from mahalcli.model.saved import Arrays, Saved
 from mahalcli.stats.beta_binomial import flagged_ranks
-from mahalcli.stats.column_profile import Profile
 
 DEFAULT_ALPHA = 0.05
 DEFAULT_TOLERANCE = 0.02  # of `check`, above alpha
 CALIBRATION_ROWS = 5000  # that `fit` samples
 FEWEST_ROWS = 19  # to resolve the default alpha
+CLASS_ALPHA = 0.08  # the share of a class that its lift leaves under the usual threshold
+FEWEST_TO_LIFT = 8  # rows of a class
 
 
 class Records(NamedTuple):
@@ -24,25 +27,11 @@ class Records(NamedTuple):
     score: Array  # -inf for a row that would be flagged whatever its score
     distance: Array  # d² to the nearest class
     length: Array  # of the row as it was read
-    nearest: Array | None  # class index. Format 1 lacks it, and has sorted the others apart
+    nearest: Array | None  # class index, where that is known
 
-
-class ScoredRows(NamedTuple):
-    """Clean rows, each as a fit without it sees it."""
-
-    features: Array  # as they were read
-    score: Array
-    nearest: Array  # class index
-
-
-class Baseline(NamedTuple):
-    """What a batch of clean rows looks like as a whole, for `check --strict` and `discover`."""
-
-    rows: int
-    profiles: tuple[Profile, ...]  # of the rows as read, then normalised if the model does that
-    group_shares: Array  # the support of the largest natural group per row, at each suspect level
-    occurrences: Array  # at index k, the distinct rows that occur k times
-    held_out: ScoredRows | None = None  # that `calibrate` gave a model which searches locally
+    def select(self, which: Array | slice) -> "Records":
+        nearest = None if self.nearest is None else self.nearest[which]
+        return Records(self.score[which], self.distance[which], self.length[which], nearest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +40,12 @@ class Calibration:
     kind: str  # "leave-one-out" or "held-out"
     flags_movement: bool = True  # whether a move along a fixed direction is flagged
     baseline: Baseline | None = None
+    # For each class, what is added to its rows' scores before they are ranked. A small or a wide
+    # class scores lower throughout, and would otherwise be flagged at many times alpha.
+    lifts: Array | None = None
+
+    def lifted(self, scores: Array, nearest: Array | None) -> Array:
+        return scores if self.lifts is None else scores + self.lifts[nearest]
 
     @property
     def rows(self) -> int:
@@ -58,7 +53,7 @@ class Calibration:
 
     @cached_property
     def scores(self) -> Array:
-        return np.sort(self.records.score)
+        return np.sort(self.lifted(self.records.score, self.records.nearest))
 
     @cached_property
     def distances(self) -> Array:
@@ -78,6 +73,7 @@ class Calibration:
         return np.arange(1, self.rows + 2) / (self.rows + 1)
 
     def p_values(self, scores: Array) -> Array:
+        """Of lifted scores."""
         if len(scores) < 64:
             at_or_below = self.scores.searchsorted(scores, "right")
         else:  # searching in order is several times faster than at random
@@ -130,12 +126,57 @@ class Calibration:
                 "`mahal calibrate`, or with --calibration-rows when fitting.",
             )
 
+    def to_arrays(self) -> Arrays:
+        records = self.records.select(np.argsort(self.records.score, kind="stable"))
+        keys = "scores", "distances", "lengths", "nearest", "kind", "flags_movement", "lifts"
+        values = *records, self.kind, self.flags_movement, self.lifts
+        arrays = {f"calibration_{key}": value for key, value in zip(keys, values, strict=True)}
+        return arrays | (self.baseline.to_arrays() if self.baseline else {})
 
-def from_records(records: Records, moved: Array, kind: str) -> Calibration | None:
+    @classmethod
+    def from_arrays(cls, saved: Saved, columns: int) -> "Calibration":
+        scores, nearest = saved.get("calibration_scores", "f", (None,), finite=False), None
+        distances, lengths = (
+            saved.get(f"calibration_{key}", "f", scores.shape, finite=False)
+            for key in ("distances", "lengths")
+        )
+        if "calibration_nearest" in saved:
+            nearest = saved.class_indices("calibration_nearest", len(scores))
+        return cls(
+            Records(scores, distances, lengths, nearest),
+            saved.scalar("calibration_kind", "U"),
+            saved.scalar("calibration_flags_movement", "b"),
+            Baseline.from_arrays(saved, columns) if "baseline_rows" in saved else None,
+            saved.optional("calibration_lifts", "f", (len(saved.values["means"]),)),
+        )
+
+
+def class_lifts(scores: Array, nearest: Array, may_lift: Array, fair: Array) -> Array | None:
+    """From the scores of clean rows, of which `fair` are a sample with the usual mix of classes.
+
+    `may_lift` marks the classes that can get one.
+    """
+    lifts, is_sound = np.zeros(len(may_lift)), scores > -1e300
+    if not (may_lift.any() and len(may_lift) > 1 and (fair > -1e300).any()):
+        return None
+    scores, nearest = scores[is_sound], nearest[is_sound]
+    threshold, quartile = np.quantile(fair[fair > -1e300], [DEFAULT_ALPHA, 0.25])
+    for members in members_of(nearest):
+        if len(members) >= FEWEST_TO_LIFT:
+            own = np.sort(scores[members])
+            needed = threshold - own[max(flagged_ranks(len(own), CLASS_ALPHA), 1) - 1]
+            # The lowest rows may be outliers. The quartile shows if the whole class is low.
+            lifts[nearest[members[0]]] = min(needed, 4 * (quartile - own[len(own) // 4]))
+    return np.where(may_lift, lifts.clip(0), 0.0)
+
+
+def from_records(
+    records: Records, moved: Array, kind: str, lifts: Array | None = None
+) -> Calibration | None:
     """None where the rows cannot resolve the default alpha."""
     for flags_movement in (True, False):
         scores = np.where(moved & flags_movement, -np.inf, records.score)
-        calibration = Calibration(records._replace(score=scores), kind, flags_movement)
+        calibration = Calibration(records._replace(score=scores), kind, flags_movement, None, lifts)
         if calibration.finest_alpha <= DEFAULT_ALPHA:
             if not flags_movement:
                 warn(

@@ -1,202 +1,68 @@
 """How much each cell of a table contradicts the rest of its row, and what it should have been."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gaussian.conditional import fill_gaps, patterns_of
-from mahalcli.model.detector import Detector
 from mahalcli.model.table import TableModel
-
-PLAINLY_WRONG = 3.0  # deviations. A row without such a cell is odd only as a whole
-EXTREME = 4.0  # deviations from a column's median
-UNEXPLAINED = 0.5  # of a column's variance, at most, where other columns predict it
-NEAR_MISS = 5  # an extreme value that is so many times nearer to its prediction is only extreme
-SUSPECT = 2.0  # deviations, from which a row's most surprising cells are tried as its fault
-MOST_SUSPECTS = 3
 
 
 class Cells(NamedTuple):
     surprise: Array  # (N, J), in deviations. NaN for a gap, and for a value that was never seen
     expected: Array  # (N, J), in the column's own units, or a category's code
+    # The surprise, less what a category's value owes to being rare. Negative for a low number.
+    contradiction: Array
 
 
 @np.errstate(all="ignore")
 def cells_of(table: TableModel, rows: Array) -> Cells:
     """With r = x - μ, a number's expected value is x_j - (Pr)_j / P_jj, of deviation 1/√P_jj."""
-    encoding, numbers = table.encoding, ~table.is_category
+    coding, numbers = table.coding, ~table.is_category
     # A new value says nothing of the other cells, and must not get them blamed.
     cells = np.where(table.unseen(rows) | np.isinf(rows), np.nan, rows)
-    centred = encoding(cells) - table.mean
+    centred = coding(cells) - table.mean
     filled = fill_gaps(centred, table.precision)
-    pulls, places = filled @ table.precision, encoding.number_places
-    diagonal = _diagonal_given(table.precision, np.isnan(centred))[:, places]
-    surprise, expected = np.empty(rows.shape), np.empty(rows.shape)
+    pulls, places = filled @ table.precision, coding.number_places
+    diagonal = _diagonal_given(table.precision, np.isnan(centred), places)
+    surprise, expected = np.zeros(rows.shape), np.zeros(rows.shape)
     surprise[:, numbers] = np.abs(pulls[:, places]) / np.sqrt(diagonal)
     standard = filled[:, places] + table.mean[places] - pulls[:, places] / diagonal
-    expected[:, numbers] = encoding.centres[numbers] + encoding.units[numbers] * standard
-    for j, codes in encoding.codes.items():
-        costs = _value_costs(table, encoding.spans[j], filled, pulls)
-        own = costs[np.arange(len(rows)), encoding.indicators(j, cells[:, j])]
-        surprise[:, j] = np.sqrt(own - costs.min(axis=1))
+    expected[:, numbers] = coding.centres[numbers] + coding.units[numbers] * standard
+    expected = np.where(table.never_negative, expected.clip(0), expected)
+    contradiction, every_row = np.where(rows < expected, -surprise, surprise), np.arange(len(rows))
+    for j, codes in coding.codes.items():
+        span, own = coding.spans[j], coding.indicators(j, cells[:, j])
+        prior = -2 * np.log(np.maximum(table.mean[span], 1 / table.counts.rows))
+        costs = _value_costs(table, span, filled, pulls) + prior
+        best = costs.argmin(axis=1)
+        excess = costs[every_row, own] - costs[every_row, best]
+        surprise[:, j] = np.sqrt(excess)
+        contradiction[:, j] = np.sqrt(np.clip(excess - prior[own] + prior[best], 0, excess))
         expected[:, j] = codes[costs[:, :-1].argmin(axis=1)] if len(codes) else np.nan
-    surprise[np.isnan(cells)] = np.nan
-    return Cells(surprise, expected)
+    surprise[np.isnan(cells)] = contradiction[np.isnan(cells)] = np.nan
+    return Cells(surprise, expected, contradiction)
 
 
-def signed_surprise(table: TableModel, rows: Array) -> Array:
-    """(N, J), negative for a number that is lower than expected."""
-    surprise, expected = cells_of(table, rows)
-    return np.where(~table.is_category & (rows < expected), -surprise, surprise)
-
-
-def _diagonal_given(precision: Array, gaps: Array) -> Array:
-    """(N, D): P_jj over the columns that each row has. With fewer, a cell is less certain."""
-    diagonal = np.tile(np.diag(precision), (len(gaps), 1))
+def _diagonal_given(precision: Array, gaps: Array, places: Array) -> Array:
+    """(N, places): P_jj over the columns that each row has. With fewer, a cell is less certain."""
+    diagonal = np.tile(np.diag(precision)[places], (len(gaps), 1))
     for pattern, rows in patterns_of(gaps):
         across = precision[pattern]
-        lost = np.sum(across * np.linalg.solve(across[:, pattern], across), axis=0)
-        diagonal[rows] -= lost * ~pattern
+        lost = across[:, places] * np.linalg.solve(across[:, pattern], across[:, places])
+        diagonal[rows] -= lost.sum(axis=0) * ~pattern[places]
     return diagonal
 
 
 def _value_costs(table: TableModel, span: slice, filled: Array, pulls: Array) -> Array:
-    """(N, values): -2 log P(value | the rest of the row), up to a constant for each row.
+    """(N, values): -2 log P(the rest of the row | value), up to a constant for each row.
 
-    The Gaussian gives the rest of the row given each value, and the value's share is its prior.
-    The Gaussian's own opinion of a rare indicator, about 1/share, would make it impossible.
+    The Gaussian's own opinion of a rare indicator, about 1/share, would make it impossible. So
+    that is taken off, and the caller puts the value's share in its place.
     """
     steps = np.eye(span.stop - span.start) - table.mean[span]
     inner, marginal = table.precision[span, span], np.linalg.inv(table.covariance[span, span])
     from_rest = pulls[:, span] - filled[:, span] @ inner
-    prior = np.log(np.maximum(table.mean[span], 1 / table.rows))
-    own = np.vecdot(steps @ (inner - marginal), steps) - 2 * prior
-    costs: Array = 2 * from_rest @ steps.T + own
+    costs: Array = 2 * from_rest @ steps.T + np.vecdot(steps @ (inner - marginal), steps)
     return costs
-
-
-class Blame(NamedTuple):
-    """For each row, the cell that is most to blame."""
-
-    weights: Array  # (N, J), by which the columns rank
-    cell: list[str]
-    value: list[Any]
-    expected: list[Any]
-    sentence: list[str]
-
-
-def blame(detector: Detector, rows: Array, texts: Mapping[float, str], left_out: bool) -> Blame:
-    """`texts` names the codes that the model does not know."""
-    table = detector.table
-    assert table is not None
-    surprise, expected = cells_of(table, rows)
-    weights = np.nan_to_num(surprise)
-    _rank_best_repair_first(detector, rows, weights, expected)
-    _rank_extremes_first(table, rows, weights, expected)
-    unseen = table.unseen(rows, left_out)
-    weights[unseen] = np.maximum(weights[unseen], PLAINLY_WRONG)
-    weights[table.unheard_of(rows, left_out) | np.isinf(rows)] = np.inf
-    found = Blame(weights, [], [], [], [])
-    known = {**texts, **table.code_texts}
-    for i, j in enumerate(weights.argmax(axis=1).tolist()):
-        value, usual = (_plain(table, j, float(x), known) for x in (rows[i, j], expected[i, j]))
-        usual = float(f"{usual:.9g}") if isinstance(usual, float) else usual
-        found.cell.append(table.names[j])
-        found.value.append(value)
-        found.expected.append(usual)
-        sentence = _sentence(table, j, value, usual, unseen[i, j], left_out)
-        if weights[i, j] < PLAINLY_WRONG:
-            lead = "few rows are like it"
-            sentence = f"{lead}; {sentence}" if weights[i, j] > 1 else lead
-        found.sentence.append(sentence)
-    return found
-
-
-def _rank_best_repair_first(
-    detector: Detector, rows: Array, weights: Array, expected: Array
-) -> None:
-    """A wrong cell makes its relatives surprising too. Only its own repair mends the row.
-
-    So each suspect is set to its expected value in turn, and the stored rows judge the result.
-    """
-    some = np.flatnonzero(weights.max(axis=1, initial=0) > SUSPECT)
-    if not (detector.neighbours and some.size):
-        return
-    suspects = np.argsort(-weights[some], axis=1, kind="stable")[:, :MOST_SUSPECTS]
-    merits = np.empty(suspects.shape)
-    for rank, columns in enumerate(suspects.T):
-        repaired = rows[some].astype(np.float64)
-        repaired[np.arange(len(some)), columns] = expected[some, columns]
-        oddness = -detector.neighbours.term(detector.points(repaired))
-        merits[:, rank] = weights[some, columns] / (oddness + 1e-9) ** 2
-    best, first = suspects[np.arange(len(some)), merits.argmax(axis=1)], suspects[:, 0]
-    weights[some, best], weights[some, first] = weights[some, first], weights[some, best]
-
-
-def _rank_extremes_first(table: TableModel, rows: Array, weights: Array, expected: Array) -> None:
-    """Several wrong cells can agree with each other, such as three sizes of zero.
-
-    A sound cell then looks wrong. So extreme numbers go first, if the row is sound without them.
-    """
-    encoding = table.encoding
-    with np.errstate(all="ignore"):
-        sizes = np.where(encoding.units > 0, np.abs(rows - encoding.centres) / encoding.units, 0)
-    some = np.flatnonzero((sizes > EXTREME).any(axis=1))
-    extreme = sizes[some] > EXTREME
-    without = cells_of(table, np.where(extreme, np.nan, rows[some]))
-    remaining = np.nan_to_num(without.surprise).max(axis=1)
-    is_sound = remaining < np.maximum(weights[some].max(axis=1) / 3, PLAINLY_WRONG)
-    some, extreme, guess = some[is_sound], extreme[is_sound], without.expected[is_sound]
-    lead = np.maximum(weights[some].max(axis=1), PLAINLY_WRONG)
-    weights[some] = np.where(extreme, weights[some] + lead[:, None], 0)
-    # Where only they predict each other, as on a very long trip, the rest of the row has no say.
-    for pattern, alike in patterns_of(extreme):
-        places = encoding.number_places[pattern[~table.is_category]]
-        variances = np.diag(np.linalg.inv(table.precision[places][:, places]))
-        is_predicted = variances < UNEXPLAINED * np.diag(table.covariance)[places]
-        columns = np.flatnonzero(pattern)[is_predicted]
-        expected[some[alike, None], columns] = guess[alike[:, None], columns]
-
-
-def _plain(table: TableModel, column: int, cell: float, texts: Mapping[float, str]) -> Any:
-    if cell != cell:
-        return None
-    return texts.get(cell, "?") if table.is_category[column] else cell
-
-
-def _sentence(
-    table: TableModel, column: int, value: Any, expected: Any, is_unseen: bool, left_out: bool
-) -> str:
-    name = table.names[column]
-    name = f"column {name}" if name.isdecimal() else name
-    if value is None:
-        return (
-            f"{name} is missing, which it {'hardly ever' if table.missing[column] else 'never'} is"
-        )
-    if not table.is_category[column]:
-        if is_unseen:
-            return f"{name} is {value:.10g}, and was always {expected:.10g}"
-        usual, unit = table.encoding.centres[column], table.encoding.units[column]
-        if abs(value - usual) > max(EXTREME * unit, NEAR_MISS * abs(value - expected)):
-            return f"{name} is {value:.10g}, which fits its row but is usually about {usual:.4g}"
-        return f"{name} is {value:.10g}, expected about {_rounded(expected, value)}"
-    if not is_unseen:
-        return f"{name} is {value}" + f", expected {expected}" * (expected not in (value, None))
-    seen = "occurs in no other row" if left_out else "was never seen"
-    if (known := table.lookalike(column, value)) is None:
-        return f"{name} {value} {seen}"
-    return (
-        f"{name} '{value}' {seen}, but differs from '{known}' only in case, spaces or Unicode form"
-    )
-
-
-def _rounded(expected: float, value: float) -> str:
-    """To three digits, or as many as it takes to tell it from the value."""
-    digits = 3
-    while (
-        digits < 15 and abs(float(f"{expected:.{digits}g}") - expected) > abs(value - expected) / 10
-    ):
-        digits += 1
-    return f"{float(f'{expected:.{digits}g}'):.15g}"

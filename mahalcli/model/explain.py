@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mahalcli.arrays import Array, as_objects
-from mahalcli.model.cells import blame
+from mahalcli.model.blame import blame
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import standardised
 from mahalcli.model.scores import INVALID, Scores, finite_features
@@ -46,7 +46,7 @@ def explain(
         weights = _column_terms(detector, scores, rows, raw_rows)
     if detector.settings.layers:
         scores = replace(scores, layer=_strangest_layer(detector, features, scores.invalid))
-    if detector.neighbours:
+    if detector.settings.neighbours and detector.stored:
         names = _neighbour_names(detector, features, scores.invalid, left_out)
         scores = replace(scores, neighbours=names)
     runner_up, top_columns = _runner_up(detector, scores, rows), _top_columns(detector, weights)
@@ -65,8 +65,8 @@ def _column_terms(detector: Detector, scores: Scores, rows: Array, raw_rows: Arr
     """(N, D): what each column adds to the distance, to the forbidden move, or to invalidity."""
     nearest, moved = np.maximum(scores.nearest, 0), scores.moved
     terms = detector.gaussian.contributions(rows, nearest)
-    if detector.fixed:
-        terms[moved] = detector.fixed.contributions(rows[moved] - detector.means[nearest[moved]])
+    if fixed := detector.scorer.fixed:
+        terms[moved] = fixed.contributions(rows[moved] - detector.means[nearest[moved]])
     terms[scores.invalid] = ~np.isfinite(raw_rows[scores.invalid])
     return terms
 
@@ -85,14 +85,13 @@ def _strangest_layer(detector: Detector, features: Array, invalid: Array) -> Arr
         [name for name, _ in detector.settings.layers],
         sum(detector.settings.gaussian_terms),
     )
-    terms = standardised(detector.measure(features, 0.0).terms, detector.constants)
+    terms = standardised(detector.measure(features, 0.0).terms, detector.scorer.term_scales)
     by_layer = terms[: each * len(names)].reshape(len(names), each, len(features)).sum(axis=1)
     strangest: Array = as_objects([*names, None])[np.where(invalid, -1, by_layer.argmin(axis=0))]
     return strangest
 
 
 def _neighbour_names(detector: Detector, features: Array, invalid: Array, left_out: bool) -> Array:
-    assert detector.neighbours and detector.stored
-    known = detector.stored.numbers if detector.stored_names is None else detector.stored_names
-    names = known[detector.neighbours.nearest(detector.points(features), SHOWN, left_out)].tolist()
+    assert detector.reference
+    names = detector.reference.nearest_names(detector.points(features), SHOWN, left_out).tolist()
     return as_objects([[] if bad else row for row, bad in zip(names, invalid, strict=True)])

@@ -1,6 +1,6 @@
 """What the gate measured on past batches, which tells how much normal batches vary."""
 
-from collections.abc import Mapping
+import json
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted, listed
+from mahalcli.model.saved import Arrays, Saved
 from mahalcli.stats.usual_range import UsualRange, usual_range
 
 ENOUGH_BATCHES = 14  # two of each weekday
@@ -85,32 +86,16 @@ class History:
             joined(self.chance, other.chance),
         )
 
-    def to_arrays(self) -> dict[str, Array]:
+    def to_arrays(self) -> Arrays:
+        widths = {name: values.shape[1] for name, values in self.values.items()}
+        about = {"by": self.by, "batches": self.names, "columns": self.columns, "widths": widths}
         return {
-            "history_by": np.array(self.by),
-            "history_batches": np.array(self.names),
+            "history": json.dumps(about),
             "history_rows": self.rows,
-            "history_columns": np.array(self.columns),
-            "history_statistics": np.array(list(self.values)),
-            "history_widths": np.array([values.shape[1] for values in self.values.values()]),
             "history_values": np.hstack(list(self.values.values())),
             "history_chance": np.hstack(list(self.chance.values())),
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "History":
-        """Raises KeyError or ValueError where the arrays do not fit together."""
-        names, columns, statistics, widths = (
-            tuple(arrays[f"history_{key}"].tolist())
-            for key in ("batches", "columns", "statistics", "widths")
-        )
-        tables = [arrays[f"history_{key}"].astype(np.float64) for key in ("values", "chance")]
-        shapes = {table.shape for table in tables}
-        if shapes != {(len(names), sum(widths))} or not set(widths) <= {1, len(columns)}:
-            raise ValueError("the arrays of its past batches do not match")
-        values, chance = (
-            dict(zip(statistics, np.hsplit(table, np.cumsum(widths)[:-1]), strict=True))
-            for table in tables
-        )
-        rows = arrays["history_rows"].reshape(len(names))
-        return cls(str(arrays["history_by"]), names, rows, columns, values, chance)
+    def from_arrays(cls, saved: Saved) -> "History":
+        raise NotImplementedError

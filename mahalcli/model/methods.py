@@ -28,7 +28,7 @@ METHODS = {
     "combined": Method(uses_plain=True, uses_background=True),
     "mahalanobis": Method(uses_plain=True),
     "relative": Method(uses_background=True),
-    "neighbours": Method(),  # the stored rows give the only term
+    "neighbours": Method(),  # the prototypes give the only term
 }
 
 

@@ -1,6 +1,7 @@
 """What made a model, and telling its own training rows when they come back."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import warn
 from mahalcli.gaussian.moments import Moments
+from mahalcli.model.saved import FORMAT_VERSION, Arrays, Saved
 from mahalcli.stats.repeats import occurrences, row_hashes
 from mahalcli.version import __version__
 
@@ -40,13 +42,22 @@ class Provenance:
     hashes: Array = field(default_factory=_no_hashes)  # of sampled rows without a twin, ascending
     chance: float = 0.0  # that a new row has one of them, as happens in discrete data
     parts: Array = field(default_factory=_no_hashes)  # a digest of each fit that went into it
+    auto_reason: str = ""  # what `--auto` took the data for
+    flaw: str = ""  # of an earlier release, for which the model should be fitted again
+    format_version: int = FORMAT_VERSION  # of the file that it came from
 
     @classmethod
     def of(
-        cls, moments: Moments, inputs: Sequence[tuple[str, int]] = (), sample: Array | None = None
+        cls,
+        moments: Moments,
+        inputs: Sequence[tuple[str, int]] = (),
+        sample: Array | None = None,
+        pools: bool = False,
     ) -> "Provenance":
+        """With `pools`, the classes are clusters, which differ from one pass to the next."""
         # In single precision, so that the order of the sums does not matter.
         with np.errstate(all="ignore"):
+            moments = moments.pooled() if pools else moments
             facts = moments.counts.tobytes() + moments.means.astype(np.float32).tobytes()
         part = np.frombuffer(hashlib.sha256(facts).digest()[:8], np.uint64)
         hashes = _no_hashes() if sample is None else row_hashes(sample[:MOST_HASHES])
@@ -62,7 +73,27 @@ class Provenance:
             np.union1d(self.hashes, other.hashes)[:MOST_HASHES],
             min(self.chance + other.chance, 1.0),
             np.union1d(self.parts, other.parts),
+            self.auto_reason,
         )
+
+    def to_arrays(self) -> Arrays:
+        keys = "version", "inputs", "rows", "chance", "auto_reason", "flaw"
+        return {
+            "provenance": json.dumps({key: getattr(self, key) for key in keys}),
+            "training_hashes": self.hashes,
+            "fit_digests": self.parts,
+        }
+
+    @classmethod
+    def from_arrays(cls, saved: Saved) -> "Provenance":
+        with saved.parsing("provenance") as stored:
+            return cls(
+                inputs=tuple((str(name), int(rows)) for name, rows in stored.pop("inputs")),
+                hashes=saved.get("training_hashes", "u", (None,)),
+                parts=saved.get("fit_digests", "u", (None,)),
+                format_version=saved.scalar("format_version", "iu"),
+                **stored,
+            )
 
     def overlaps(self, other: "Provenance") -> bool:
         """Whether one fit went into both."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from mahalcli.arrays import Array, invalid_rows
 from mahalcli.errors import warn
-from mahalcli.model.detector import Detector, Measured
+from mahalcli.model.detector import Detector
+from mahalcli.model.scorer import Measured
 
 INVALID = -1  # the `nearest` of a row with NaN or infinity
 
@@ -60,6 +61,7 @@ class Scores(RowArrays):
     flagged: Array  # `ood`, without its warning
     moved: Array  # along a direction that never varied in training
     calibrated: bool
+    lift: Array | None = None  # for its class, in the verdict
     per_class: Array | None = None
     reason: Array | None = None
     runner_up: Array | None = None  # index into `classes`
@@ -93,8 +95,9 @@ class Scores(RowArrays):
 
     @property
     def standing(self) -> Array:
-        """The score, but below all others for a row that is flagged whatever its score."""
-        return np.where(self.moved & self.calibrated, -np.inf, self.score)
+        """What a verdict goes by. It is lowest for a row that is flagged whatever its score."""
+        lifted = self.score if self.lift is None else self.score + self.lift
+        return np.where(self.moved & self.calibrated, -np.inf, lifted)
 
     def lowest(self, count: int) -> "Scores":
         """Lowest first; ties in row order, and rows without a score last."""
@@ -130,13 +133,14 @@ def to_verdicts(
 ) -> Scores:
     """Scores, p-values and flags. It changes the arrays of `measured` in place."""
     nearest, distance, _, moved, by_class, _ = measured
-    score = detector.to_scores(measured)
+    score, lift = detector.scorer.to_scores(measured), None
     if by_class is not None:
-        by_class = detector.class_scores(score, by_class)
+        by_class = detector.scorer.class_scores(score, by_class)
     if calibration := detector.calibration:
         if not calibration.flags_movement:
             moved[:] = False
-        p_value = calibration.p_values(score)
+        lift = None if calibration.lifts is None else calibration.lifts[nearest]
+        p_value = calibration.p_values(calibration.lifted(score, nearest))
         p_value[moved] = calibration.finest_alpha
     else:
         p_value = np.full(len(score), np.nan)
@@ -156,6 +160,7 @@ def to_verdicts(
         flagged=ood,
         moved=moved,
         calibrated=calibration is not None,
+        lift=lift,
         per_class=by_class,
         p_denominator=calibration.rows + 1 if calibration else 0,
     )

@@ -1,8 +1,9 @@
 """The choices that define a model."""
 
+import json
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from mahalcli.arrays import MAX_CLASSES, Array
 from mahalcli.errors import MahalError, check_choice
 from mahalcli.gaussian.normalize import unit_rows
 from mahalcli.model.methods import METHODS, Method
+from mahalcli.model.saved import REFIT, Arrays, Saved
 
 MERGEABLE = ("empirical", "oas", "shrunk")  # known from the moments alone
 IN_MEMORY = ("min-cov-det", "graphical-lasso")  # scikit-learn's own estimators
@@ -18,29 +20,18 @@ COVARIANCES = (*CLOSED_FORM, *IN_MEMORY)
 MOST_NEIGHBOURS = 100
 
 
-class Default:
-    """Marks a keyword's default, which --auto may replace, unlike the same value from a caller."""
+class Choices(TypedDict, total=False):
+    """The settings that a caller may give. One that is left out, or is None, is not given."""
 
-
-class DefaultName(str, Default):
-    pass
-
-
-class _DefaultFalse(int, Default):
-    def __repr__(self) -> str:
-        return "False"
-
-
-DEFAULT_FALSE: Any = _DefaultFalse()
-
-
-def given_settings(**settings: Any) -> dict[str, Any]:
-    """Those that have a value. With `auto`, only those that the caller passed."""
-    return {
-        name: str(value) if isinstance(value, DefaultName) else value
-        for name, value in settings.items()
-        if value is not None and not (settings["auto"] and isinstance(value, Default))
-    }
+    auto: bool | None
+    covariance: str | None
+    method: str | None
+    normalize: bool | None
+    rcond: float | None
+    no_labels: bool | None
+    clusters: int | str | None
+    neighbours: int | None
+    table: bool | None
 
 
 def _cluster_count(clusters: object) -> int | str | None:
@@ -78,6 +69,8 @@ class Settings:
             "clusters": _cluster_count(self.clusters),
             "neighbours": int(self.neighbours),
             "auto": bool(self.auto),
+            "table": bool(self.table),
+            "layers": tuple((str(name), int(width)) for name, width in self.layers),
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
@@ -96,7 +89,7 @@ class Settings:
             )
         if not self.term_count:
             raise MahalError("--method neighbours has no term to score by.", "Pass --neighbours 5.")
-        if self.covariance in IN_MEMORY and (self.compares_with_stored_rows or self.layers):
+        if self.covariance in IN_MEMORY and (self.neighbours or self.table or self.layers):
             raise MahalError(
                 f"{self.covariance} cannot leave a row out, as --auto, --neighbours, --layers and "
                 "--categories need.",
@@ -117,16 +110,22 @@ class Settings:
         return sum(self.gaussian_terms) * len(self.spans) + bool(self.neighbours)
 
     @property
+    def term_weights(self) -> Array:
+        """The neighbours weigh as much as the Gaussians together, or half as much as a lone one.
+
+        That one is plain, and there are then too few rows for their neighbours to say much.
+        """
+        weights = np.ones(self.term_count)
+        if self.neighbours and self.term_count > 1:
+            weights[-1] = (self.term_count - 1) / (1 if self.gaussian_terms.uses_background else 2)
+        return weights
+
+    @property
     def spans(self) -> tuple[slice, ...]:
         """The columns of each layer. Without layers, all of them are one."""
         widths = [width for _, width in self.layers]
         ends = zip(accumulate(widths), widths, strict=True)
         return tuple(slice(end - width, end) for end, width in ends) or (slice(None),)
-
-    @property
-    def compares_with_stored_rows(self) -> bool:
-        """Such a model stores rows, and looks for new classes against them."""
-        return self.auto or self.table or bool(self.neighbours)
 
     @property
     def flags(self) -> str:
@@ -144,3 +143,17 @@ class Settings:
         if self.normalize and self.layers:
             return np.hstack([unit_rows(rows[:, span]) for span in self.spans])
         return unit_rows(rows) if self.normalize else rows
+
+    def to_arrays(self) -> Arrays:
+        return {"settings": json.dumps(vars(self))}
+
+    @classmethod
+    def from_arrays(cls, saved: Saved) -> "Settings":
+        with saved.parsing("settings") as stored:
+            try:
+                return cls(**stored)
+            except MahalError as error:
+                raise MahalError(
+                    f"{saved.name}: cannot read the settings: {error.args[0]}",
+                    f"Upgrade mahal if a newer one wrote it. {REFIT}",
+                ) from error

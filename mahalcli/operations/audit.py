@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,11 +14,19 @@ from mahalcli.errors import MahalError, check_choice, counted, warn
 from mahalcli.gaussian.leave_one_out import left_out_distances
 from mahalcli.inputs.dataset import Chunk, Data
 from mahalcli.inputs.labels import Label, positions_in
-from mahalcli.inputs.source import OR_NO_LABELS, Request
+from mahalcli.inputs.source import OR_NO_LABELS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays
 from mahalcli.model.settings import CLOSED_FORM, Settings
-from mahalcli.operations.batch import Names, open_ids, scoring_pass, side_request, with_side
+from mahalcli.operations.batch import (
+    Names,
+    Reading,
+    open_ids,
+    request_for,
+    scoring_pass,
+    side_request,
+    with_side,
+)
 from mahalcli.operations.score import check_top
 from mahalcli.training.covariance import estimate, fourth_moment
 from mahalcli.training.self_calibration import check_leave_one_out
@@ -52,7 +60,7 @@ def audit(
     labels: Data | None = None,
     *,
     top: int | None = None,
-    covariance: str = "empirical",
+    covariance: str = "oas",
     normalize: bool = False,
     rcond: float | None = None,
     ids: Data | None = None,
@@ -60,17 +68,15 @@ def audit(
     keep: Names = (),
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
-    features_key: str | None = None,
     labels_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> Suspects:
     """Rows whose leave-one-out distance favours another class, as `mahal audit` lists them."""
     check_top(top)
     check_choice("--covariance", covariance, CLOSED_FORM)
     settings, engine = Settings(covariance, normalize=normalize, rcond=rcond), engine or Threads()
-    request = Request(features_key, labels_key, delimiter, header, needs_labels=True)
+    request = request_for(reading)._replace(labels_key=labels_key, needs_labels=True)
     request = side_request(request._replace(skips_blank_rows=not drop_invalid), keep, ids, ids_key)
     try:
         training = open_training(

@@ -1,8 +1,8 @@
 """Opening rows for a model to score, and scoring them a chunk at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from mahalcli.arrays import block_rows
 from mahalcli.engines.base import Pass
@@ -17,6 +17,28 @@ R = TypeVar("R", bound=RowArrays)
 Names = str | Iterable[str]  # several, or one text with commas
 
 SCORE_TOO_WELL = "They score better than new rows would, and outliers among them can look normal."
+
+
+class Reading(TypedDict, total=False):
+    """The keywords that say how to read a file, which every function takes."""
+
+    features_key: str | None
+    delimiter: str | None
+    header: bool | None
+    missing: str | Iterable[str]
+    encoding: str | None
+    timezone: str | None
+    sheet: str | None
+    query: str | None
+
+
+def request_for(options: Mapping[str, Any], known: Any = Reading) -> Request:
+    """From a call's further keywords, which must be among those of the TypedDict `known`."""
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"got an unexpected keyword argument '{min(unknown)}'")
+    given = {key: options[key] for key in Reading.__annotations__ if key in options}
+    words = given.pop("missing", ())
+    return Request(**given, missing=(words,) if isinstance(words, str) else tuple(words))
 
 
 def split_names(names: Names) -> tuple[str, ...]:
@@ -50,7 +72,7 @@ def for_model(request: Request, detector: Detector) -> Request:
         dim=detector.dim,
         columns=detector.columns,
         schema=detector.schema,
-        encoder=detector.encoder,
+        encoder=detector.encoding.encoder,
         auto=detector.settings.auto,
     )
 

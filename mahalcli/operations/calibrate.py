@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Unpack
 
 import numpy as np
 
@@ -10,16 +11,27 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, warn
+from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.labels import one_class
-from mahalcli.inputs.source import Request
-from mahalcli.model.baseline import with_baseline
-from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS, Records, from_records
-from mahalcli.model.detector import FORMAT_VERSION, Detector
+from mahalcli.model.calibration import (
+    CALIBRATION_ROWS,
+    FEWEST_ROWS,
+    Records,
+    class_lifts,
+    from_records,
+)
+from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import TrainingMatches
-from mahalcli.operations.batch import open_batch, scoring_pass
+from mahalcli.model.saved import FORMAT_VERSION
+from mahalcli.model.search import residuals_of
+from mahalcli.operations.batch import Reading, open_batch, request_for, scoring_pass
 from mahalcli.operations.gate.splitting import by_request
-from mahalcli.stats.sampling import Sample
+from mahalcli.stats.families import Families
+from mahalcli.stats.groups import Residuals
+from mahalcli.stats.sampling import Rows, Sample
+from mahalcli.training.prototypes import with_reference
+from mahalcli.training.self_calibration import with_baseline
 from mahalcli.training.totals import Usable
 
 MOST_ROWS = 100_000
@@ -31,17 +43,15 @@ def calibrate(
     *,
     drop_invalid: bool = False,
     by: str | None = None,
-    features_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> Detector:
     """A new detector with the same scores, whose p-values come from these rows.
 
     With `by`, it learns anew from them how much batches vary. Otherwise it keeps what it knew.
     """
     engine = engine or Threads()
-    request = Request(features_key, None, delimiter, header, skips_blank_rows=not drop_invalid)
+    request = request_for(reading)._replace(skips_blank_rows=not drop_invalid)
     request = by_request(request, by)
     data = engine.prepare(open_batch(detector, features, request, single_pass=by is None))
     refit = partial(_calibrated, detector, data, engine, drop_invalid)
@@ -90,10 +100,19 @@ def _calibrated(
                 f"{data.name}: the old calibration flags {flagged:.0%} of these rows. From now on "
                 "they count as normal, so make sure that they are in-distribution."
             )
-    calibration = from_records(records, moved, "held-out")
-    detector = replace(detector, calibration=calibration, format_version=FORMAT_VERSION)
-    detector = replace(detector, taught=detector.taught[:0])
-    return with_baseline(detector, *whole_rows.columns()[1:])
+    assert records.nearest is not None
+    lifts = class_lifts(records.score, records.nearest, detector.scorer.may_lift, records.score)
+    detector = replace(detector, calibration=from_records(records, moved, "held-out", lifts))
+    detector = detector.with_scorer(taught=detector.scorer.taught[:0])
+    detector = detector.with_provenance(format_version=FORMAT_VERSION)
+    numbers, features, scores, nearest = whole_rows.columns()
+    if detector.reference:
+        return with_baseline(detector, features, residuals_of(detector, features, scores))
+    moments = Moments.empty(*detector.means.shape)
+    moments.add(detector.prepare(features), nearest)
+    sample, families = Rows(numbers, features, nearest), Families.of_lone_rows(len(numbers))
+    detector, near = with_reference(detector, moments, sample, families)
+    return with_baseline(detector, features, Residuals(near.points, near.steps, scores))
 
 
 def _measure(
@@ -103,9 +122,9 @@ def _measure(
     if leave_out:
         rows = rows.select(~leave_out(chunk)[rows.numbers - chunk.start])
     measured = detector.measure(rows.features, chunk.epsilon)
-    scores = detector.to_scores(measured)
+    scores = detector.scorer.to_scores(measured)
     records = scores, measured.distance, detector.row_lengths(rows.features), measured.nearest
     whole_rows = Sample(CALIBRATION_ROWS, None if leave_out else usable.total)
-    whole_rows.add(rows.numbers, rows.features, scores)
+    whole_rows.add(rows.numbers, rows.features, scores, measured.nearest)
     matches = detector.provenance.training_matches(rows.features)
     return (rows.numbers, measured.moved, *records), whole_rows, dropped, matches

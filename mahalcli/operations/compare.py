@@ -1,11 +1,9 @@
 """Compare: rank the fit settings, and `--auto`, on the user's data."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -18,22 +16,17 @@ from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, positions_in
 from mahalcli.inputs.opening import open_dataset
 from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
-from mahalcli.model.detector import LOWEST_SCORE, Detector
+from mahalcli.model.detector import Detector
+from mahalcli.model.scorer import LOWEST_SCORE
 from mahalcli.model.settings import Settings
-from mahalcli.operations.batch import scoring_pass
+from mahalcli.operations.batch import Reading, request_for, scoring_pass
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
 from mahalcli.operations.fit import fit_training
 from mahalcli.stats.metrics import Metrics, metrics
 from mahalcli.stats.sampling import Sample, lottery
-from mahalcli.training.auto import STORED_ROWS, choose_settings
-from mahalcli.training.covariance import estimate
-from mahalcli.training.self_calibration import (
-    HELD_OUT_SHARE,
-    left_out,
-    with_calibration,
-    with_term_scales,
-)
-from mahalcli.training.totals import Summary, Totals, Usable, no_rows
+from mahalcli.training.auto import NEIGHBOURS, choose_settings
+from mahalcli.training.self_calibration import HELD_OUT_SHARE
+from mahalcli.training.totals import Usable, no_rows
 from mahalcli.training.training_set import Training, open_training
 
 MOST_HELD_OUT = 10_000
@@ -86,30 +79,20 @@ class _Holdout(NamedTuple):
         return held
 
 
-class _Split:
-    """Adds up the training rows raw and normalised, and sets the held-out ones aside."""
+class _HeldRows:
+    """Samples of the rows that are set aside."""
 
-    def __init__(self, usable: Usable, dim: int, holdout: _Holdout) -> None:
+    def __init__(self, usable: Usable, holdout: _Holdout) -> None:
         self._usable, self._holdout = usable, holdout
-        unknown_total = replace(usable, labelling=replace(usable.labelling, rows=None))
-        self.totals = [
-            Totals(unknown_total, dim, Settings(normalize=normalize), CALIBRATION_ROWS)
-            for normalize in (False, True)
-        ]
         self.test, self.ood = Sample(MOST_HELD_OUT), Sample(MOST_HELD_OUT)
 
     def add(self, chunk: Chunk) -> None:
-        rows, dropped = self._usable(chunk)
-        self.totals[0].dropped += dropped
+        rows = self._usable(chunk)[0]
         ood, test = self._holdout.masks(rows.numbers, rows.labels)
         self.ood.add(*rows.select(ood))
         self.test.add(*rows.select(test))
-        for totals in self.totals:
-            totals.add_rows(rows.select(~ood & ~test))
 
-    def merge(self, other: "_Split") -> None:
-        for mine, theirs in zip(self.totals, other.totals, strict=True):
-            mine.merge(theirs)
+    def merge(self, other: "_HeldRows") -> None:
         self.test.merge(other.test)
         self.ood.merge(other.ood)
 
@@ -118,6 +101,7 @@ class _Family(NamedTuple):
     """Settings that differ only in their method, and so share their Gaussians."""
 
     detector: Detector  # whose method has the terms of all the others
+    settings: Settings
     methods: list[str]
     calibrates: bool
 
@@ -133,22 +117,27 @@ def compare(
     clusters: int | str | None = None,
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
-    features_key: str | None = None,
     labels_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> Comparison:
-    """Rank `auto` and every method, normalised or not, under empirical and OAS covariances."""
-    engine = engine or Threads()
-    base = Settings(no_labels=no_labels, clusters=clusters)
-    reading = Request(features_key, labels_key, delimiter, header)
-    request = reading._replace(needs_labels=not base.no_labels, skips_blank_rows=not drop_invalid)
+    """Rank `auto`, the neighbours and every method, under empirical and OAS covariances."""
+    engine, base = engine or Threads(), Settings(no_labels=no_labels, clusters=clusters)
+    plainly = request_for(reading)._replace(labels_key=labels_key)
+    request = plainly._replace(
+        needs_labels=labels_key is not None and not base.no_labels,
+        takes_labels_if_found=not base.no_labels,
+        auto=None,
+    )
     given = open_training(features, labels, request, engine, ignore_labels, drop_invalid, False)
     given.check_classes_repeat()
+    data = given.data
+    is_table = bool(data.schema and (data.schema.has_categories or data.schema.has_gaps))
+    base = replace(base, table=is_table, no_labels=not given.has_labels)
+    given = replace(given, usable=replace(given.usable, keeps_gaps=is_table))
     training = given.with_clusters(engine, base)
-    data = training.data
-    like = reading._replace(dim=data.dim, columns=data.columns, takes_labels_if_found=ood is None)
+    like = plainly._replace(dim=data.dim, columns=data.columns, schema=data.schema, auto=is_table)
+    like = like._replace(takes_labels_if_found=ood is None)
     outside = None if ood is None else open_dataset(ood, None, like)
     inside = None if test is None else open_dataset(test, test_labels, like)
     held_classes = _stand_ins(training) if outside is None else np.empty(0, int)
@@ -163,23 +152,19 @@ def compare(
         inside = None
 
     holdout = _Holdout(training.usable.labelling, held_classes, inside is None)
-    start = partial(_Split, training.usable, data.dim, holdout)
-    split = engine.fold(start, data, training.plan("Fitting", copies=2)).apply(lambda split: split)
-    summaries = [totals.summary(data.name) for totals in split.totals]
+    start = partial(_HeldRows, training.usable, holdout)
+    split = engine.fold(start, data, training.plan("Holding rows out")).apply(lambda held: held)
+    has_classes = len(training.classes) - len(held_classes) > 1
     families = [
-        _family(
-            summaries[normalize],
-            replace(base, covariance=covariance, normalize=normalize),
-            data.epsilon,
-        )
-        for normalize, covariance in product((False, True), ("empirical", "oas"))
+        _family(training.without(holdout.holds), settings, engine)
+        for settings in _candidates(base, has_classes)
     ]
-    families += _auto_family(given.without(holdout.holds), base, len(summaries[0].classes), engine)
+    families += _auto_family(given.without(holdout.holds), base, has_classes, engine)
     score = partial(_score_all, families, training.classes[held_classes], engine)
     test_scores = score(inside or _held(split.test, data), test_labelling)
     ood_scores = score(outside or _held(split.ood, data), None)
     candidates = [
-        (replace(family.detector.settings, method=method), family.calibrates)
+        (replace(family.settings, method=method), family.calibrates)
         for family in families
         for method in family.methods
     ]
@@ -220,44 +205,55 @@ def _held(sample: Sample, data: Dataset) -> Dataset:
     return open_dataset(rows, None, Request())
 
 
-def _family(summary: Summary, settings: Settings, epsilon: float) -> _Family:
-    names = ["combined", "relative", "mahalanobis"] if len(summary.classes) > 1 else ["mahalanobis"]
-    fitted = estimate(summary, replace(settings, method=names[0]), epsilon)
-    detector, calibrates = with_term_scales(fitted.detector), False  # as `fit` would leave it
-    with suppress(MahalError), hold_warnings():
-        measured = left_out(fitted, summary)
-        detector = with_calibration(detector, measured, summary.sample, CALIBRATION_ROWS)
-        calibrates = True
-    return _Family(replace(detector.for_scoring(), fixed=None), names, calibrates)
+def _candidates(base: Settings, has_classes: bool) -> Iterator[Settings]:
+    for normalize in (False,) if base.table else (False, True):
+        for covariance in ("oas",) if base.table else ("empirical", "oas"):
+            method = "combined" if has_classes else "mahalanobis"
+            yield replace(base, normalize=normalize, covariance=covariance, method=method)
+        near: dict[str, Any] = {"method": "neighbours", "neighbours": NEIGHBOURS}
+        yield replace(base, normalize=normalize, covariance="oas", **near)
 
 
-def _auto_family(training: Training, base: Settings, classes: int, engine: Engine) -> list[_Family]:
-    """Empty where the rows are too few for it. `classes` are those that were not held out."""
-    given: dict[str, Any] = {"auto": True} | ({"no_labels": True} if base.no_labels else {})
-    given |= {"method": "mahalanobis"} if classes < 2 and not base.no_labels else {}
+def _family(training: Training, settings: Settings, engine: Engine) -> _Family:
+    """The rows have their clusters already, unless they are a table's."""
+    to_fit = settings if settings.table else replace(settings, clusters=None, no_labels=False)
+    with hold_warnings():  # a fit with these settings would give them
+        detector = fit_training(engine, to_fit, CALIBRATION_ROWS, 0, training)
+    parts = (
+        ["relative", "mahalanobis"] if settings.term_count == 2 and not settings.neighbours else []
+    )
+    scorer = detector.for_scoring().with_scorer(fixed=None)
+    return _Family(scorer, settings, [settings.method, *parts], detector.calibration is not None)
+
+
+def _auto_family(
+    training: Training, base: Settings, has_classes: bool, engine: Engine
+) -> list[_Family]:
+    """Empty where the rows are too few for it."""
+    given: dict[str, Any] = {"auto": True}
+    if base.no_labels:
+        given["no_labels"] = True
+    elif not (has_classes or base.table):
+        given["method"] = "mahalanobis"
     try:
-        with hold_warnings():  # the other fits have given them
+        with hold_warnings():
             settings = choose_settings(training, engine, given).settings
-            detector = fit_training(engine, settings, CALIBRATION_ROWS, STORED_ROWS, training)
+            return [_family(training.with_clusters(engine, settings), settings, engine)]
     except MahalError as error:
         warn(f"--auto was left out of the comparison. {error.args[0]}")
         return []
-    schema = training.data.schema
-    if settings.table and schema and (unused := schema.names("unused")):
-        warn(f"--auto was measured without {listed(unused)}, which it may take as categories.")
-    return [_Family(replace(detector.for_scoring(), fixed=None), [settings.method], True)]
 
 
 def _score_chunk(
     families: list[_Family], labelling: Labelling | None, stand_in: Array, chunk: Chunk
 ) -> tuple[Array, int]:
-    kept = valid = finite_rows(chunk.features)
+    kept = valid = finite_rows(chunk.features, families[0].settings.table)
     if labelling:
         kept = valid & (stand_in[labelling.of(chunk)] == LEFT_OUT)
     scores = []
     for family in families:
         measured = family.detector.measure(chunk.features[kept], chunk.epsilon)
-        scores.append(family.detector.to_scores(measured))
+        scores.append(family.detector.scorer.to_scores(measured))
         if len(family.methods) > 1:  # the relative term, and the plain one
             scores += list(np.nan_to_num(measured.terms[::-1], nan=LOWEST_SCORE))
     return np.array(scores), int((~valid).sum())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,10 +14,16 @@ from mahalcli.errors import MahalError, counted, listed, warn
 from mahalcli.inputs.dataset import Data, PathLike
 from mahalcli.inputs.labels import Label
 from mahalcli.inputs.names import public_name
-from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.operations.batch import Names, open_batch, open_ids, side_request
+from mahalcli.operations.batch import (
+    Names,
+    Reading,
+    open_batch,
+    open_ids,
+    request_for,
+    side_request,
+)
 from mahalcli.operations.gate.base import Gate
 from mahalcli.operations.gate.gathering import Gatherer
 from mahalcli.operations.gate.groups import Group, with_ids
@@ -82,15 +88,13 @@ def discover(
     ids: Data | None = None,
     ids_key: str | None = None,
     keep: Names = (),
-    features_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> Discovery:
     """Groups of rows that one more class would explain, as `mahal discover` lists them."""
     detector.require_baseline("discover")
     engine, gate = engine or Threads(), Gate(detector, DEFAULT_ALPHA)
-    asked = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
+    asked = side_request(request_for(reading), keep, ids, ids_key)
     request = by_request(asked, by)
     data = engine.prepare(open_batch(detector, features, request, single_pass=False))
     row_ids = open_ids(ids, ids_key, data)

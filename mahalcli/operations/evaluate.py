@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -14,11 +14,10 @@ from mahalcli.errors import check_share, counted, hold_warnings, warn
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, find_classes, positions_in, survey
 from mahalcli.inputs.opening import path_arguments
-from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import TrainingMatches
-from mahalcli.operations.batch import open_batch, score_chunk, scoring_pass
+from mahalcli.operations.batch import Reading, open_batch, request_for, score_chunk, scoring_pass
 from mahalcli.stats.metrics import Metrics, intervals, metrics
 from mahalcli.training.totals import no_rows
 
@@ -78,18 +77,16 @@ def evaluate(
     *,
     labels: Data | None = None,
     alpha: float = DEFAULT_ALPHA,
-    features_key: str | None = None,
     labels_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> Evaluation:
     """`ood_features` is one array or path, or a list of them that each get a result."""
     check_share("--alpha", alpha)
     if detector.calibration:
         detector.calibration.check_resolves(alpha)
     engine = engine or Threads()
-    request = Request(features_key, None, delimiter, header)
+    request = request_for(reading)
     wish = request._replace(
         labels_key=labels_key, needs_labels=bool(labels_key), takes_labels_if_found=True
     )

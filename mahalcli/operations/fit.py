@@ -1,8 +1,9 @@
 """Fit: read, choose the settings, add up, whiten, calibrate."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -16,116 +17,124 @@ from mahalcli.inputs.labels import Label
 from mahalcli.inputs.source import Request, Role
 from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.model.detector import Detector
-from mahalcli.model.settings import (
-    DEFAULT_FALSE,
-    IN_MEMORY,
-    MERGEABLE,
-    DefaultName,
-    Settings,
-    given_settings,
+from mahalcli.model.settings import IN_MEMORY, Choices, Settings
+from mahalcli.operations.batch import (
+    Names,
+    Reading,
+    open_ids,
+    request_for,
+    scoring_pass,
+    side_request,
+    split_names,
 )
-from mahalcli.operations.batch import Names, open_ids, scoring_pass, side_request, split_names
 from mahalcli.text import as_text
 from mahalcli.training.advice import warn_of_unsuited_settings
-from mahalcli.training.assembly import assemble
-from mahalcli.training.auto import STORED_ROWS, check_given, choose_settings
+from mahalcli.training.assembly import assemble, sample_size
+from mahalcli.training.auto import check_given, choose_settings, given_choices
 from mahalcli.training.covariance import fourth_moment
 from mahalcli.training.sklearn_covariance import warn_of_cost
-from mahalcli.training.totals import LeaveOut, Totals, one_class_error
+from mahalcli.training.totals import InvalidRow, LeaveOut, Totals, one_class_error
 from mahalcli.training.training_set import Training, open_training
 
 
-def fit(
-    features: Data,
-    labels: Data | None = None,
-    *,
-    auto: bool = False,
-    covariance: str = DefaultName("empirical"),
-    method: str = DefaultName("mahalanobis"),
-    normalize: bool = DEFAULT_FALSE,
-    rcond: float | None = None,
-    no_labels: bool = False,
-    clusters: int | str | None = None,
-    neighbours: int | None = None,
-    layers: Names = (),
-    table: bool = False,
-    categories: Names = (),
-    exclude: Names = (),
-    by: str | None = None,
-    ignore_labels: Iterable[Label] = (),
-    drop_invalid: bool = False,
-    calibration_rows: int = CALIBRATION_ROWS,
-    store_rows: int = 0,
-    ids: Data | None = None,
-    ids_key: str | None = None,
-    features_key: str | None = None,
-    labels_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    engine: Engine | None = None,
-) -> Detector:
+class Learning(Choices, Reading, total=False):
+    """The keywords that `fit`, `scan` and `monitor` share."""
+
+    categories: Names
+    exclude: Names
+    labels_key: str | None
+    ignore_labels: Iterable[Label]
+    drop_invalid: bool
+
+
+class FitOptions(Learning, total=False):
+    layers: Names
+    by: str | None
+    calibration_rows: int
+    store_rows: int
+    ids: Data | None
+    ids_key: str | None
+    engine: Engine | None
+
+
+def learning_request(options: Mapping[str, Any], known: Any) -> Request:
+    """What to read for a fit. Labels are taken where there plainly are some."""
+    given = given_choices(options)
+    wants_labels, labels_key = not check_given(given).no_labels, options.get("labels_key")
+    return request_for(options, known)._replace(
+        labels_key=labels_key,
+        needs_labels=wants_labels and labels_key is not None,
+        takes_labels_if_found=wants_labels,
+        exclude=split_names(options.get("exclude", ())),
+        categories=split_names(options.get("categories", ())),
+        layers=split_names(options.get("layers", ())),
+        auto=given.get("auto", True if given.get("table") else None),
+    )
+
+
+def fit(features: Data, labels: Data | None = None, **options: Unpack[FitOptions]) -> Detector:
     """Fit and calibrate a detector on arrays or files, as `mahal fit` does."""
-    given = given_settings(
-        auto=auto,
-        covariance=covariance,
-        method=method,
-        normalize=normalize,
-        rcond=rcond,
-        no_labels=no_labels or None,
-        clusters=clusters,
-        neighbours=neighbours,
-        table=table or None,
-    )
-    asked = check_given(given)
-    if calibration_rows < FEWEST_ROWS:
-        raise MahalError(f"--calibration-rows must be at least {FEWEST_ROWS}.")
-    if store_rows and store_rows < FEWEST_ROWS:
-        raise MahalError(f"--store-rows must be at least {FEWEST_ROWS}.", "Give a few thousand.")
-    if store_rows and asked.covariance not in MERGEABLE and not asked.compares_with_stored_rows:
-        warn(f"--store-rows is of no use with {covariance}, which cannot update or merge.")
-    engine, must_have_labels = engine or Threads(), not auto or labels_key is not None
-    request = Request(features_key, labels_key, delimiter, header)._replace(
-        needs_labels=must_have_labels and not asked.no_labels,
-        takes_labels_if_found=auto and not asked.no_labels,
-        skips_blank_rows=not drop_invalid,
-        exclude=split_names(exclude),
-        categories=split_names(categories),
-        layers=split_names(layers),
-        auto=auto,
-    )
-    request = side_request(request, (), ids, ids_key)
+    given, engine = given_choices(options), options.get("engine") or Threads()
+    training = _open(features, labels, options, engine)
+    data, ids, by = training.data, options.get("ids"), options.get("by")
+    row_ids = open_ids(ids, options.get("ids_key"), data)
+    sizes = options.get("calibration_rows", CALIBRATION_ROWS), options.get("store_rows", 0)
+    settings, reason = choose_settings(training, engine, given)
+    try:
+        detector = fit_training(engine, settings, *sizes, training)
+    except InvalidRow:
+        # A table's gaps may be too rare for its sample to have shown them.
+        if settings.auto or "auto" in given or not data.schema or data.schema.names("vector"):
+            raise
+        settings, reason = choose_settings(training, engine, given | {"table": True})
+        detector = fit_training(engine, settings, *sizes, training)
+    detector = detector.with_provenance(auto_reason=reason)
+    warn_of_unsuited_settings(data.name, detector)
+    if ids is not None or options.get("ids_key") is not None:
+        detector = _with_stored_ids(detector, data, row_ids, engine)
     if by is not None:
         from mahalcli.operations.gate.past_batches import learn_history
+
+        fit_on = partial(fit_training, engine, settings, *sizes)
+        history = learn_history(detector, data, by, engine, partial(_refit, fit_on, training))
+        detector = replace(detector, history=history)
+    return detector
+
+
+def _open(features: Data, labels: Data | None, options: FitOptions, engine: Engine) -> Training:
+    request, asked = learning_request(options, FitOptions), check_given(given_choices(options))
+    if options.get("calibration_rows", CALIBRATION_ROWS) < FEWEST_ROWS:
+        raise MahalError(f"--calibration-rows must be at least {FEWEST_ROWS}.")
+    if options.get("store_rows", 0) and options["store_rows"] < FEWEST_ROWS:
+        raise MahalError(f"--store-rows must be at least {FEWEST_ROWS}.", "Give a few thousand.")
+    by, ids_key = options.get("by"), options.get("ids_key")
+    drop_invalid = options.get("drop_invalid", False)
+    if request.auto is False:  # the textbook method needs classes
+        request = request._replace(needs_labels=not asked.no_labels, takes_labels_if_found=False)
+    request = side_request(request, (), options.get("ids"), ids_key)
+    if by is not None:
         from mahalcli.operations.gate.splitting import by_request
 
         request = by_request(request, by)
-    reads_again = asked.covariance == "ledoit-wolf" or clusters or by or ids_key or categories
-    single_pass = not (reads_again or asked.compares_with_stored_rows)
+    may_be_auto = request.auto or (request.auto is None and labels is None)
+    reads_again = (
+        may_be_auto or asked.covariance == "ledoit-wolf" or asked.clusters or by or ids_key
+    )
     training = open_training(
         features,
         labels,
         request,
         engine,
-        ignore_labels,
+        options.get("ignore_labels", ()),
         drop_invalid,
-        single_pass,
-        adds_up_only=single_pass,
+        single_pass=not reads_again,
+        adds_up_only=not (
+            asked.covariance == "ledoit-wolf" or asked.neighbours or asked.auto or by
+        ),
         settings=asked,
     )
     training.check_classes_repeat()
-    data, row_ids = training.data, open_ids(ids, ids_key, training.data)
-    settings, reason = choose_settings(training, engine, given)
-    if not store_rows and settings.compares_with_stored_rows:
-        store_rows = STORED_ROWS
-    fit_on = partial(fit_training, engine, settings, calibration_rows, store_rows)
-    detector = replace(fit_on(training), auto_reason=reason)
-    warn_of_unsuited_settings(data.name, detector)
-    if ids is not None or ids_key is not None:
-        detector = _with_stored_ids(detector, data, row_ids, engine)
-    if by is not None:
-        history = learn_history(detector, data, by, engine, partial(_refit, fit_on, training))
-        detector = replace(detector, history=history)
-    return detector
+    return training
 
 
 def fit_training(
@@ -143,7 +152,11 @@ def fit_training(
     warn_of_cost(
         settings.covariance, training.usable.labelling.rows or data.rows_estimate, data.dim
     )
-    sampled = None if settings.covariance in IN_MEMORY else max(calibration_rows, store_rows)
+    sampled = (
+        None
+        if settings.covariance in IN_MEMORY
+        else sample_size(settings, calibration_rows, store_rows)
+    )
     totals = training.add_up(engine, settings, sampled)
     build = partial(
         assemble,
@@ -155,7 +168,7 @@ def fit_training(
     )
     with engine.progress("Factorising and calibrating", 0):
         detector = totals.apply(partial(_finish, data.name, training.files, build))
-    return replace(detector, columns=data.columns, schema=data.schema, encoder=data.encoder)
+    return detector.with_encoding(columns=data.columns, schema=data.schema, encoder=data.encoder)
 
 
 def _finish(
@@ -175,10 +188,10 @@ def _refit(
 def _with_stored_ids(
     detector: Detector, data: Dataset, ids: Ids | None, engine: Engine
 ) -> Detector:
-    if not (detector.neighbours and detector.stored):
-        warn("--ids and --ids-key have no effect: they name the neighbours in --explain.")
+    if not (detector.settings.neighbours and detector.reference and detector.stored):
+        warn("The model keeps no ids. They name the neighbours of a model with --store-rows.")
         return detector
-    numbers = detector.stored.numbers
+    numbers = detector.stored.rows.numbers
     if ids:
         found = ids.at(numbers, data.counted().rows or 0)
     else:
@@ -186,7 +199,8 @@ def _with_stored_ids(
             partial(_ids_among, numbers), data, scoring_pass(detector, "Reading ids")
         )
         found = np.concatenate(list(parts))
-    return replace(detector, stored_names=as_objects([*map(as_text, found.tolist())]))
+    stored = detector.stored._replace(names=as_objects([*map(as_text, found.tolist())]))
+    return replace(detector, reference=replace(detector.reference, stored=stored))
 
 
 def _ids_among(numbers: Array, chunk: Chunk) -> Array:

@@ -1,6 +1,6 @@
 """Scan: the outliers inside one data set, with no model."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Unpack
@@ -11,21 +11,14 @@ from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, check_choice, check_share
 from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Chunk, Data
-from mahalcli.inputs.labels import Label
-from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores, finite_features, to_verdicts
-from mahalcli.model.settings import (
-    CLOSED_FORM,
-    DEFAULT_FALSE,
-    DefaultName,
-    Settings,
-    given_settings,
-)
-from mahalcli.operations.batch import Names, open_ids, side_request, split_names
+from mahalcli.model.settings import CLOSED_FORM, Settings
+from mahalcli.operations.batch import open_ids, side_request
+from mahalcli.operations.fit import Learning, learning_request
 from mahalcli.operations.score import RowOptions, ScoreStream, Selection, check_top
-from mahalcli.training.auto import check_given, choose_settings
+from mahalcli.training.auto import choose_settings, given_choices
 from mahalcli.training.core_fit import CoreFit, fit_core
 from mahalcli.training.totals import Drawn, Summary, Totals
 from mahalcli.training.training_set import Training, open_training
@@ -34,20 +27,8 @@ SAMPLE_ROWS = 20_000
 ROWS_PER_COLUMN = 10  # in the sample, for wide rows
 
 
-class ScanOptions(RowOptions, total=False):
-    covariance: str
-    method: str
-    normalize: bool
-    rcond: float | None
-    no_labels: bool
-    clusters: int | str | None
-    ignore_labels: Iterable[Label]
-    drop_invalid: bool
-    labels_key: str | None
-    auto: bool
-    neighbours: int | None
-    categories: Names
-    exclude: Names
+class ScanOptions(RowOptions, Learning, total=False):
+    """The keywords of `scan` and `stream_scan`."""
 
 
 def scan(features: Data, labels: Data | None = None, **options: Unpack[ScanOptions]) -> Scores:
@@ -59,68 +40,29 @@ def scan(features: Data, labels: Data | None = None, **options: Unpack[ScanOptio
 
 
 def stream_scan(
-    features: Data,
-    labels: Data | None = None,
-    *,
-    auto: bool = False,
-    covariance: str = DefaultName("oas"),
-    method: str = DefaultName("mahalanobis"),
-    normalize: bool = DEFAULT_FALSE,
-    rcond: float | None = None,
-    no_labels: bool = False,
-    clusters: int | str | None = None,
-    neighbours: int | None = None,
-    categories: Names = (),
-    exclude: Names = (),
-    ignore_labels: Iterable[Label] = (),
-    drop_invalid: bool = False,
-    alpha: float = DEFAULT_ALPHA,
-    per_class: bool = False,
-    only_ood: bool = False,
-    top: int | None = None,
-    explain: bool = False,
-    ids: Data | None = None,
-    ids_key: str | None = None,
-    keep: Names = (),
-    features_key: str | None = None,
-    labels_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
-    engine: Engine | None = None,
+    features: Data, labels: Data | None = None, **options: Unpack[ScanOptions]
 ) -> ScoreStream:
     """`scan` in bounded memory. Rows with NaN are flagged; `drop_invalid` allows missing labels."""
+    alpha, given = (
+        options.get("alpha", DEFAULT_ALPHA),
+        {"covariance": "oas"} | given_choices(options),
+    )
     check_share("--alpha", alpha)
-    check_top(top)
-    check_choice("--covariance", covariance, CLOSED_FORM)
-    given = given_settings(
-        auto=auto,
-        covariance=covariance,
-        method=method,
-        normalize=normalize,
-        rcond=rcond,
-        no_labels=no_labels or None,
-        clusters=clusters,
-        neighbours=neighbours,
-    )
-    engine, wants_labels = engine or Threads(), not check_given(given).no_labels
-    request = Request(
-        features_key, labels_key, delimiter, header, takes_labels_if_found=wants_labels
-    )
-    request = request._replace(
-        needs_labels=wants_labels and labels_key is not None,
-        categories=split_names(categories),
-        exclude=split_names(exclude),
-        auto=auto,
-    )
-    request = side_request(request, keep, ids, ids_key)
-    training = open_training(features, labels, request, engine, ignore_labels, drop_invalid, False)
+    check_top(options.get("top"))
+    check_choice("--covariance", given["covariance"], CLOSED_FORM)
+    engine, ids = options.get("engine") or Threads(), options.get("ids")
+    request = learning_request(options, ScanOptions)
+    request = side_request(request, options.get("keep", ()), ids, options.get("ids_key"))
+    ignored, drop_invalid = options.get("ignore_labels", ()), options.get("drop_invalid", False)
+    training = open_training(features, labels, request, engine, ignored, drop_invalid, False)
     training.check_classes_repeat()
     data = training.data
-    row_ids = open_ids(ids, ids_key, data)
+    row_ids = open_ids(ids, options.get("ids_key"), data)
     training = replace(training, usable=replace(training.usable, drop_invalid=True))
     settings, reason = choose_settings(training, engine, given, has_outliers=True)
     core = _fit_core(training, settings, engine)
-    detector = replace(core.fitted.detector, columns=data.columns, auto_reason=reason)
+    detector = core.fitted.detector.with_encoding(columns=data.columns, schema=data.schema)
+    detector = detector.with_provenance(auto_reason=reason)
     calibration = detector.require_calibration("scan")
     if alpha < calibration.finest_alpha:
         raise MahalError(
@@ -129,7 +71,13 @@ def stream_scan(
             "Raise --alpha, or add rows.",
         )
     selection = Selection(
-        alpha, per_class, only_ood, top, explain, scorer=partial(_score, core), left_out=True
+        alpha,
+        per_class=options.get("per_class", False),
+        only_ood=options.get("only_ood", False),
+        top=options.get("top"),
+        explain=options.get("explain", False),
+        scorer=partial(_score, core),
+        left_out=True,
     )
     return ScoreStream(detector, data, selection, row_ids, engine)
 

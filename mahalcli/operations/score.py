@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, check_choice, check_share, counted, warn
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.id_files import Ids
-from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.explain import explain
@@ -22,8 +21,10 @@ from mahalcli.model.scores import Scores, score_rows
 from mahalcli.operations.batch import (
     SCORE_TOO_WELL,
     Names,
+    Reading,
     open_batch,
     open_ids,
+    request_for,
     score_chunk,
     scoring_pass,
     side_request,
@@ -213,15 +214,13 @@ def stream_scores(
     keep: Names = (),
     fdr: float | None = None,
     dtype: str = "float64",
-    features_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> ScoreStream:
     """Score arrays or files in bounded memory, as `mahal score` does."""
     check_selection(detector, Selection(alpha, per_class, only_ood, top, explain, fdr), dtype)
     engine, detector = engine or Threads(), detector.for_scoring(dtype)
-    request = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
+    request = side_request(request_for(reading), keep, ids, ids_key)
     data = engine.prepare(open_batch(detector, features, request, single_pass=fdr is None))
     row_ids = open_ids(ids, ids_key, data)
     if fdr is not None:
@@ -243,7 +242,7 @@ def _p_value_ranks(detector: Detector, chunk: Chunk) -> tuple[Array, Array]:
     return values, counts
 
 
-class RowOptions(TypedDict, total=False):
+class RowOptions(Reading, total=False):
     """The keywords that `stream_scores` and `stream_scan` share."""
 
     alpha: float
@@ -254,9 +253,6 @@ class RowOptions(TypedDict, total=False):
     ids: Data | None
     ids_key: str | None
     keep: Names
-    features_key: str | None
-    delimiter: str | None
-    header: bool | None
     engine: Engine | None
 
 
@@ -270,7 +266,7 @@ def score(detector: Detector, features: Data, **options: Unpack[ScoreOptions]) -
     calibration, alpha = detector.calibration, options.get("alpha", DEFAULT_ALPHA)
     is_plain = calibration and calibration.finest_alpha <= alpha < 1
     # A service scores a row at a time, where opening a stream would be most of the work.
-    if is_plain and options.keys() <= {"alpha", "per_class"} and not detector.lacks_classes:
+    if is_plain and options.keys() <= {"alpha", "per_class"} and not detector.scorer.lacks_classes:
         row = _single_row(detector, features)
         if row is not None:
             per_class = options.get("per_class", False)

@@ -3,25 +3,28 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
+from typing import Unpack
 
 from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
+from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Data
-from mahalcli.inputs.labels import Label, positions_in
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.labels import Label
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
-from mahalcli.model.provenance import Provenance, TrainingMatches
+from mahalcli.model.encoding import Encoding
+from mahalcli.model.provenance import Provenance
+from mahalcli.model.scorer import Scorer
 from mahalcli.model.scores import finite_features
-from mahalcli.model.settings import Settings
-from mahalcli.operations.batch import for_model
+from mahalcli.operations.batch import Reading, for_model, request_for
 from mahalcli.storage.new_classes import holds_new_classes
-from mahalcli.training.pooling import Part
-from mahalcli.training.totals import Totals, to_store
+from mahalcli.training.assembly import lone_rows, sample_size
+from mahalcli.training.pooled_parts import joined_coding
+from mahalcli.training.pooling import Part, check_poolable, pooled
+from mahalcli.training.tables import coding_of, encoded_rows, fit_table, without_rare_texts
+from mahalcli.training.totals import Summary, Totals
 from mahalcli.training.training_set import open_training
 
 
@@ -32,72 +35,65 @@ def update(
     *,
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
-    features_key: str | None = None,
     labels_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> Detector:
-    """A new detector, equal to one fit on the old rows and these.
+    """A new detector, whose Gaussians are those of one fit on the old rows and these.
 
-    It is calibrated if the model stores rows. A model of clusters adds each row to the nearest,
-    unless labels are asked for, or the file is one that `discover` wrote.
+    A model of clusters adds each row to the nearest, unless labels are asked for, or the file is
+    one that `discover` wrote.
     """
-    old, settings = Part.of(detector, "The model"), detector.settings
+    check_poolable(detector, "The model")
+    settings, old = detector.settings, Part.of(detector)
     engine = engine or Threads()
     asks = settings.clusters and (labels is not None or labels_key is not None)
     needs_labels = bool(not settings.no_labels or asks or holds_new_classes(features))
     if labels is not None and not needs_labels:
         raise MahalError("The model was fitted with --no-labels.", "Update it without labels.")
-    request = Request(features_key, labels_key, delimiter, header, needs_labels=needs_labels)
+    request = request_for(reading)._replace(labels_key=labels_key, needs_labels=needs_labels)
     request = for_model(request._replace(skips_blank_rows=not drop_invalid), detector)
     training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
-    if settings.clusters and not (needs_labels or settings.table):
-        nearest = partial(_nearest, replace(detector, moments=None, stored=None))
-        training = training.labelled_by(detector.classes, nearest)
+    if settings.clusters and not needs_labels:
+        training = training.labelled_by(detector.classes, partial(_nearest, detector.for_scoring()))
     data = training.data
     # Numbered on from the old rows, the sample is the one that a single fit would have drawn.
     training = replace(training, data=replace(data, start=old.moments.rows))
-    totals = training.add_up(engine, settings, max(old.store_limit, CALIBRATION_ROWS))
-    seen = totals.apply(partial(_training_matches, old.provenance))
-    new = totals.apply(
-        partial(_as_part, data.name, training.files, data.epsilon, old.store_limit, settings)
-    )
-    if old.provenance.overlaps(new.provenance):
-        warn(f"{data.name}: these rows are in the model already, and now count twice.")
-    else:
-        old.provenance.warn_of_training_rows(data.name, seen, "They now count twice.")
-    template = replace(detector, columns=detector.columns or data.columns)
-    updated = old.joined(new, settings).finish(template)
-    return _with_taught(detector, updated)
-
-
-def _with_taught(old: Detector, new: Detector) -> Detector:
-    """Marks the classes and values that came by update, since their usual share is unknown."""
-    known = np.delete(old.classes, old.taught)
-    new = replace(new, taught=np.flatnonzero(positions_in(known, new.classes)[:-1] < 0))
-    if not (old.table and new.table):
-        return new
-    added = new.table.named_values - old.table.named_values
-    return replace(new, taught_values=old.taught_values | added)
+    size = sample_size(settings, CALIBRATION_ROWS, detector.stored.limit if detector.stored else 0)
+    totals = training.add_up(engine, settings, size)
+    summary, provenance = totals.apply(partial(_summary, data.name, training.files))
+    if detector.provenance.overlaps(provenance):
+        warn(f"{data.name}: these rows are in the model already, so it stays as it is.")
+        return detector
+    seen = detector.provenance.training_matches(summary.sample.features)
+    detector.provenance.warn_of_training_rows(data.name, seen, "They now count twice.")
+    new = _as_part(detector, summary, provenance, data.epsilon)
+    updated = pooled(old, new, teaches=True)
+    return updated.with_encoding(columns=detector.columns or data.columns)
 
 
 def _nearest(detector: Detector, rows: Array) -> Array:
-    return detector.gaussian.nearest(detector.settings.prepare(finite_features(rows)[0]))[0]
+    features = finite_features(rows, detector.settings.table)[0]
+    return detector.gaussian.nearest(detector.prepare(features))[0]
 
 
-def _training_matches(provenance: Provenance, totals: Totals) -> TrainingMatches:
-    is_empty = not totals.moments.rows
-    return (
-        TrainingMatches()
-        if is_empty
-        else provenance.training_matches(totals.sample.rows("").features)
-    )
+def _summary(name: str, files: list[str], totals: Totals) -> tuple[Summary, Provenance]:
+    summary = totals.summary(name)
+    return summary, totals.provenance(files, summary.sample)
 
 
-def _as_part(
-    name: str, files: list[str], epsilon: float, limit: int, settings: Settings, totals: Totals
-) -> Part:
-    _, classes, moments, sample, counts = totals.summary(name)
-    stored = sample.select(to_store(sample, limit, settings)) if limit else None
-    return Part(classes, moments, epsilon, totals.provenance(files, sample), stored, limit, counts)
+def _as_part(old: Detector, summary: Summary, provenance: Provenance, epsilon: float) -> Part:
+    """The new rows' statistics, as a model that is never scored by."""
+    _, classes, moments, sample, counts = summary
+    table = None
+    if old.table and counts:
+        sample, in_order = lone_rows(summary), list(range(old.dim))
+        counts = counts if old.stored else without_rare_texts(counts, sample.features)
+        coding = joined_coding(old.table, coding_of(counts, sample.features), in_order)
+        table = fit_table(counts, coding, sample.features)
+        sampled = Moments.empty(len(classes), coding.width)
+        sampled.add(encoded_rows(table, sample.features), sample.labels)
+        moments = Moments(moments.counts, sampled.means, sampled.covariance * moments.rows)
+    scorer = Scorer(old.settings, classes, old.gaussian, epsilon=epsilon, moments=moments)
+    model = Detector(scorer, Encoding(table=table), provenance=provenance)
+    return Part(model, list(range(old.dim)), sample)

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array, blocks
+from mahalcli.arrays import FEWEST_BEHIND, Array, blocks
+from mahalcli.gaussian.whitening import share_one_unit, typical_deviation
 
 QUANTILES = 49
 TIE = 1e-3  # of a column's spread: values this close to a quantile are that value, rounded
 NOISE = 1e-6  # of the typical column's spread, where all the columns have one unit
-# So many columns of like spread are an embedding, whose dead columns hold only rounding noise.
-EMBEDDING_COLUMNS, LIKE_SPREAD = 32, 10
 HARMLESS = 0.03  # share of rows. Real splits of one data set differ by about this much
 HARMLESS_THINNING = 0.5  # of the rows in which a column is not at its usual value
 MEDIAN = QUANTILES - 1  # the edge just below it
@@ -37,6 +36,16 @@ class Profile(NamedTuple):
     def of(self, columns: Array) -> "Profile":
         """Of other rows' `sorted_columns`, at the same edges."""
         return Profile(self.edges, _shares_below(columns, self.edges))
+
+    def stand_ins(self, rows: int) -> Array:
+        """(rows, D): each column spread as its values were, whatever the others hold."""
+        return self.values_at(np.tile((np.arange(rows)[:, None] + 0.5) / rows, len(self.edges)))
+
+    def values_at(self, ranks: Array) -> Array:
+        """For (N, D) shares of rows, the values that had those shares below them."""
+        values = np.repeat(self.quantiles, 2, axis=1)  # level between the edges of a tie
+        columns = zip(ranks.T, np.sort(self.shares, axis=1), values, strict=True)
+        return np.stack([np.interp(*column) for column in columns], axis=1)
 
     def without_ties(self) -> "Profile":
         ties = self.ties[:, None]
@@ -71,6 +80,9 @@ def quantiles_of(columns: Array) -> Array:
     """Of `sorted_columns`: at 2%, 4% and so on. Zeros for a column without values."""
     counts = present_counts(columns)
     places = np.arange(1, QUANTILES + 1) * counts[:, None] // (QUANTILES + 1)
+    # Among few rows, the outermost quantiles would be the values of the strangest one.
+    margin = np.minimum(FEWEST_BEHIND - 1, counts // 4)[:, None]
+    places = places.clip(margin, np.maximum(counts[:, None] - 1 - margin, 0))
     quantiles = np.take_along_axis(columns, places, axis=1).astype(np.float64)
     quantiles[counts == 0] = 0
     # Where one value fills all the quantiles on a side, the few values beyond it would go unseen.
@@ -88,9 +100,8 @@ def _noise(spread: Array) -> Array | float:
     """For each column, the differences that are too small to be more than rounding."""
     if not spread.any():
         return 1e-30
-    low, typical, high = np.quantile(spread[spread > 0], [0.25, 0.5, 0.75])
-    if len(spread) >= EMBEDDING_COLUMNS and high < LIKE_SPREAD * low:
-        return float(NOISE * typical)
+    if share_one_unit(spread.ravel()):
+        return NOISE * typical_deviation(spread)
     return np.where(spread > 0, 0, NOISE * spread[spread > 0].min())
 
 

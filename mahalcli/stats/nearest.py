@@ -5,7 +5,8 @@ import numpy as np
 from mahalcli.arrays import Array, blocks, squared_lengths
 
 BUNDLE = 16  # points that are ruled out together, by the closest among them
-BLOCK_VALUES = 2**21  # closenesses held at once
+FEW = 3  # neighbours, which are quickest to find one after the other
+BLOCK_VALUES = 2**19  # closenesses held at once
 
 
 class NearestIndex:
@@ -23,12 +24,13 @@ class NearestIndex:
         queries = queries.astype(np.float32, copy=False)
         positions = self.closest(queries, count)
         distances = np.empty(positions.shape)
+        rows = np.arange(len(queries))[:, None]
         # Measured again directly, since the product cancels for points that are very close.
         for block in blocks(len(queries), 2**19 // (count * queries.shape[1]) + 1):
             steps = self.points[positions[block]] - queries[block, None]
             distances[block] = np.sqrt(np.vecdot(steps, steps))
         order = np.argsort(distances, axis=1, kind="stable")
-        return np.take_along_axis(positions, order, 1), np.take_along_axis(distances, order, 1)
+        return positions[rows, order], distances[rows, order]
 
     def closest(self, queries: Array, count: int) -> Array:
         """The positions alone, which is cheaper where `count` is large."""
@@ -38,6 +40,11 @@ class NearestIndex:
             some = np.ones((block.stop - block.start, self._augmented.shape[1]), np.float32)
             some[:, :-1] = queries[block]
             closeness = some @ self._augmented.T
+            if count <= FEW:
+                for place in range(count):
+                    found = positions[block, place] = closeness.argmax(axis=1)
+                    closeness[np.arange(len(found)), found] = -np.inf
+                continue
             if 4 * count > bundles:
                 positions[block] = _largest(closeness, count)
                 continue

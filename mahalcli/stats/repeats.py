@@ -36,6 +36,13 @@ def _hash_words(words: Array) -> Array:
     return scramble(np.einsum("ij,j->i", words, _multipliers(words.shape[1])))
 
 
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The position of each distinct row's first copy, ascending, and its number of copies."""
+    _, firsts, copies = np.unique(exact_hashes(rows), return_index=True, return_counts=True)
+    order = np.argsort(firsts)
+    return firsts[order], copies[order]
+
+
 def occurrences(hashes: Array) -> Array:
     """At index k, how many distinct rows occur exactly k times."""
     return np.bincount(np.unique(hashes, return_counts=True)[1], minlength=3)

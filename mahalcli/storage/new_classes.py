@@ -8,8 +8,8 @@ from mahalcli.arrays import Array
 from mahalcli.inputs.file import File
 from mahalcli.inputs.location import is_file
 from mahalcli.inputs.names import public_name
+from mahalcli.storage.archive import write_arrays
 from mahalcli.storage.atomic import open_output
-from mahalcli.storage.model_arrays import write_arrays
 
 # A model of clusters ignores the labels in other files, so this one says what it is.
 COMMENT = b"mahal discover"

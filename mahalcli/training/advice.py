@@ -13,7 +13,7 @@ AUTO = "--auto chooses settings that suit the data."
 
 
 def warn_of_unsuited_settings(name: str, detector: Detector) -> None:
-    settings, moments = detector.settings, detector.moments
+    settings, moments = detector.settings, detector.scorer.moments
     if moments is None or settings.table or settings.auto:
         return
     if moments.rows < detector.dim and settings.no_labels and len(detector.classes) > 1:
@@ -26,7 +26,7 @@ def warn_of_unsuited_settings(name: str, detector: Detector) -> None:
     if detector.dim >= EMBEDDING_COLUMNS and not has_names:
         return
     variances = np.diag(moments.covariance)
-    varies = variances > (detector.epsilon * np.abs(moments.means).max(axis=0)) ** 2
+    varies = variances > (detector.scorer.epsilon * np.abs(moments.means).max(axis=0)) ** 2
     amount = detector.gaussian.shrinkage
     if settings.normalize:
         sizes = variances + (moments.counts @ moments.means**2) / moments.rows

@@ -1,6 +1,7 @@
 """`--auto`: the settings that suit what the data is. docs/choosing.md has the rule as a table."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,14 +12,11 @@ from mahalcli.arrays import EMBEDDING_COLUMNS, Array, finite_rows
 from mahalcli.engines.base import Engine
 from mahalcli.errors import counted
 from mahalcli.gaussian.whitening import live_columns
-from mahalcli.model.settings import Settings
+from mahalcli.model.settings import IN_MEMORY, Choices, Settings
 from mahalcli.training.totals import Drawn
 from mahalcli.training.training_set import Training
 
-STORED_ROWS = 10_000
 FEW_ROWS = 500  # or fewer than there are columns: clusters then only split the noise
-# Beyond this the stored rows are a small part of the data, while the clusters keep improving.
-MANY_ROWS = 5 * STORED_ROWS
 NEIGHBOURS = 5
 SCAN_NEIGHBOURS = 20  # in `scan`, where a few outliers must not vouch for each other
 EXAMINED_ROWS = 2000
@@ -32,10 +30,27 @@ class Choice(NamedTuple):
     reason: str = ""
 
 
+def given_choices(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings among a call's keywords. `auto` stays out where the data is to decide it."""
+    given = {key: options[key] for key in Choices.__annotations__ if options.get(key) is not None}
+    for key in "no_labels", "table":
+        if not given.get(key):
+            given.pop(key, None)
+    if given.keys() & {"method", "no_labels", "clusters"}:
+        given.setdefault("auto", False)
+    return given
+
+
 def check_given(given: dict[str, Any]) -> Settings:
     """Refuse impossible settings before any row is read. --auto supplies missing neighbours."""
-    stand_ins: dict[str, Any] = {"neighbours": 1, "covariance": "oas"} if given["auto"] else {}
+    stand_ins: dict[str, Any] = {"neighbours": 1, "covariance": "oas"} if given.get("auto") else {}
     return Settings(**stand_ins | given)
+
+
+def is_textbook(training: Training) -> bool:
+    """Features with labels, unless they are a table with categories or gaps."""
+    schema = training.data.schema
+    return training.has_labels and not (schema and (schema.has_categories or schema.has_gaps))
 
 
 def choose_settings(
@@ -47,13 +62,16 @@ def choose_settings(
     facts: dict[str, Any] = {"table": bool(is_table)}
     if schema and schema.are_layers:
         facts["layers"] = tuple((field.name, field.width) for field in schema.features)
-    if not given.get("auto"):
+    given = {"auto": bool(given.get("table")) or not is_textbook(training)} | given
+    if not given["auto"]:
         return Choice(Settings(**given | facts))
 
     classes = len(training.classes)
     chosen: dict[str, Any] = {"covariance": "oas", "no_labels": classes < 2}
     labels = counted(classes, "class") if classes > 1 else "no labels"
     why, rows = ("as asked", 0) if given.get("table") else _why_a_table(training, engine)
+    if given.get("covariance") in IN_MEMORY and not facts["table"]:  # which leave no row out
+        return Choice(Settings(**facts | {"no_labels": classes < 2} | given | {"auto": False}))
     if why and (facts["table"] or not given.get("normalize")):
         neighbours = given.get("neighbours", SCAN_NEIGHBOURS if has_outliers else NEIGHBOURS)
         method = "neighbours" if neighbours else "mahalanobis"
@@ -64,13 +82,12 @@ def choose_settings(
     if classes < 2 and not is_few:
         chosen["clusters"] = "auto"
     has_classes = classes > 1 or (chosen | given).get("clusters") not in (None, 1, "1")
-    uses_neighbours = is_few or (classes < 2 and (has_outliers or rows <= MANY_ROWS))
     chosen |= {
         "normalize": True,
         "method": "combined" if has_classes else "mahalanobis",
-        "neighbours": NEIGHBOURS * uses_neighbours,
+        "neighbours": NEIGHBOURS,
     }
-    size = "few" if is_few else "very many" if rows > MANY_ROWS else "many"
+    size = "few" if is_few else "many"
     kind = f"embeddings in {len(facts['layers'])} layers" if "layers" in facts else "embeddings"
     kind = "rows to normalise" if why else kind
     return Choice(
@@ -83,6 +100,8 @@ def _why_a_table(training: Training, engine: Engine) -> tuple[str, int]:
     data, schema = training.data, training.data.schema
     if schema and schema.has_categories:
         return "it has categories", 0
+    if schema and schema.has_gaps and not schema.names("vector"):
+        return "it has gaps", 0
     is_vector = bool(schema and schema.names("vector") and not schema.from_archive)
     usable = replace(training.usable, drop_invalid=True, keeps_gaps=True)
     drawn = Training(data, usable).draw(engine, EXAMINED_ROWS)

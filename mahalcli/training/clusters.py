@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mahalcli.arrays import Array, blocks, squared_distances, squared_lengths
+from mahalcli.arrays import FEWEST_BEHIND, Array, blocks, squared_distances, squared_lengths
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.settings import Settings
+from mahalcli.stats.repeats import distinct_rows
 
 SAMPLE_ROWS = 25_000
 ROWS_EACH = 10  # the fewest that a cluster should have on average, for its mean to be of use
@@ -71,12 +72,18 @@ def find_clusters(raw_rows: Array, settings: Settings, automatic: int) -> Cluste
     if len(origin) > COMPONENTS:
         axes = randomized_svd(rows, COMPONENTS, n_iter=4, random_state=0)[2].T
     points = rows @ axes
-    distinct = len(np.unique(points.round(9), axis=0))
-    count = min(given or automatic, distinct if given else distinct // 4 or 1)
-    if given and count < given:
-        warn(f"There are only {counted(count, 'distinct row')}, and so as many clusters.")
+    firsts = distinct_rows(points.round(9))[0]
+    count = min(given or automatic, len(firsts) if given else len(firsts) // 4 or 1)
     # One thread sums in one order, so that the same rows give the same clusters.
     with threadpool_limits(1, "openmp"), warnings.catch_warnings(action="ignore"):
         start = kmeans_plusplus(points, count, n_local_trials=2, random_state=0)[0]
         means = KMeans(count, init=start, n_init=1, max_iter=ITERATIONS).fit(points)
-    return Clusters(settings, origin, weights[:, None] * axes, means.cluster_centers_)
+    # The mean of a tiny cluster would give its rows away, and vouch for their like.
+    sizes = np.bincount(means.labels_[firsts], minlength=count)
+    kept = sizes >= min(FEWEST_BEHIND, sizes.max())
+    if given and kept.sum() < given:
+        warn(
+            f"--clusters {given} gave {counted(int(kept.sum()), 'cluster')}, since each needs "
+            f"{FEWEST_BEHIND} distinct rows."
+        )
+    return Clusters(settings, origin, weights[:, None] * axes, means.cluster_centers_[kept])

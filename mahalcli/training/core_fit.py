@@ -10,23 +10,25 @@ from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.whitening import DEAD_COLUMN, live_columns, typical_deviation
 from mahalcli.model.calibration import Calibration, Records
-from mahalcli.model.detector import Detector, Measured
+from mahalcli.model.coding import Coding
+from mahalcli.model.detector import Detector
+from mahalcli.model.reference import Reference, Stored
+from mahalcli.model.scorer import Measured
 from mahalcli.model.settings import Settings
-from mahalcli.model.table import Encoding
+from mahalcli.model.space import space_of
 from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.repeats import exact_hashes
 from mahalcli.stats.sampling import Rows, scramble
 from mahalcli.training.clusters import ROWS_EACH, automatic_count, find_clusters
 from mahalcli.training.covariance import Estimate, estimate
-from mahalcli.training.neighbour_space import with_space
 from mahalcli.training.self_calibration import (
     check_leave_one_out,
     measure_left_out,
     with_adjusted_scores,
     with_term_scales,
 )
-from mahalcli.training.tables import SPARSE_SHARE, encoding_of, estimate_table, fit_table
+from mahalcli.training.tables import SPARSE_SHARE, coding_of, estimate_table, fit_table
 from mahalcli.training.totals import Summary, check_finite, one_class_error
 
 TRIMMED = 0.3  # of each class is left out of the fit, so that many outliers cannot hide each other
@@ -42,6 +44,7 @@ MINORITY_TRIMMED, MINORITY_ROWS = 0.5, 20
 # Clusters fitted to the same rows have absorbed much of their spread, and unevenly.
 CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
+NEIGHBOUR_ROWS = 5000
 FAR_OFF = 3  # times the typical row's or class's distance from the middle of all rows
 GROSS_TIMES_QUANTILE = (
     6  # times a column's 90% quantile of deviation: about ten standard deviations
@@ -97,8 +100,7 @@ def fit_core(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
     else:
         fit = _fit_trimmed(distinct, settings, epsilon)
     if settings.neighbours:
-        stored = sample.select(np.isin(all_hashes, fit.rows.numbers))
-        fit = fit.with_detector(with_space(fit.fitted.detector, fit.moments, stored))
+        fit = _with_neighbours(fit, sample.select(np.isin(all_hashes, fit.rows.numbers)))
     rows = distinct.sample.features
     measured = fit.measure_all(rows, epsilon)
     # The terms are standardised on the core, where the outliers cannot widen them.
@@ -106,6 +108,18 @@ def fit_core(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
     detector = with_term_scales(fit.fitted.detector, in_core)
     detector, scores = with_adjusted_scores(detector, measured, rows)
     return fit.with_detector(replace(detector, calibration=_ranks(measured, scores, copies)))
+
+
+def _with_neighbours(fit: CoreFit, core: Rows) -> CoreFit:
+    """Nothing is saved, so the rows themselves can be the prototypes."""
+    detector = fit.fitted.detector
+    # Drawn by their values, so that the order of the rows does not matter.
+    draws = scramble(exact_hashes(core.features))
+    kept = draws <= np.sort(draws)[:NEIGHBOUR_ROWS][-1]
+    space = space_of(fit.moments, detector.settings, detector.gaussian.shrinkage)
+    stored = Stored(core.select(kept), NEIGHBOUR_ROWS)
+    reference = Reference.of_stored(detector.settings, space, stored, detector.prepare)
+    return fit.with_detector(replace(detector, reference=reference))
 
 
 def _ranks(measured: Measured, scores: Array, copies: Array) -> Calibration:
@@ -153,29 +167,29 @@ def _fit_trimmed(summary: Summary, settings: Settings, epsilon: float) -> CoreFi
 
 def _fit_table(summary: Summary, counts: ColumnCounts, cells: Array, settings: Settings) -> CoreFit:
     """Without the rows whose numbers are far from a good share of the others."""
-    encoding, sample = encoding_of(counts, cells), summary.sample
-    numbers = np.nan_to_num(encoding(sample.features)[:, encoding.number_places]).clip(-1e12, 1e12)
+    coding, sample = coding_of(counts, cells), summary.sample
+    numbers = np.nan_to_num(coding(sample.features)[:, coding.number_places]).clip(-1e12, 1e12)
     if numbers.any():
         # Any thousand rows will do, if the choice depends on no unit and on no order.
         some = np.argsort(np.abs(numbers).sum(axis=1).round(9), kind="stable")
         index = NearestIndex(numbers[some[:: len(some) // 1000 + 1]])
         oddness = index.query(numbers, int(TABLE_SHARE * len(index.points)) + 2)[1][:, -1]
         core = _ordinary(oddness, sample.labels, TABLE_TRIMMED)
-        for rows in _minorities(encoding, sample.features):
+        for rows in _minorities(coding, sample.features):
             core = np.union1d(core, rows[_ordinary(oddness[rows], 0 * rows, MINORITY_TRIMMED)])
         sample = sample.select(core[~_strays(sample._replace(features=numbers), settings)[core]])
-    table = fit_table(counts, encoding, sample.features)
+    table = fit_table(counts, coding, sample.features)
     fitted, core_summary = estimate_table(summary._replace(sample=sample), settings, table)
     return CoreFit(fitted, core_summary.moments, core_summary.sample)
 
 
-def _minorities(encoding: Encoding, cells: Array) -> Iterator[Array]:
+def _minorities(coding: Coding, cells: Array) -> Iterator[Array]:
     """The rows of each category's value, and the rows in which a sparse column is off its mode."""
     for j, column in enumerate(cells.T):
-        if encoding.is_category[j]:
-            groups = members_of(encoding.indicators(j, column))[: len(encoding.codes[j])]
+        if coding.is_category[j]:
+            groups = members_of(coding.indicators(j, column))[: len(coding.codes[j])]
         else:
-            is_usual = column == encoding.centres[j]
+            is_usual = column == coding.centres[j]
             is_sparse = is_usual.mean() > 1 - SPARSE_SHARE
             groups = [np.flatnonzero(~is_usual & ~np.isnan(column))] if is_sparse else []
         yield from (rows for rows in groups if len(rows) >= max(MINORITY_ROWS, len(cells) / 100))
@@ -254,5 +268,5 @@ def _fit(
     fitted = estimate(summary, settings, epsilon, None, units, least)
     check_leave_one_out(fitted.detector, moments, "Pass --covariance oas.")
     # A column that is constant in the core alone is no sign of anything.
-    fitted = fitted._replace(detector=replace(fitted.detector, fixed=None))
+    fitted = fitted._replace(detector=fitted.detector.with_scorer(fixed=None))
     return CoreFit(fitted, moments, summary.sample)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows
+from mahalcli.arrays import Array, block_diagonal, block_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.errors import MahalError
 from mahalcli.gaussian import shrinkage
@@ -21,7 +21,8 @@ from mahalcli.gaussian.whitening import (
     whiten_shrunk,
 )
 from mahalcli.inputs.dataset import Chunk
-from mahalcli.model.detector import Detector, Layer
+from mahalcli.model.detector import Detector
+from mahalcli.model.scorer import Layer, Scorer
 from mahalcli.model.settings import IN_MEMORY, Settings
 from mahalcli.training.sklearn_covariance import scikit_learn_gaussian
 from mahalcli.training.totals import Summary, Totals, Usable, check_finite
@@ -73,7 +74,7 @@ def estimate(
         return fitted
     raised = summary._replace(moments=replace(moments, scatter=moments.scatter + np.diag(floor)))
     fitted = _estimate(raised, settings, epsilon, fourth, units, least_shrinkage)
-    return fitted._replace(detector=replace(fitted.detector, moments=moments))
+    return fitted._replace(detector=fitted.detector.with_scorer(moments=moments))
 
 
 @np.errstate(all="ignore")
@@ -88,7 +89,7 @@ def _floor_for_tied_columns(detector: Detector, summary: Summary) -> Array | Non
     tied = np.diag(moments.scatter) < 1e-12 * between
     if detector.settings.table or not (tied.any() and len(rows)):
         return None
-    strays = detector.measure(rows[:: len(rows) // 2000 + 1], detector.epsilon).moved.mean()
+    strays = detector.measure(rows[:: len(rows) // 2000 + 1], detector.scorer.epsilon).moved.mean()
     return np.where(tied, TIED_VARIANCE * between, 0) if strays > STRAY_SHARE else None
 
 
@@ -102,18 +103,16 @@ def _estimate_layers(
         part = summary._replace(moments=moments.of_columns(span), sample=own)
         alone = replace(settings, layers=())
         fitted = estimate(part, alone, epsilon, least_shrinkage=least_shrinkage).detector
-        layers.append(Layer(span, fitted.gaussian, fitted.background))
+        layers.append(Layer(span, fitted.gaussian, fitted.scorer.background))
     shared = _joined([layer.gaussian for layer in layers])
     backgrounds = [layer.background for layer in layers if layer.background]
     background = _joined(backgrounds) if backgrounds else None
-    detector = Detector(settings, classes, shared, background, epsilon=epsilon, moments=moments)
-    return Estimate(detector, None, tuple(layers))
+    scorer = Scorer(settings, classes, shared, background, epsilon, moments)
+    return Estimate(Detector(scorer), None, tuple(layers))
 
 
 def _joined(parts: list[Gaussian]) -> Gaussian:
-    factor = np.block(
-        [[a.factor if a is b else np.zeros((len(a.factor), b.rank)) for b in parts] for a in parts]
-    )
+    factor = block_diagonal([part.factor for part in parts])
     means = np.hstack([part.means for part in parts])
     return Gaussian(means, factor, min(part.shrinkage for part in parts))
 
@@ -170,16 +169,9 @@ def _estimate(
     if empirical and settings.rcond is not None:  # what it cuts off need not be fixed
         by_rule = whiten(moments.covariance, rounding_variance(moments, epsilon))
         empirical = max(empirical, by_rule, key=lambda whitening: whitening.factor.shape[1])
-    detector = Detector(
-        settings,
-        classes,
-        shared,
-        background,
-        epsilon=epsilon,
-        moments=moments,
-        fixed=fixed_directions(moments, empirical),
-    )
-    return Estimate(detector, empirical)
+    fixed = fixed_directions(moments, empirical)
+    scorer = Scorer(settings, classes, shared, background, epsilon, moments, fixed)
+    return Estimate(Detector(scorer), empirical)
 
 
 def _whiten(moments: Moments, settings: Settings, epsilon: float) -> Whitening:

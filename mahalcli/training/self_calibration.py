@@ -4,53 +4,56 @@ from dataclasses import replace
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows, blocks
+from mahalcli.arrays import Array, block_rows, blocks, squared_lengths
 from mahalcli.errors import MahalError, TooFewRows, counted, hold_warnings, warn
 from mahalcli.gaussian.leave_one_out import left_out_background, left_out_distances
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.gaussian.subspace import spans_alone
-from mahalcli.model.baseline import with_baseline
-from mahalcli.model.calibration import FEWEST_ROWS, Records, ScoredRows, from_records
-from mahalcli.model.detector import Detector, Measured
+from mahalcli.model.baseline import Baseline, UsualCells
+from mahalcli.model.calibration import FEWEST_ROWS, Records, class_lifts, from_records
+from mahalcli.model.detector import Detector
 from mahalcli.model.methods import standardisation
+from mahalcli.model.scorer import Measured
 from mahalcli.model.settings import IN_MEMORY, MERGEABLE
-from mahalcli.stats.repeats import exact_hashes
-from mahalcli.stats.sampling import Rows, lottery
+from mahalcli.stats.column_profile import profile_of
+from mahalcli.stats.families import Families
+from mahalcli.stats.groups import Residuals, chance_of
+from mahalcli.stats.repeats import occurrences, row_hashes
+from mahalcli.stats.sampling import Rows, drawn, lottery
 from mahalcli.training.covariance import Estimate, estimate
-from mahalcli.training.neighbour_space import left_out_term
+from mahalcli.training.prototypes import LeftOut
 from mahalcli.training.tables import with_adjustments
 from mahalcli.training.totals import Summary
 
 HELD_OUT_SHARE = 0.2
+BASELINE_ROWS = 5000
 GROSS_TIMES_MEDIAN = 25  # times the median d², which is five times as far as the typical row
 SHRINK = "Fit with --covariance oas, add rows, or run `mahal calibrate` on held-out rows."
 
 
-def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
+def calibrated(
+    fitted: Estimate, summary: Summary, families: Families, near: LeftOut, most_rows: int
+) -> Detector:
     """The detector with its terms standardised and, where possible, a calibration."""
     detector, settings = fitted.detector, fitted.detector.settings
-    if detector.lacks_classes:
+    if detector.scorer.lacks_classes:
         warn(f"With one class, --method {settings.method} cannot score until merged.")
         return with_term_scales(detector)
+    heads = summary.sample.select(families.heads)
     try:
         if _needs_held_out_rows(fitted, summary, most_rows):
-            return _with_held_out(detector, summary, most_rows)
-        # The search for new classes needs a score for every stored row.
-        sample = (
-            summary.sample
-            if settings.compares_with_stored_rows
-            else summary.sample.sample(most_rows)
-        )
-        measured = left_out(fitted, summary._replace(sample=sample))
-        if not settings.compares_with_stored_rows:
-            _warn_of_twins(measured.distance, summary.moments.rows / detector.gaussian.rank)
-        detector = with_calibration(detector, measured, sample, most_rows)
-        return with_baseline(detector, sample.sample(most_rows).features)
+            return _with_held_out(detector, summary, most_rows, near)
+        check_leave_one_out(detector, summary.moments)
+        _check_rows(len(heads.labels), FEWEST_ROWS)
+        measured = left_out(fitted, summary, families, near)
+        detector, scores = with_calibration(detector, measured, heads, most_rows)
+        residuals = Residuals(near.points, near.steps, scores)
+        return with_baseline(detector, summary.sample.sample(most_rows).features, residuals)
     except MahalError as error:
         if settings.auto:  # which promises verdicts
             cause = f"{summary.name}: cannot calibrate: {error.args[0]}"
-            raise TooFewRows(cause, "Add rows, or fit without --auto for scores alone.") from error
+            raise TooFewRows(cause, "Add rows that differ from each other.") from error
         why = " ".join(error.args)
         warn(f"The model has no calibration, so it gives scores but no verdicts. {why}")
     if settings.term_count > 1:
@@ -58,71 +61,71 @@ def calibrated(fitted: Estimate, summary: Summary, most_rows: int) -> Detector:
     return with_term_scales(detector)
 
 
+def with_baseline(detector: Detector, rows: Array, residuals: Residuals) -> Detector:
+    """From clean rows as they were read, and the residuals of some that the reference lacks."""
+    if detector.calibration is None:
+        return detector
+    rows = rows[drawn(np.arange(len(rows)), BASELINE_ROWS)]
+    baseline = Baseline(
+        len(rows),
+        tuple(map(profile_of, detector.views(rows))),
+        occurrences(row_hashes(rows)),
+        chance_of(residuals),
+        UsualCells.of(detector.table, rows) if detector.table else None,
+    )
+    return replace(detector, calibration=replace(detector.calibration, baseline=baseline))
+
+
 def _needs_held_out_rows(fitted: Estimate, summary: Summary, most_rows: int) -> bool:
     covariance = fitted.detector.settings.covariance
-    if fitted.detector.settings.compares_with_stored_rows:
+    if fitted.detector.settings.neighbours or fitted.detector.table:
         return False
     # A row sways which directions a cutoff keeps. Among few rows, the closed form is then far off.
     is_small = summary.moments.rows <= min(most_rows, len(summary.sample.labels))
     return covariance in IN_MEMORY or (fitted.truncated and is_small and covariance in MERGEABLE)
 
 
-def _warn_of_twins(distances: Array, rows_per_direction: float) -> None:
-    """A left-out row's twin stays in the fit. That matters less the more rows there are."""
-    ordered = np.sort(distances[np.isfinite(distances)])
-    repeats = int(np.sum(np.diff(ordered) < 1e-11 * ordered[1:]))
-    if repeats > 0.1 * len(distances) and rows_per_direction < 50:
-        warn(
-            f"{repeats:,} of {len(distances):,} calibration rows repeat another, so too many new "
-            "rows may be flagged. Remove duplicates, or run `mahal calibrate` on held-out rows."
-        )
-
-
 def with_term_scales(detector: Detector, terms: Array | None = None) -> Detector:
     """`terms` (T, N) are of rows that the fit did not see."""
     terms = np.empty((detector.settings.term_count, 0)) if terms is None else terms
-    constants = standardisation(terms)
-    if detector.settings.neighbours and constants.size:
-        constants[-1, 1] /= len(terms) - 1  # so that they weigh as much as all the Gaussians' terms
-    return replace(detector, constants=constants)
+    scales = standardisation(terms)
+    if scales.size:
+        scales[:, 1] /= detector.settings.term_weights
+    return detector.with_scorer(term_scales=scales)
 
 
 def with_adjusted_scores(
     detector: Detector, measured: Measured, rows: Array
 ) -> tuple[Detector, Array]:
     """The scores of left-out training rows, and the detector with what a table learns of them."""
-    scores = detector.to_scores(measured._replace(adjustment=None))
+    scores = detector.scorer.to_scores(measured._replace(adjustment=None))
     if not detector.table:
         return detector, scores
     table = with_adjustments(detector.table, rows, scores)
-    return replace(detector, table=table), scores + table.adjustments(rows, left_out=True)
+    return detector.with_encoding(table=table), scores + table.adjustments(rows, left_out=True)
 
 
 def with_calibration(
     detector: Detector, measured: Measured, sample: Rows, most_rows: int
-) -> Detector:
-    """`measured` comes from `left_out`."""
+) -> tuple[Detector, Array]:
+    """`measured` comes from `left_out`. Also gives the rows' scores."""
     detector = with_term_scales(detector, measured.terms)
     detector, scores = with_adjusted_scores(detector, measured, sample.features)
     scores[~np.isfinite(measured.terms).all(axis=0)] = -np.inf
-    kept = sample.sampled(most_rows)
-    lengths = detector.row_lengths(sample.features[kept])
-    records = Records(scores[kept], measured.distance[kept], lengths, measured.nearest[kept])
-    calibration = from_records(records, measured.moved[kept], "leave-one-out")
+    kept, lengths = sample.sampled(most_rows), detector.row_lengths(sample.features)
+    records = Records(scores, measured.distance, lengths, measured.nearest).select(kept)
+    lifts = class_lifts(scores, measured.nearest, detector.scorer.may_lift, records.score)
+    calibration = from_records(records, measured.moved[kept], "leave-one-out", lifts)
     if calibration is None:
         alone = counted(int(np.isinf(scores).sum()), "row")
         raise MahalError(f"{alone} of {len(scores):,} alone span a direction.", SHRINK)
-    if detector.stored and detector.settings.compares_with_stored_rows:
-        stored = np.isin(sample.numbers, detector.stored.numbers)
-        scored = ScoredRows(detector.stored.features, scores[stored], measured.nearest[stored])
-        detector = replace(detector, stored_scored=scored)
-    return replace(detector, calibration=calibration)
+    return replace(detector, calibration=calibration), scores
 
 
 def _check_rows(rows: int, fewest: int) -> None:
     if rows < fewest:
         raise MahalError(
-            f"{counted(rows, 'row')} is too few: it takes {fewest}.",
+            f"{counted(rows, 'distinct row')} is too few: it takes {fewest}.",
             "Add rows, or run `mahal calibrate` on held-out rows.",
         )
 
@@ -139,22 +142,12 @@ def check_leave_one_out(detector: Detector, moments: Moments, remedy: str = SHRI
         )
 
 
-def left_out(fitted: Estimate, summary: Summary) -> Measured:
-    """The sample's rows, each under the fit without it."""
-    detector, moments, sample = fitted.detector, summary.moments, summary.sample
-    check_leave_one_out(detector, moments)
-    _check_rows(len(sample.labels), FEWEST_ROWS)
-    copies = None
-    if detector.settings.compares_with_stored_rows and not detector.table:
-        # A row's twins would vouch for it, so those in its class are left out with it.
-        keys = exact_hashes(sample.features) + sample.labels.astype(np.uint64)
-        _, twins, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        copies = counts[twins]
-    measured = measure_left_out(fitted, moments, sample, copies=copies)
-    if not detector.neighbours:
-        return measured
-    terms = np.vstack([measured.terms, left_out_term(detector, moments, sample)])
-    return measured._replace(terms=terms)
+def left_out(fitted: Estimate, summary: Summary, families: Families, near: LeftOut) -> Measured:
+    """The head of each family in the sample, under the fit without that family."""
+    heads = families.heads
+    sample, copies = summary.sample.select(heads), families.copies[heads]
+    measured = measure_left_out(fitted, summary.moments, sample, copies=copies)
+    return measured.with_term(near.term) if fitted.detector.settings.neighbours else measured
 
 
 def measure_left_out(
@@ -166,7 +159,7 @@ def measure_left_out(
 ) -> Measured:
     """With the Gaussians' terms alone. `copies` says how often the fit holds each row."""
     detector, rows = fitted.detector, len(sample.labels)
-    layers, method = fitted.layers or detector.layers, detector.settings.gaussian_terms
+    layers, method = fitted.layers or detector.scorer.layers, detector.settings.gaussian_terms
     by_class = np.zeros((rows, len(moments.counts))) if per_class else None
     terms = np.zeros((len(layers) * sum(method), rows))
     measured = Measured(
@@ -193,14 +186,14 @@ def measure_left_out(
         measured.distance[block] = distances.min(axis=1)
         if by_class is not None:
             by_class[block] = distances
-        measured.moved[block] = detector.moved(features, nearest, stored, 0.0)
+        measured.moved[block] = detector.scorer.moved(features, nearest, stored, 0.0)
         # Without shrinkage, such rows already have an infinite d².
-        if detector.gaussian.shrinkage and detector.fixed:
+        if detector.gaussian.shrinkage and detector.scorer.fixed:
             measured.moved[block] |= spans_alone(moments, fitted.empirical, features, labels)
     return measured
 
 
-def _with_held_out(detector: Detector, summary: Summary, most_rows: int) -> Detector:
+def _with_held_out(detector: Detector, summary: Summary, most_rows: int, near: LeftOut) -> Detector:
     """For estimators with no closed form: a second fit, without some rows, scores those rows."""
     rows = summary.sample
     _check_rows(len(rows.labels), round(FEWEST_ROWS / HELD_OUT_SHARE))
@@ -212,23 +205,24 @@ def _with_held_out(detector: Detector, summary: Summary, most_rows: int) -> Dete
     moments.add(detector.settings.prepare(rest.features), labels)
     part = Summary(summary.name, summary.classes[present], moments, rest._replace(labels=labels))
     with hold_warnings():  # the first fit has given them
-        second = estimate(part, detector.settings, detector.epsilon).detector
+        second = estimate(part, detector.settings, detector.scorer.epsilon).detector
 
-    unseen = second.measure(held, detector.epsilon)
+    unseen = second.measure(held, detector.scorer.epsilon)
     if detector.settings.covariance == "min-cov-det":
         # The outliers that the fit ignores would otherwise set the threshold.
         sound = unseen.distance <= GROSS_TIMES_MEDIAN * np.median(unseen.distance)
         if FEWEST_ROWS <= sound.sum() < len(held):
             held = held[sound]
-            unseen = second.measure(held, detector.epsilon)
+            unseen = second.measure(held, detector.scorer.epsilon)
     detector = with_term_scales(detector, unseen.terms)
     common = rows.features[order[split:][: 4 * most_rows]]
     by_second, by_first = second.measure(common, 0.0), detector.measure(common, 0.0)
-    scores = _carry_over(*map(detector.to_scores, (unseen, by_second, by_first)))
+    scores = _carry_over(*map(detector.scorer.to_scores, (unseen, by_second, by_first)))
     distances = _carry_over(unseen.distance, by_second.distance, by_first.distance)
     records = Records(scores, distances, row_lengths(held), present[unseen.nearest])
     calibration = from_records(records, unseen.moved, "held-out")
-    return with_baseline(replace(detector, calibration=calibration), held)
+    residuals = Residuals(near.points, near.steps, -squared_lengths(near.steps))
+    return with_baseline(replace(detector, calibration=calibration), held, residuals)
 
 
 def _carry_over(values: Array, source: Array, target: Array) -> Array:

@@ -1,29 +1,27 @@
-"""Fitting a table: its encoding, the Gaussian that fills gaps, and what gaps do to a score.
+"""Fitting a table: its coding, the Gaussian that fills gaps, and what gaps do to a score.
 
-Only the counts of gaps and values come from all the rows. The rest comes from the stored sample,
-so `update` and `merge` can encode afresh when a category gains values.
+Only the counts of gaps and values come from all the rows. The rest comes from a sample.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import FEWEST_BEHIND, Array
 from mahalcli.gaussian.conditional import gaussian_with_gaps, patterns_of
 from mahalcli.gaussian.moments import Moments
 from mahalcli.model.calibration import FEWEST_ROWS
-from mahalcli.model.cells import signed_surprise
+from mahalcli.model.coding import Coding
 from mahalcli.model.settings import Settings
-from mahalcli.model.table import Encoding, TableModel
-from mahalcli.stats.column_counts import ColumnCounts
-from mahalcli.stats.sampling import drawn
+from mahalcli.model.table import TableModel
+from mahalcli.stats.column_counts import ColumnCounts, value_counts
+from mahalcli.stats.repeats import distinct_rows
 from mahalcli.training.clusters import automatic_count, find_clusters
 from mahalcli.training.covariance import Estimate, estimate
 from mahalcli.training.totals import Summary
 
 MOST_INDICATORS = 200  # for one category. Its rarer values are pooled
 ALL_INDICATORS = 2000  # for all of them together
-FEWEST_SAMPLED = 3  # rows with a value, for it to get an indicator
 GROSS_DEVIATIONS = 25  # deviations. One such cell would otherwise decide the covariance
 # Of each column's variance. It keeps indicators invertible, and allows a relation that always
 # held exactly to be off by 3% of a deviation.
@@ -34,7 +32,7 @@ SPARSE_SHARE = 0.25
 RAREST_SHARE = 0.005  # other values that are rarer still are strange, and widen the unit no further
 FEWEST_ALIKE = 50  # rows with a pattern of gaps, to tell how it changes their scores
 LOW_SCORES = np.linspace(0.02, 0.09, 8)  # quantiles around the usual alpha
-JUDGED_ROWS = 5000  # whose cells show how surprising ordinary cells are
+USUAL_GAPS = 0.995  # the quantile of the gaps in a row, beyond which it is too empty
 
 
 @np.errstate(all="ignore")
@@ -52,32 +50,58 @@ def _centre_and_unit(values: Array) -> tuple[float, float]:
     return centre, float(deviation / np.sqrt(share / SPARSE_SHARE))
 
 
-def encoding_of(counts: ColumnCounts, cells: Array) -> Encoding:
-    most = min(MOST_INDICATORS, ALL_INDICATORS // max(sum(counts.is_category), 1))
-    fewest = FEWEST_SAMPLED * max(counts.rows / len(cells), 1)
-    common = tuple(
-        tuple(text for text, n in values.items() if n >= fewest)[:most] if is_category else None
-        for values, is_category in zip(counts.values, counts.is_category, strict=True)
-    )
+def common_values(counts: ColumnCounts, cells: Array) -> list[list[float]]:
+    """Each column's codes that several distinct rows have, the commonest first."""
+    distinct, found = cells[distinct_rows(cells)[0]], []
+    # With nothing but a few categories, rows can only repeat each other.
+    rows = cells if all(counts.is_category) and 2 * len(distinct) < len(cells) else distinct
+    for values, column in zip(counts.values, rows.T, strict=True):
+        sampled = value_counts(column) if values else {}
+        found.append([code for code in values if sampled.get(code, 0) >= FEWEST_BEHIND])
+    return found
+
+
+def without_rare_texts(counts: ColumnCounts, cells: Array) -> ColumnCounts:
+    """A rare value may be somebody's name. Its hash is enough to know it again."""
+    common = {code for codes in common_values(counts, cells) for code in codes}
+    return replace(counts, texts={c: text for c, text in counts.texts.items() if c in common})
+
+
+def most_indicators(counts: ColumnCounts) -> int:
+    return min(MOST_INDICATORS, ALL_INDICATORS // max(sum(counts.is_category), 1))
+
+
+def coding_of(counts: ColumnCounts, cells: Array) -> Coding:
+    kinds = zip(common_values(counts, cells), counts.is_category, strict=True)
+    most = most_indicators(counts)
+    common = tuple(tuple(codes[:most]) if is_category else None for codes, is_category in kinds)
     pairs = zip(cells.T.astype(np.float64), counts.is_category, strict=True)
     scales = [(0.0, 0.0) if is_category else _centre_and_unit(c) for c, is_category in pairs]
     centres, units = np.array(scales).T
-    return Encoding(common, centres, units)
+    return Coding(common, centres, units)
 
 
-def fit_table(counts: ColumnCounts, encoding: Encoding, cells: Array) -> TableModel:
-    encoded = encoding(cells)
+def fit_table(counts: ColumnCounts, coding: Coding, cells: Array) -> TableModel:
+    encoded = coding(cells)
     if (ordinary := ~(np.abs(encoded) > GROSS_DEVIATIONS).any(axis=1)).mean() > 0.5:
         encoded = encoded[ordinary]
     rows, dim = encoded.shape
     ridge = min(max(RIDGE, (dim / rows) ** 2), 1.0)  # few rows show relations that are not there
-    table = TableModel(
-        counts,
-        encoding,
-        *gaussian_with_gaps(encoded.clip(-GROSS_DEVIATIONS, GROSS_DEVIATIONS), ridge),
+    mean, covariance = gaussian_with_gaps(encoded.clip(-GROSS_DEVIATIONS, GROSS_DEVIATIONS), ridge)
+    most_gaps = int(np.quantile(np.isnan(cells).sum(axis=1), USUAL_GAPS, method="higher"))
+    return TableModel(counts, coding, mean, covariance, ~(cells < 0).any(axis=0), most_gaps + 1)
+
+
+def encoded_rows(table: TableModel, cells: Array) -> Array:
+    return table.encode(cells).clip(-GROSS_DEVIATIONS, GROSS_DEVIATIONS)
+
+
+def estimate_encoded(summary: Summary, settings: Settings, table: TableModel) -> Estimate:
+    """From the moments of encoded rows."""
+    fitted = estimate(summary, settings, 0.0, least_shrinkage=RIDGE)
+    return fitted._replace(
+        detector=fitted.detector.with_scorer(fixed=None).with_encoding(table=table)
     )
-    judged = cells[drawn(np.arange(len(cells)), JUDGED_ROWS)]
-    return replace(table, usual_surprise=signed_surprise(table, judged).astype(np.float32))
 
 
 def estimate_table(
@@ -85,7 +109,7 @@ def estimate_table(
 ) -> tuple[Estimate, Summary]:
     """The classes' Gaussians, and the summary with the moments of its encoded sample."""
     sample, classes = summary.sample, summary.classes
-    encoded = table.encode(sample.features).clip(-GROSS_DEVIATIONS, GROSS_DEVIATIONS)
+    encoded = encoded_rows(table, sample.features)
     if settings.clusters:
         found = find_clusters(encoded, settings, automatic_count(len(encoded)))
         sample, classes = sample._replace(labels=found(encoded)), np.arange(len(found.centres))
@@ -94,8 +118,7 @@ def estimate_table(
     moments.add(encoded, labels)
     summary = Summary(summary.name, classes[present], moments, sample._replace(labels=labels))
     as_numbers = summary._replace(sample=summary.sample._replace(features=encoded))
-    fitted = estimate(as_numbers, settings, 0.0, least_shrinkage=RIDGE)
-    return fitted._replace(detector=replace(fitted.detector, table=table, fixed=None)), summary
+    return estimate_encoded(as_numbers, settings, table), summary
 
 
 def with_adjustments(table: TableModel, cells: Array, scores: Array) -> TableModel:

@@ -23,6 +23,10 @@ RARE_CLASS_ROWS = 50
 LeaveOut = Callable[[Chunk], Array]  # marks the rows of a chunk that are held out
 
 
+class InvalidRow(MahalError):
+    """Among the training rows."""
+
+
 @dataclass(frozen=True)
 class Usable:
     """Picks the rows of a chunk that take part in training."""
@@ -40,11 +44,10 @@ class Usable:
             labelled &= ~self.leave_out(chunk)
         invalid = np.flatnonzero(labelled & ~finite)
         if invalid.size and not self.drop_invalid:
-            raise MahalError(
-                f"{chunk.name}: row {chunk.offset + invalid[0]} holds "
-                f"{'NaN or ' * (not self.keeps_gaps)}infinity.",
-                "Fix it, or leave such rows out with --drop-invalid."
-                + " Only a table that is fitted with --auto may have gaps." * (not self.keeps_gaps),
+            what = "infinity" if self.keeps_gaps else "NaN or infinity"
+            raise InvalidRow(
+                f"{chunk.name}: row {chunk.offset + invalid[0]} holds {what}.",
+                "Fix it, or leave such rows out with --drop-invalid.",
             )
         rows = Rows(chunk.numbers, chunk.features, labels)
         kept = labelled & finite
@@ -94,7 +97,7 @@ class Drawn:
 
 def to_store(rows: Rows, size: int, settings: Settings) -> Array | slice:
     """Their positions. Where rows are compared with these, a class without any would look new."""
-    return rows.sampled(size, RARE_CLASS_ROWS * settings.compares_with_stored_rows)
+    return rows.sampled(size, RARE_CLASS_ROWS if settings.neighbours else 0)
 
 
 class Totals:
@@ -111,7 +114,7 @@ class Totals:
         self._column_counts = column_counts
         self._usable, self._settings = usable, settings
         self._moments = Moments.empty(len(usable.labelling.classes), dim)
-        self.sample = Drawn(usable, sample, settings.compares_with_stored_rows)
+        self.sample = Drawn(usable, sample, bool(settings.neighbours))
         self.dropped = 0
         self.shard_rows: Counter[int] = Counter()
         self._waiting: list[Rows] = []
@@ -124,9 +127,9 @@ class Totals:
         self.shard_rows[chunk.shard] += len(rows.labels)
         if self._column_counts:
             self._column_counts = self._column_counts.with_cells(rows.features, chunk.texts)
-        self.add_rows(rows)
+        self._wait(rows)
 
-    def add_rows(self, rows: Rows) -> None:
+    def _wait(self, rows: Rows) -> None:
         """Each addition touches the whole scatter, so small shards wait for each other."""
         self._waiting.append(rows)
         self._waiting_rows += len(rows.labels)
@@ -155,7 +158,7 @@ class Totals:
         self._space, other._space = Workspace(), Workspace()
         self._moments.merge(other._moments)
         for rows in other._waiting:
-            self.add_rows(rows)
+            self._wait(rows)
         self.shard_rows.update(other.shard_rows)
         self.sample.merge(other.sample)
         self.dropped += other.dropped
@@ -164,7 +167,7 @@ class Totals:
 
     def provenance(self, files: list[str], sample: Rows) -> Provenance:
         inputs = [(name, self.shard_rows[index]) for index, name in enumerate(files)]
-        return Provenance.of(self.moments, inputs, sample.features)
+        return Provenance.of(self.moments, inputs, sample.features, bool(self._settings.clusters))
 
     def summary(self, name: str) -> "Summary":
         """Without the classes that turned out to have no rows."""

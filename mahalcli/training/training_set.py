@@ -43,6 +43,10 @@ class Training:
         return self.usable.labelling.classes
 
     @property
+    def has_labels(self) -> bool:
+        return bool(self.usable.labelling.indices)
+
+    @property
     def files(self) -> list[str]:
         """Without their directories, which say more of a machine than of the data."""
         return [PurePath(name).name for name in self.data.paths[: len(self.data.shards)]]
@@ -138,7 +142,7 @@ def open_training(
     labelling = one_class(data)
     has_labels = all(shard.labels or shard.features.rows == 0 for shard in data.shards)
     may_guess = adds_up_only and isinstance(engine, Threads) and not (ignore or drop_invalid)
-    if request.needs_labels and may_guess and (first := first_classes(data)):
+    if request.wants_labels and has_labels and may_guess and (first := first_classes(data)):
         labelling = first
     elif request.needs_labels or (request.takes_labels_if_found and has_labels):
         labelling = find_classes(data, engine.each_shard(_survey, data), ignore, drop_invalid)

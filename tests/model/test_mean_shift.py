@@ -1,7 +1,7 @@
 import numpy as np
+from mahalcli.model.groups.mean_shift import without_itself
 
 from mahalcli.arrays import squared_distances
-from mahalcli.model.groups.mean_shift import without_itself
 from tests.support import assert_close
 
 

@@ -24,7 +24,7 @@ def command(
     form: Annotated[
         str | None, shared.choice("--format", FORMATS, "Default: table on a terminal, else csv.")
     ] = None,
-    covariance: Annotated[str, shared.covariance(CLOSED_FORM)] = "empirical",
+    covariance: Annotated[str, shared.covariance(CLOSED_FORM)] = "oas",
     whitening: shared.Whitening,
     labelling: shared.Labelling,
     reading: shared.Reading,

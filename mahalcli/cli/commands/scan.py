@@ -52,7 +52,9 @@ def command(
         )
         detector = stream.detector
         if detector.settings.auto and not quiet:
-            say(f"--auto sees {detector.auto_reason}, and chose: {detector.settings.flags}")
+            say(
+                f"--auto sees {detector.provenance.auto_reason}, and chose: {detector.settings.flags}"
+            )
         if detector.table:
             stream.selection = replace(stream.selection, explain=True)
         destination.write(stream)

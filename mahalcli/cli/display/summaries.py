@@ -52,7 +52,7 @@ def model_lines(detector: Detector) -> list[str]:
         "layers": listed(about["layers"] or ()),
         "neighbours": about["neighbours"],
         "encoder": about["encoder"],
-        "--auto saw": detector.auto_reason,
+        "--auto saw": detector.provenance.auto_reason,
         "and chose": about["auto"] and detector.settings.flags,
         "batches": detector.history and "; ".join(detector.history.summary()),
     }

@@ -1,20 +1,22 @@
 """Check: fold the tests over each batch, and pass or fail them."""
 
 from dataclasses import replace
+from typing import Unpack
 
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, check_choice, check_share, warn
 from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.id_files import Ids
-from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
 from mahalcli.model.detector import Detector
 from mahalcli.operations.batch import (
     SCORE_TOO_WELL,
     Names,
+    Reading,
     open_batch,
     open_ids,
+    request_for,
     side_request,
     split_names,
 )
@@ -49,10 +51,8 @@ def check(
     ids: Data | None = None,
     ids_key: str | None = None,
     keep: Names = (),
-    features_key: str | None = None,
-    delimiter: str | None = None,
-    header: bool | None = None,
     engine: Engine | None = None,
+    **reading: Unpack[Reading],
 ) -> CheckResult:
     """Pass or fail a batch, as `mahal check` does.
 
@@ -69,7 +69,7 @@ def check(
     _check_limits(gate)
     tests = _chosen_tests(gate, strict, split_names(skip))
     engine = engine or Threads()
-    asked = side_request(Request(features_key, None, delimiter, header), keep, ids, ids_key)
+    asked = side_request(request_for(reading), keep, ids, ids_key)
     ruled = [rule.column for rule in gate.rules if rule.column not in detector.column_names]
     request = by_request(asked._replace(keep=split_names([*asked.keep, *ruled])), by)
     # Splitting by a column takes a pass of its own, and so does following groups across batches.

@@ -1,0 +1,38 @@
+"""The part of a model that knows its input: the columns, and how a table becomes numbers."""
+
+import json
+from dataclasses import dataclass
+
+from mahalcli.model.saved import Arrays, Saved
+from mahalcli.model.table import TableModel
+from mahalcli.schema import EncoderRecord, Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    columns: tuple[str, ...] | None = None
+    schema: Schema | None = None  # None for plain arrays
+    encoder: EncoderRecord | None = None  # that made the training rows, if that is known
+    table: TableModel | None = None  # with it, the Gaussians are of encoded rows
+
+    def to_arrays(self) -> Arrays:
+        return {
+            "columns": self.columns,
+            "schema": self.schema and json.dumps(self.schema.to_dict()),
+            "encoder": self.encoder and self.encoder.to_json(),
+            **(self.table.to_arrays() if self.table else {}),
+        }
+
+    @classmethod
+    def from_arrays(cls, saved: Saved, is_table: bool) -> "Encoding":
+        schema = encoder = None
+        if "schema" in saved:
+            with saved.parsing("schema") as stored:
+                schema = Schema.from_dict(stored)
+        if "encoder" in saved:
+            with saved.parsing("encoder") as stored:
+                encoder = EncoderRecord(**stored)
+        dim = saved.values["means"].shape[1]
+        table = TableModel.from_arrays(saved, dim) if is_table else None
+        names = saved.optional("columns", "U", (len(table.names) if table else dim,))
+        return cls(None if names is None else tuple(names.tolist()), schema, encoder, table)

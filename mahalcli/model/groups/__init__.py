@@ -1,1 +1,0 @@
-"""Searching a batch for new classes. `search.py` picks one of the two ways to do it."""

@@ -1,0 +1,166 @@
+"""The part of a model that new rows are compared with: prototypes, each the mean of five rows.
+
+With --store-rows, every stored row is a prototype of its own.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import FEWEST_BEHIND, Array, as_objects
+from mahalcli.gaussian.normalize import row_lengths, unit_rows
+from mahalcli.model.neighbours import Neighbours
+from mahalcli.model.saved import Arrays, Saved
+from mahalcli.model.settings import Settings
+from mahalcli.model.space import Space
+from mahalcli.stats.microaggregation import group_means, near_groups
+from mahalcli.stats.repeats import distinct_rows, row_hashes
+from mahalcli.stats.sampling import Rows
+
+# A row that occurs this often, or makes up this share, is a usual value and not a duplicate.
+USUAL_COPIES, USUAL_SHARE = 20, 0.01
+BASE_ROWS = 2 * FEWEST_BEHIND  # behind the point from which a row's residual is taken
+
+
+class Prototypes(NamedTuple):
+    means: Array  # (P, D), of prepared rows
+    lengths: Array  # in a space of unit lengths, where a mean is shorter than its rows
+    labels: Array  # class indices
+
+    def select(self, which: Array) -> "Prototypes":
+        return Prototypes(*(values[which] for values in self))
+
+    @staticmethod
+    def join(parts: "list[Prototypes]") -> "Prototypes":
+        return Prototypes(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @classmethod
+    def of_groups(cls, prepared: Array, points: Array, labels: Array, some: Array) -> "Prototypes":
+        """Of the rows at the positions `some`."""
+        if len(some) < FEWEST_BEHIND:
+            return cls(prepared[:0], np.empty(0), labels[:0])
+        groups = np.full(len(labels), -1)
+        groups[some] = near_groups(points[some], labels[some])
+        firsts = np.unique(groups, return_index=True)[1][int(groups.min() < 0) :]
+        lengths = row_lengths(group_means(points, groups))
+        return cls(group_means(prepared, groups), lengths, labels[firsts])
+
+    @classmethod
+    def of_rows(cls, prepared: Array, labels: Array) -> "Prototypes":
+        return cls(prepared, np.empty(0), labels)
+
+
+class Stored(NamedTuple):
+    rows: Rows
+    limit: int
+    names: Array | None = None  # ids or row numbers, where those are not `rows.numbers`
+
+    @property
+    def shown_names(self) -> Array:
+        return self.rows.numbers.astype(object) if self.names is None else self.names
+
+
+def are_usual(copies: Array) -> Array:
+    """Given how often each distinct row occurs."""
+    usual: Array = copies >= max(min(USUAL_COPIES, USUAL_SHARE * copies.sum()), FEWEST_BEHIND)
+    return usual
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    settings: Settings
+    space: Space
+    prototypes: Prototypes
+    stored: Stored | None = None
+    # Without stored rows, the hashes of those that occur often, which no mean would be close to.
+    usual_rows: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+
+    @classmethod
+    def of_stored(
+        cls, settings: Settings, space: Space, stored: Stored, prepare: Callable[[Array], Array]
+    ) -> "Reference":
+        rows = stored.rows.select(distinct_rows(stored.rows.features)[0])
+        return cls(settings, space, Prototypes.of_rows(prepare(rows.features), rows.labels), stored)
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        points, count, is_usual = self.space(self.prototypes.means), self.settings.neighbours, None
+        if self.stored:
+            is_usual = are_usual(distinct_rows(self.stored.rows.features)[1])
+        else:
+            count = ceil(count / FEWEST_BEHIND) + 1  # five near rows lie in two groups
+        if self.space.unit_widths and len(lengths := self.prototypes.lengths):
+            points = unit_rows(points) * lengths[:, None]
+        return Neighbours(points, count, not self.settings.normalize, is_usual)
+
+    def term(self, points: Array, raw_rows: Array) -> Array:
+        term = self.neighbours.term(points)
+        if self.usual_rows.size:
+            term[np.isin(row_hashes(raw_rows), self.usual_rows)] = 0
+        return term
+
+    def residuals(self, points: Array) -> Array:
+        """From the nearest prototypes to each point. Those have absorbed the natural lumps."""
+        count = BASE_ROWS if self.stored else BASE_ROWS // FEWEST_BEHIND
+        index = self.neighbours.index
+        if self.stored:
+            nearest = self.neighbours.others(points, count, skips_twin=True)[0]
+        else:
+            nearest = index.closest(points, count)
+        residuals: Array = points - sum(index.points[some] for some in nearest.T) / len(nearest.T)
+        return residuals
+
+    def nearest_names(self, points: Array, count: int, left_out: bool) -> Array:
+        """Of stored rows, the nearest first. Unless `left_out`, a twin counts."""
+        assert self.stored
+        count = min(count, len(self.prototypes.labels))
+        positions = self.neighbours.others(points, count, left_out)[0]
+        names: Array = self.stored.shown_names[self._stored_positions[positions]]
+        return names
+
+    @cached_property
+    def _stored_positions(self) -> Array:
+        assert self.stored
+        return distinct_rows(self.stored.rows.features)[0]
+
+    def to_arrays(self) -> Arrays:
+        arrays: Arrays = {f"space_{key}": value for key, value in vars(self.space).items()}
+        arrays["space_unit_widths"] = np.array(self.space.unit_widths, np.int64)
+        if not (stored := self.stored):
+            arrays |= {f"prototype_{key}": v for key, v in self.prototypes._asdict().items()}
+            return arrays | {"usual_row_hashes": self.usual_rows}
+        arrays |= {f"stored_{key}": value for key, value in stored.rows._asdict().items()}
+        names = None if stored.names is None else json.dumps(stored.names.tolist())
+        return arrays | {"stored_limit": stored.limit, "stored_names": names}
+
+    @classmethod
+    def from_arrays(
+        cls, saved: Saved, settings: Settings, columns: int, prepare: Callable[[Array], Array]
+    ) -> "Reference":
+        """`columns` are those of a row as it is read."""
+        dim = saved.values["means"].shape[1]
+        space = Space(
+            saved.get("space_centre", "f", (dim,)),
+            saved.get("space_projection", "f", (dim, None)),
+            tuple(saved.get("space_unit_widths", "i", (None,)).tolist()),
+        )
+        if "stored_numbers" not in saved:
+            means = saved.get("prototype_means", "f", (None, dim))
+            lengths = saved.get("prototype_lengths", "f", (len(means),))
+            labels = saved.class_indices("prototype_labels", len(means))
+            usual = saved.get("usual_row_hashes", "u", (None,))
+            return cls(settings, space, Prototypes(means, lengths, labels), usual_rows=usual)
+        numbers, names = saved.get("stored_numbers", "i", (None,)), None
+        shape = len(numbers), columns
+        features = saved.get("stored_features", "biuf", shape, has_gaps=settings.table)
+        rows = Rows(numbers, features, saved.class_indices("stored_labels", len(numbers)))
+        if "stored_names" in saved:
+            with saved.parsing("stored_names") as stored:
+                names = as_objects(stored).reshape(len(numbers))
+        limit = saved.scalar("stored_limit", "i")
+        return cls.of_stored(settings, space, Stored(rows, limit, names), prepare)

@@ -1,0 +1,73 @@
+"""The space in which rows are compared with prototypes."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from mahalcli.arrays import Array, block_diagonal, block_rows, blocks
+from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.normalize import unit_rows
+from mahalcli.gaussian.whitening import live_columns
+from mahalcli.model.settings import Settings
+
+FARTHEST = 1e12  # absurd values stay far away, but within what float32 can square
+RIDGE = 0.03  # of a typical column's variance, so that no direction is stretched over 2.4 times
+SEARCHED_DIRECTIONS = 384  # where the space serves only the search for new classes
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """Half-whitened rows: centred, and multiplied by Σ^(-1/4) where whitening uses Σ^(-1/2).
+
+    Plain distances miss a broken relation between columns, and whitened ones drown in noise.
+    """
+
+    centre: Array  # (D,)
+    projection: Array  # (D, K)
+    unit_widths: tuple[int, ...]  # of the parts that get unit length, to compare by cosine
+
+    @np.errstate(all="ignore")
+    def __call__(self, prepared: Array) -> Array:
+        points = np.empty((len(prepared), self.projection.shape[1]), np.float32)
+        for block in blocks(len(prepared), block_rows(len(self.centre)) // 4):
+            some = (prepared[block] - self.centre) @ self.projection
+            if not np.isfinite(some).all():
+                some = np.nan_to_num(some)
+            for start, stop in pairwise(accumulate(self.unit_widths, initial=0)):
+                some[:, start:stop] = unit_rows(some[:, start:stop])
+            points[block] = some.clip(-FARTHEST, FARTHEST, out=some)
+        return points
+
+
+@np.errstate(all="ignore")
+def space_of(moments: Moments, settings: Settings, shrinkage: float) -> Space:
+    parts = [_projection(moments.of_columns(span), settings, shrinkage) for span in settings.spans]
+    widths = tuple(part.shape[1] for part in parts) if settings.normalize else ()
+    return Space(moments.counts @ moments.means / moments.rows, block_diagonal(parts), widths)
+
+
+def _projection(moments: Moments, settings: Settings, shrinkage: float) -> Array:
+    shares, within = moments.counts / moments.rows, np.diag(moments.scatter) / moments.rows
+    between = (moments.means - shares @ moments.means) * np.sqrt(shares)[:, None]
+    weights = np.ones(len(within))  # a table's columns are standardised already
+    if settings.normalize:  # an embedding's share one unit
+        weights /= np.sqrt(within.mean()) or 1.0
+    elif not settings.table:
+        deviations = np.sqrt(np.abs(within + np.sum(between**2, axis=0)))
+        weights = np.where(live_columns(deviations), 1 / deviations, 0.0)
+    if settings.neighbours or len(weights) <= SEARCHED_DIRECTIONS:
+        axes = np.diag(weights)
+        covariance = moments.covariance * weights * weights[:, None]
+    else:
+        # One step of subspace iteration finds the directions in which all the rows vary most.
+        start = np.random.default_rng(0).normal(size=(len(weights), SEARCHED_DIRECTIONS))
+        start *= weights[:, None]
+        spread = moments.scatter @ start / moments.rows + between.T @ (between @ start)
+        axes = weights[:, None] * np.linalg.qr(weights[:, None] * spread).Q
+        covariance = axes.T @ (moments.scatter @ axes) / moments.rows
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
+    values = (1 - shrinkage) * values + shrinkage * np.mean(within * weights * weights)
+    # The symmetric root keeps the axes, so that directions compare between similar spaces.
+    projection: Array = axes @ ((vectors * (values.clip(0) + RIDGE) ** -0.25) @ vectors.T)
+    return projection

@@ -1,0 +1,138 @@
+"""Finding rows that left their prototypes in the same direction, as a new class does.
+
+Prototypes have absorbed the natural lumps, so the residuals of ordinary rows point anywhere.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array, squared_distances, squared_lengths
+from mahalcli.stats.sampling import lottery
+
+# Models save what chance gives under these constants, so a change needs a new format version.
+SIZES = np.array([8, 12, 20, 32, 48, 64])  # of the groups that are tried
+MOST_ALIKE = 0.4  # a cosine. Capped, a few paraphrases weigh no more than any rows of one class
+LAST_WEIGHT = 0.2  # of the most ordinary row that is searched. The oddest has 1
+SEEDS = 60
+CHANCE_ROWS = 3000  # in the largest batch on which chance is measured
+FEWEST_ROWS = 20
+
+MARGIN = 0.3  # above the tightness that chance gives, from which a group is significant
+MEMBER_MARGIN = 0.9  # a member's d² to its group is under this share of that to its prototypes
+FEWEST_MEMBERS = 6  # enough to read what they have in common
+
+
+class Residuals(NamedTuple):
+    points: Array  # (N, K)
+    steps: Array  # from the nearest prototypes to each point
+    scores: Array  # lower for an odder row
+
+    def select(self, which: Array) -> "Residuals":
+        return Residuals(*(values[which] for values in self))
+
+
+class Chance(NamedTuple):
+    """The tightness of the tightest groups in batches of clean rows."""
+
+    rows: Array  # the sizes of those batches, ascending
+    tightness: Array  # (batches, SIZES)
+
+    def at(self, rows: int) -> Array:
+        """It grows with the logarithm of the rows, also beyond the largest batch."""
+        known, wanted = np.log(self.rows), np.log(rows)
+        inside = np.array([np.interp(wanted, known, column) for column in self.tightness.T])
+        if wanted <= known[-1]:
+            return inside
+        slope = np.full(len(SIZES), MARGIN / 2)
+        if len(known) > 1:
+            slope = (self.tightness[-1] - self.tightness[-2]) / (known[-1] - known[-2])
+        return np.asarray(inside + slope.clip(0) * (wanted - known[-1]))
+
+
+class Candidate(NamedTuple):
+    centre: Array
+    reach: float  # the largest ratio that a member has
+    strength: float  # above 1, chance does not explain it
+
+    def ratios(self, rows: Residuals) -> Array:
+        """Each row's d² to this group, over that to its prototypes."""
+        own = np.maximum(squared_lengths(rows.steps), 1e-20)
+        ratios: Array = squared_lengths(rows.points - self.centre) / own
+        return ratios
+
+
+def _tightest(rows: Residuals) -> tuple[Array, Array]:
+    """For each seed: its most alike rows in order, and the tightness of the first SIZES of them."""
+    suspects = np.argsort(rows.scores, kind="stable")[: len(rows.scores) // 2]
+    points, steps, _ = rows.select(suspects)
+    norms = np.maximum(squared_lengths(steps), 1e-20)
+    units = steps / np.sqrt(norms)[:, None]
+    # In few columns any two rows may point alike, so they must also lie about as near as that says.
+    alike = squared_distances(*2 * [points - np.median(points[:100], axis=0)])
+    alike /= norms + norms[:, None]
+    np.subtract(2, alike, out=alike)
+    np.minimum(alike, units @ units.T, out=alike).clip(0, MOST_ALIKE, out=alike)
+    weights = np.linspace(1, LAST_WEIGHT, len(suspects), dtype=np.float32)
+    alike *= weights
+    np.fill_diagonal(alike, 0)
+    most, near = min(SIZES[-1], len(suspects)), min(SIZES[2], len(suspects))
+    promise = np.partition(alike, -near, axis=1)[:, -near:].sum(axis=1) * weights
+    seeds = _spread_out(alike, np.argsort(-promise, kind="stable"), near)
+    ranking = alike[seeds]
+    ranking[np.arange(len(seeds)), seeds] = np.inf
+    members = np.argsort(-ranking, axis=1, kind="stable")[:, :most]
+    pairs = alike[members[:, :, None], members[:, None]] * weights[members][:, :, None]
+    sums = np.stack([pairs[:, :size, :size].sum(axis=(1, 2)) / (size - 1) for size in SIZES], 1)
+    return suspects[members], np.sqrt(sums)
+
+
+def _spread_out(alike: Array, ranked: Array, near: int) -> Array:
+    """The best seeds, and then the best that lie outside them, so that no group hides another."""
+    seeds, covered = [], np.zeros(len(alike), bool)
+    for row in ranked[: 20 * SEEDS].tolist():
+        if len(seeds) < SEEDS // 3 or (len(seeds) < SEEDS and not covered[row]):
+            seeds.append(row)
+            covered[alike[row].argpartition(-near)[-near:]] = True
+    return np.array(seeds)
+
+
+def chance_of(rows: Residuals) -> Chance | None:
+    """From clean rows, each against prototypes that were made without it."""
+    order = np.argsort(lottery(np.arange(len(rows.scores)), seed=4))
+    sizes = [min(len(order), CHANCE_ROWS) // 3**step for step in (3, 2, 1, 0)]
+    if not (sizes := [size for size in sizes if size >= FEWEST_ROWS]):
+        return None
+    means = []
+    for size in sizes:
+        batches = order[: min(len(order) // size, 4) * size].reshape(-1, size)
+        means.append(np.mean([_tightest(rows.select(b))[1].max(axis=0) for b in batches], axis=0))
+    return Chance(np.array(sizes), np.array(means))
+
+
+def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:
+    """Those of at least this strength, the strongest first, and the strength of the strongest."""
+    members, tightness = _tightest(rows)
+    excess = (tightness - chance.at(len(rows.scores))) / MARGIN
+    found, taken = [], np.zeros(len(rows.scores), bool)
+    for seed in np.argsort(-excess.max(axis=1), kind="stable"):
+        core, strength = members[seed, : SIZES[excess[seed].argmax()]], float(excess[seed].max())
+        if strength >= least and taken[core].mean() < 0.25:
+            candidate, inside = _grown(rows, core, strength)
+            if taken[inside].mean() < 0.5:
+                found.append(candidate)
+            taken[core] = taken[inside] = True
+    return found, float(excess.max())
+
+
+def _grown(rows: Residuals, members: Array, strength: float) -> tuple[Candidate, Array]:
+    """With the rows that their own mean explains clearly better than the prototypes do."""
+    for _ in range(3):
+        candidate = Candidate(rows.points[members].mean(axis=0), 0.0, strength)
+        ratios = candidate.ratios(rows)
+        # A member has pulled the centre its way, and is ranked as if it had not.
+        fair = ratios.copy()
+        fair[members] *= (len(members) / (len(members) - 1)) ** 2
+        count = max(np.count_nonzero(fair < MEMBER_MARGIN), FEWEST_MEMBERS)
+        members = np.argsort(fair, kind="stable")[:count]
+    return candidate._replace(reach=float(ratios[members].max()) * (1 + 1e-4)), members
