@@ -27,7 +27,7 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-tables
+bench: .venv/has-test
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 bench-detection: .venv/has-test
@@ -36,7 +36,7 @@ bench-detection: .venv/has-test
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# has-tables, has-test and has-lint install the extra of that name.
+# has-test and has-lint install the extra of that name.
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e '.$(if $(filter base,$*),,[$*])'
 	touch $@

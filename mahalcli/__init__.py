@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from mahalcli.model.scores import Scores as Scores
     from mahalcli.operations.audit import audit as audit
     from mahalcli.operations.calibrate import calibrate as calibrate
+    from mahalcli.operations.check import check as check
     from mahalcli.operations.compare import compare as compare
     from mahalcli.operations.discover import discover as discover
     from mahalcli.operations.evaluate import evaluate as evaluate
     from mahalcli.operations.fit import fit as fit
-    from mahalcli.operations.gate.check import check as check
     from mahalcli.operations.merge import merge as merge
     from mahalcli.operations.scan import scan as scan
     from mahalcli.operations.scan import stream_scan as stream_scan
@@ -50,7 +50,7 @@ _MODULES = {
     "Threads": "engines.threads",
     "audit": "operations.audit",
     "calibrate": "operations.calibrate",
-    "check": "operations.gate.check",
+    "check": "operations.check",
     "compare": "operations.compare",
     "discover": "operations.discover",
     "embed": "embedding.embed",

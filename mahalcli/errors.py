@@ -15,13 +15,14 @@ from importlib import import_module
 
 SWITCHES = "auto|drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
 VALUED = (
-    "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|encoder|exclude|fdr|"
+    "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|encoder|encoding|exclude|fdr|"
     "features-key|format|ids-key|ids|keep|labels-key|layers|max-invalid|max-rate|method|min-rows|"
-    "neighbours|ood|rcond|skip|store-rows|test-labels|test|text|tolerance|top"
+    "last|missing|neighbours|now|ood|query|rcond|recall|sheet|skip|timezone|window|"
+    "store-rows|test-labels|test|text|tolerance|top"
 )
 _CHOICE = "auto|combined|mahalanobis|neighbours|oas|relative"
 _OPTION = re.compile(
-    rf"(?<!\S)--(?:(?P<switch>{SWITCHES})|(?P<off>no-header)|(?P<listed>ignore-label)"
+    rf"(?<!\S)--(?:(?P<switch>{SWITCHES})|(?P<off>no-header|no-auto)|(?P<listed>ignore-label)"
     rf"(?: (?P<item>\S+?)(?=\.?$))?|(?P<name>{VALUED})"
     rf"(?: (?P<number>-?[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)| (?P<choice>{_CHOICE}))?)(?![\w-])"
 )
@@ -33,7 +34,7 @@ def in_python(message: str) -> str:
 
     def keyword(found: re.Match[str]) -> str:
         if found["off"]:
-            return "header=False"
+            return f"{found['off'][3:]}=False"
         if found["listed"]:
             return "ignore_labels" + (f"=[{found['item']!r}]" if found["item"] else "")
         name = (found["switch"] or found["name"]).replace("-", "_")
@@ -53,6 +54,14 @@ class MahalError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}".strip()
+
+
+class ChangedSchema(MahalError):
+    """These columns of a table are gone, or hold another type. To `check`, that is a verdict."""
+
+    def __init__(self, cause: str, remedy: str = "", columns: tuple[str, ...] = ()) -> None:
+        super().__init__(cause, remedy)
+        self.columns = columns
 
 
 class TooFewRows(MahalError):

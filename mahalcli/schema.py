@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 FEATURE_ROLES = ("number", "category", "vector")
+FLAG = "flag"  # the form of a category that is true or false, or 1 or 0
 
 
 class Field(NamedTuple):
@@ -15,6 +16,8 @@ class Field(NamedTuple):
     reason: str
     width: int = 1  # of a vector
     position: int = 0  # in the file, for later ones without a header
+    kind: str = ""  # number, time or text, where the gate watches the column
+    form: str = ""  # how its numbers or times were written, or FLAG
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Schema:
     are_layers: bool = False  # whether each vector is a layer, rather than a part of one vector
     from_archive: bool = False  # whether the fields are named arrays, rather than columns
     has_gaps: bool = False  # among its plain features
+    # The options by which the rows were read, such as ("timezone", "UTC").
+    reading: tuple[tuple[str, Any], ...] = ()
 
     @cached_property
     def features(self) -> tuple[Field, ...]:
@@ -33,6 +38,10 @@ class Schema:
     def has_categories(self) -> bool:
         return any(field.role == "category" for field in self.fields)
 
+    @cached_property
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
+
     def names(self, *roles: str) -> tuple[str, ...]:
         return tuple(field.name for field in self.fields if field.role in roles)
 
@@ -41,12 +50,14 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         fields = [field._asdict() for field in self.fields]
-        return {"fields": fields, "are_layers": self.are_layers, "from_archive": self.from_archive}
+        return {key: getattr(self, key) for key in self.__dataclass_fields__} | {"fields": fields}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Schema":
         fields = tuple(Field(**field) for field in stored.get("fields", ()))
-        return cls(**stored | {"fields": fields})
+        pairs = stored.get("reading", ())
+        reading = tuple((key, tuple(v) if isinstance(v, list) else v) for key, v in pairs)
+        return cls(**stored | {"fields": fields, "reading": reading})
 
 
 class EncoderRecord(NamedTuple):

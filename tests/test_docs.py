@@ -14,7 +14,7 @@ from typer.main import get_command
 
 import mahalcli
 from mahalcli.cli.app import app
-from tests.operations.gate.tables import deliveries, log
+from tests.gate.tables import deliveries, log
 from tests.support import ROOT, X, on_terminal, shell, unstyled, y
 
 PAGES = {

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mahalcli
 from mahalcli import MahalanobisDetector
-from tests.operations.gate.tables import deliveries, log
+from tests.gate.tables import deliveries, log
 from tests.support import X, assert_close, blobs, y
 
 

@@ -108,6 +108,19 @@ class Reading(Group):
     ] = None
     delimiter: Delimiter = None
     header: Header = None
+    missing: Annotated[
+        list[str] | None, Option(metavar="WORD", help="One more spelling of a gap. Repeatable.")
+    ] = None
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Of a text file, such as cp1252. Default: UTF-8.")
+    ] = None
+    timezone: Annotated[
+        str | None, Option(metavar="NAME", help="In which days begin. Default: the rows' own.")
+    ] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="Of a workbook.")] = None
+    query: Annotated[
+        str | None, Option(metavar="SQL", help="A query or a table's name. FEATURES is a database.")
+    ] = None
 
 
 class Labelling(Group):

@@ -20,7 +20,7 @@ def read_settings(path: str, command: str, commands: Mapping[str, Any]) -> TeamS
     """The whole file is checked, also what is meant for the other commands."""
     import tomllib
 
-    from mahalcli.operations.gate.column_settings import column_rules
+    from mahalcli.gate.column_settings import column_rules
 
     try:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))

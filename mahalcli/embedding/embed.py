@@ -50,7 +50,6 @@ def embed(
     engine: Engine | None = None,
 ) -> Embedded:
     """Write the features of texts or images to a Parquet file, as `mahal embed` does."""
-    require("pyarrow", "embed", "embed")
     from mahalcli.embedding.raw_inputs import open_raw
 
     name = public_name(output)

@@ -102,7 +102,8 @@ def _text_column(name: str, columns: list[Column], key: str | None) -> Column:
 
 
 def _batches(table: Table, columns: dict[str, Column]) -> Iterator[Batch]:
-    for block in table.read({key: [column] for key, column in columns.items()}, TEXT_ROWS):
+    read = table.one_pass({key: [column] for key, column in columns.items()})
+    for block in read.blocks(table.name, TEXT_ROWS):
         for span in blocks(len(block[next(iter(columns))]), TEXT_ROWS):
             yield {key: block[key][span] for key in columns}
 

@@ -85,7 +85,7 @@ class Threads:
         with ExitStack() as stack:
             advance = stack.enter_context(self.progress(plan.description, data.rows_estimate))
             if lanes == 1:
-                for chunk in data.chunks(plan.chunk_rows):
+                for chunk in data.chunks(plan.chunk_rows, plan.joins_shards):
                     yield works[0](chunk)
                     advance(len(chunk.features))
                 return
@@ -103,7 +103,9 @@ class Threads:
                 return result
 
             turns = cycle(zip(pools, works, strict=True))
-            for chunk, (pool, work) in zip(data.chunks(plan.chunk_rows), turns, strict=False):
+            for chunk, (pool, work) in zip(
+                data.chunks(plan.chunk_rows, plan.joins_shards), turns, strict=False
+            ):
                 pending.append((pool.submit(limited()(work), chunk), len(chunk.features)))
                 # Reading only this far ahead is what bounds memory.
                 if len(pending) >= 2 * lanes:

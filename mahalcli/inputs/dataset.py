@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from mahalcli.arrays import Array, block_rows, blocks
 from mahalcli.errors import MahalError, counted
 from mahalcli.inputs.file import File
-from mahalcli.inputs.source import Block, Contents, Key, Role, Source
+from mahalcli.inputs.source import Block, Cells, Contents, Key, Role, Source
 from mahalcli.schema import EncoderRecord, Schema
 
 PathLike = str | os.PathLike[str]
@@ -28,6 +28,7 @@ class Chunk(NamedTuple):
     offset: int  # the first row's number in that file
     epsilon: float  # how coarsely the features may have been rounded
     texts: dict[float, str] = {}  # of the category codes in it  # noqa: RUF012, never changed
+    shards: Array | None = None  # of each row, where several small ones were joined
 
     @property
     def numbers(self) -> Array:
@@ -36,6 +37,14 @@ class Chunk(NamedTuple):
     @property
     def kept(self) -> dict[str, Array]:
         return {key: values for key, values in self.others.items() if isinstance(key, str)}
+
+    @property
+    def cells(self) -> dict[str, Array]:
+        return {key.name: values for key, values in self.others.items() if isinstance(key, Cells)}
+
+    @property
+    def shard_of_rows(self) -> Array:
+        return np.full(len(self.features), self.shard) if self.shards is None else self.shards
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,11 @@ class Dataset:
         sources = (shard.features for shard in self.shards)
         return self.rows or sum(source.rows or source.rows_estimate or 0 for source in sources)
 
+    def reading(self, columns: str) -> "Dataset":
+        """By one of the `passes` of a table, for the shards that have it."""
+        shards = (replace(s, one_pass=s.passes.get(columns, s.one_pass)) for s in self.shards)
+        return replace(self, shards=tuple(shards))
+
     def with_rows(self, counts: Sequence[int]) -> "Dataset":
         """With each shard's length known."""
         shards = zip(self.shards, counts, strict=True)
@@ -132,17 +146,59 @@ class Dataset:
         pairs = zip(self.shards, starts, strict=False)
         return [replace(part, shards=(shard,), start=start) for shard, start in pairs]
 
-    def chunks(self, size: int) -> Iterator[Chunk]:
+    def chunks(self, size: int, joins: bool = False) -> Iterator[Chunk]:
+        """With `joins`, a chunk may hold several small shards, which saves most of their cost."""
         start = self.start
-        for shard in self.shards:
-            for chunk in _shard_chunks(shard, size, start, self.span):
-                yield chunk
-                start += len(chunk.features)
+        for run in _runs(self.shards, size) if joins else ([shard] for shard in self.shards):
+            joined = _joined_chunk(run, start) if len(run) > 1 else None
+            for shard in run[:1] if joined else run:
+                for chunk in [joined] if joined else _shard_chunks(shard, size, start, self.span):
+                    yield chunk
+                    start += len(chunk.features)
+
+
+def _runs(shards: Sequence[Shard], size: int) -> Iterator[list[Shard]]:
+    """Of shards that are converted alike, and that together have about `size` rows at most."""
+    run: list[Shard] = []
+    rows, earlier = 0, None
+    for shard in shards:
+        own = shard.features.rows or shard.features.rows_estimate or 0
+        is_whole = shard.labels is None and not shard.features.name.endswith(".gz")
+        convert = shard.one_pass.convert if shard.one_pass and is_whole else None
+        if run and (convert is None or convert is not earlier or rows + own > size):
+            yield run
+            run, rows = [], 0
+        run.append(shard)
+        rows, earlier = rows + own, convert
+    if run:
+        yield run
+
+
+def _joined_chunk(run: list[Shard], start: int) -> Chunk | None:
+    """None where they must be read one by one, which also names the file of a bad value."""
+    import pyarrow as pa
+
+    first, source = run[0], run[0].features
+    assert first.one_pass
+    parsed = [list(shard.one_pass.parse(2**20)) for shard in run if shard.one_pass]
+    counts = [sum(map(len, batches)) for batches in parsed]
+    try:
+        table = pa.Table.from_batches([batch for batches in parsed for batch in batches])
+        block = first.one_pass.convert(source.name, table.combine_chunks().to_batches()[0], 0)
+    except (ValueError, IndexError):
+        return None
+    for key in first.others.keys() - block.keys():  # such as partitions
+        parts = (s.others[key].cursor(n or 1).take(n) for s, n in zip(run, counts, strict=True))
+        block[key] = np.concatenate(list(parts))
+    rows, texts = block.pop(Role.FEATURES), block.pop(Role.TEXTS)
+    shards = np.repeat([shard.index for shard in run], counts)
+    epsilon = max(source.epsilon, source.text_epsilon)
+    return Chunk(rows, block, start, first.index, source.name, 0, epsilon, texts, shards)
 
 
 def _feature_blocks(shard: Shard, size: int, first: int, stop: int | None) -> Iterator[Block]:
     if shard.one_pass:
-        for block in shard.one_pass(size):
+        for block in shard.one_pass.blocks(shard.features.name, size):
             texts = {Role.TEXTS: block.pop(Role.TEXTS, {})}
             for span in blocks(len(block[Role.FEATURES]), size):
                 yield {key: values[span] for key, values in block.items()} | texts

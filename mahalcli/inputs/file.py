@@ -1,5 +1,6 @@
 """A file that is being read: the one place where its bytes are opened."""
 
+import codecs
 import gzip
 import io
 import os
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +20,11 @@ from mahalcli.inputs import location
 COPY_AGAIN = "Copy or export the file again."
 BOM = b"\xef\xbb\xbf"
 GZIP_MAGIC = b"\x1f\x8b"
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (BOM,),
+}
 
 
 class File:
@@ -35,6 +41,7 @@ class File:
         if found[0] is None:
             raise MahalError(f"{name}: the server does not say how large it is.", "Download it.")
         self.size: int = found[0]
+        self.encoding = "utf-8"  # of text without a byte-order mark
         # An open file outlasts its replacement, but each request to a store sees the newest.
         self._stamp = () if read_at_once and not location.is_url(self.path) else found
 
@@ -78,13 +85,29 @@ class File:
                     f"{self.name}: the gzip stream is damaged or truncated ({error}).", COPY_AGAIN
                 ) from error
 
+    def _encoding_of(self, stream: IO[bytes]) -> str:
+        start = stream.read(4)
+        stream.seek(0)
+        return next((name for name in _MARKS if start.startswith(_MARKS[name])), self.encoding)
+
     @contextmanager
-    def open_text(self) -> Iterator[IO[str]]:
-        try:
-            with self.open_unpacked() as stream, io.TextIOWrapper(stream, "utf-8-sig") as text:
-                yield text
-        except UnicodeDecodeError as error:
-            raise not_utf8(self.name) from error
+    def open_text(self, newline: str | None = None) -> Iterator[IO[str]]:
+        with self.open_unpacked() as stream:
+            encoding = self._encoding_of(stream)
+            try:
+                yield io.TextIOWrapper(stream, encoding, newline=newline)
+            except UnicodeError as error:
+                raise wrong_encoding(self.name, encoding) from error
+
+    def text_blocks(self, size: int) -> Iterator[bytes]:
+        """Its text as UTF-8, without a byte-order mark. UTF-8 is left to the parser to check."""
+        with self.open_unpacked() as stream:
+            if (encoding := self._encoding_of(stream)).startswith("utf-8"):
+                stream.read(len(BOM) if encoding == "utf-8-sig" else 0)
+                yield from iter(lambda: stream.read(size), b"")
+                return
+        with self.open_text(newline="") as text:
+            yield from iter(lambda: text.read(size).encode(), b"")
 
     @property
     def suffix(self) -> str:
@@ -100,11 +123,20 @@ def no_such_file(name: str) -> MahalError:
     return MahalError(f"No such file: {name}.", "Check the path and the working directory.")
 
 
-def not_utf8(name: str) -> MahalError:
+def wrong_encoding(name: str, encoding: str = "utf-8") -> MahalError:
     return MahalError(
-        f"{name}: not UTF-8 text, nor a format that mahal reads.",
-        "Save text as UTF-8, or use .npy, .npz, safetensors, HDF5 or Parquet.",
+        f"{name}: not {encoding.upper().removesuffix('-SIG')} text, nor a format that mahal reads.",
+        "Name its encoding with --encoding. Excel on Windows writes cp1252.",
     )
+
+
+def codec_name(encoding: str | None) -> str:
+    try:
+        return codecs.lookup(io.TextIOWrapper(io.BytesIO(), encoding or "utf-8").encoding).name
+    except LookupError:
+        raise MahalError(
+            f"--encoding {encoding} is unknown.", "Give a name such as cp1252, latin-1 or utf-16."
+        ) from None
 
 
 def is_pipe(name: str) -> bool:
@@ -131,13 +163,22 @@ def as_file(name: str, read_at_once: bool = False) -> File:
 
 def spool(name: str, start: bytes, stream: IO[bytes]) -> File:
     """Copy a pipe to a temporary file, for formats and work that read more than once."""
+
+    def write(copy: IO[bytes]) -> None:
+        copy.write(start)
+        shutil.copyfileobj(stream, copy, 2**20)
+
+    return temporary_file(name, write)
+
+
+def temporary_file(name: str, write: Callable[[IO[bytes]], None]) -> File:
+    """It is removed once nothing reads it any more."""
     path = None
     try:
         # Closed before it is read, since Windows does not open a temporary file twice.
         with tempfile.NamedTemporaryFile(prefix="mahal-", delete=False) as copy:
             path = Path(copy.name)
-            copy.write(start)
-            shutil.copyfileobj(stream, copy, 2**20)
+            write(copy.file)
         file = File(name, path)
         weakref.finalize(file, _remove, path)
         path = None

@@ -10,16 +10,16 @@ from mahalcli.inputs.arrays import npy, npz
 from mahalcli.inputs.arrays.safetensors import is_safetensors
 from mahalcli.inputs.arrays.single_array import SingleArray
 from mahalcli.inputs.file import (
-    BOM,
     COPY_AGAIN,
     GZIP_MAGIC,
     File,
     as_file,
+    codec_name,
     display_name,
     is_pipe,
-    not_utf8,
     open_pipe,
     spool,
+    wrong_encoding,
 )
 from mahalcli.inputs.lake_tables import EmptyTable
 from mahalcli.inputs.source import ID_NAMES, Container, Request, Source
@@ -55,16 +55,22 @@ def _has_user_block(file: File) -> bool:
 
 
 _is_json = re.compile(rb'\s*(\{\s*["}]|null\s*[\n]|\[\s*[-+.0-9eE]+\s*,)').match
-_ARROW = "pyarrow", "tables"
-JSONL = Format("JSON Lines", (".jsonl", ".ndjson"), _is_json, "tables.jsonl", _ARROW, True)
+JSONL = Format("JSON Lines", (".jsonl", ".ndjson"), _is_json, "tables.jsonl", is_text=True)
 _TEXT_SUFFIXES = ".csv", ".tsv", ".txt", ".vec"
-TEXT = Format("a text table", _TEXT_SUFFIXES, bool, "tables.csv.reader", _ARROW, True)
+TEXT = Format("a text table", _TEXT_SUFFIXES, bool, "tables.csv.reader", is_text=True)
+NPZ = Format(".npz", (".npz",), _starts(*npz.MAGICS), "arrays.npz")
+_WORKBOOK_SUFFIXES = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+WORKBOOK = Format("a workbook", _WORKBOOK_SUFFIXES, _starts(b"\xd0\xcf\x11\xe0"), "tables.workbook")
+_WORKBOOK_MEMBER = re.compile(rb"\[Content_Types\]\.xml|xl/|_rels/|docProps/|mimetype")
+_is_arrow = _starts(b"ARROW1", b"\xff\xff\xff\xff")
 HDF5 = Format("HDF5", (".h5", ".hdf5"), _starts(HDF5_MAGIC[:4]), "arrays.hdf5", ("h5py", "hdf5"))
 FORMATS = (
     Format(".npy", (".npy",), _is_npy, "arrays.npy"),
     Format("safetensors", (".safetensors",), is_safetensors, "arrays.safetensors"),
-    Format(".npz", (".npz",), _starts(*npz.MAGICS), "arrays.npz"),
-    Format("Parquet", (".parquet", ".pq"), _starts(b"PAR1"), "tables.parquet", _ARROW),
+    NPZ,
+    WORKBOOK,
+    Format("Arrow", (".arrow", ".feather", ".arrows", ".ipc"), _is_arrow, "tables.feather"),
+    Format("Parquet", (".parquet", ".pq"), _starts(b"PAR1"), "tables.parquet"),
     HDF5,
     JSONL,
     TEXT,
@@ -78,7 +84,7 @@ _REFUSED = {
     rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
     rb"\xfd7zXZ": ("compressed with xz", _UNPACK),
     rb"BZh91AY": ("compressed with bzip2", _UNPACK),
-    rb"ARROW1": ("an Arrow (Feather) file", "Save it as Parquet."),
+    rb"(?s)SQLite format 3\0|.{8}DUCK": ("a database", "Name a table or a query with --query."),
     rb"MATLAB 5": ("a MATLAB file of an older kind", "Save it with -v7.3."),
     rb"<!DOCTYPE": ("a web page, not the data", "Download the raw file."),
 }
@@ -103,8 +109,9 @@ def _format_of(file: File) -> Format:
     if is_packed := start.startswith(GZIP_MAGIC):
         with file.open_unpacked() as stream:
             start = stream.read(1024)
-    start = start.removeprefix(BOM) or b"\n"
-    form = next(form for form in FORMATS if form.recognises(start))
+    form = next(form for form in FORMATS if form.recognises(start or b"\n"))
+    if form is NPZ and _WORKBOOK_MEMBER.match(start, 30):  # where the first member's name stands
+        form = WORKBOOK
     if not form.is_text:
         if is_packed:
             raise MahalError(f"{file.name}: this is {form.name}, compressed with gzip.", _UNPACK)
@@ -114,8 +121,11 @@ def _format_of(file: File) -> Format:
     named = next((other for other in FORMATS if file.suffix in other.suffixes), form)
     if not named.is_text:
         raise MahalError(f"{file.name}: damaged, or not really a {file.suffix} file.", COPY_AGAIN)
+    if file.encoding != "utf-8" or start[:1] in b"\0\xef\xfe\xff":
+        start = next(file.text_blocks(1024), b"\n")
+        form = JSONL if _is_json(start) else TEXT
     if b"\0" in start[:256]:
-        raise not_utf8(file.name)
+        raise wrong_encoding(file.name)
     if re.match(rb'\s*\[\s*(\{\s*"|\[)', start) and file.suffix in ("", ".json", *JSONL.suffixes):
         raise MahalError(f"{file.name}: this is one JSON array.", _AS_LINES)
     if form is JSONL and start.startswith(b"["):
@@ -141,6 +151,11 @@ def open_features(
     """
     if isinstance(name, EmptyTable):
         return None, None
+    if request.query is not None:
+        from mahalcli.inputs.tables import database, feather
+
+        file = database.fetched(name, request)
+        return feather.open_file(file, request, like), file
     if is_pipe(name) and single_pass:
         stream = open_pipe(name)
         magic = stream.read(8)
@@ -149,14 +164,15 @@ def open_features(
         file = spool(display_name(name), magic, stream)
     else:
         file = as_file(name)
+    file.encoding = codec_name(request.encoding)
     may_be_empty = file.suffix in ("", ".json", *JSONL.suffixes, *TEXT.suffixes) and file.size < 512
-    if request.is_shard and may_be_empty:
-        with file.open_unpacked() as stream:
-            if stream.read(2**16).removeprefix(BOM).strip() in (
-                b"",
-                b'""',
-            ):  # the second is pandas'
-                return None, file
+    # pandas writes "" for an empty frame.
+    if (
+        request.is_shard
+        and may_be_empty
+        and next(file.text_blocks(2**16), b"").strip() in (b"", b'""')
+    ):
+        return None, file
     return _open(_format_of(file), file, request, like), file
 
 
@@ -166,12 +182,13 @@ def _is_lines(file: File, form: Format) -> bool:
 
 
 def open_labels(file: File, request: Request) -> Source:
+    file.encoding = codec_name(request.encoding)
     form, key = _format_of(file), request.labels_key
     if _is_lines(file, form):
         is_table = file.suffix in (".csv", ".tsv") or request.delimiter is not None
         if not (is_table or starts_label_table(file, key)):
             return label_lines(file, key, request.header)
-    return _open(form, file, request._replace(skips_blank_rows=True)).labels(key)
+    return _open(form, file, request).labels(key)
 
 
 def open_ids(file: File, key: str | None) -> Source:
@@ -186,6 +203,7 @@ def open_ids(file: File, key: str | None) -> Source:
 
 def open_texts(file: File, request: Request, is_table: bool) -> Source | Container:
     """A text on each line, unless the file is named as a table or asked for as one."""
+    file.encoding = codec_name(request.encoding)
     form = _format_of(file)
     is_table |= file.suffix in (".csv", ".tsv") or request.delimiter is not None
     return id_lines(file) if _is_lines(file, form) and not is_table else _open(form, file, request)

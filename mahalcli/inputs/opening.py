@@ -1,7 +1,9 @@
 """From the arguments to a dataset: every file opened, and its header checked, before any work."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -38,7 +40,10 @@ def open_dataset(
     arguments = path_arguments(features)
     # A list of strings is a list of labels, so labels come from one path at most.
     label_names = expand(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else []
-    expanded = [(str(argument), expand(argument)) for argument in arguments or []]
+    is_query = request.query is not None
+    if arguments and not is_query and re.match("postgres(ql)?://", arguments[0]):
+        raise MahalError(f"{arguments[0]} is a database.", "Name a table or a query with --query.")
+    expanded = [(str(a), [a] if is_query else expand(a)) for a in arguments or []]
     paths = (*(name for _, names in expanded for name in names), *label_names)
     if paths.count("-") > 1:
         raise MahalError("Standard input can be read only once.", "Give the others as files.")
@@ -48,29 +53,34 @@ def open_dataset(
     single_pass &= not several or labels is None or len(label_names) > 1
     request = request._replace(is_shard=several)
     if labels is not None:
-        request = request._replace(needs_labels=False, takes_labels_if_found=False)
+        request = request._replace(needs_labels=False, takes_labels_if_found=False, has_labels=True)
     if arguments:
-        shards, files = _open_shards(expanded, request, single_pass)
+        shards, files, schema = _open_shards(expanded, request, single_pass)
     else:
-        contents = _in_memory(features, request).contents(request)
+        contents = contents_with_path(_in_memory(features, request), "", "", request)
         shards, files = [Shard(**vars(contents), argument="features")], []
+        schema = contents.features.schema
         check_same_width(contents.features, request, None)
     first = next((s.features for s in shards if s.features.rows != 0), shards[0].features)
     encoder = _encoder([shard.features for shard in shards], request.encoder)
-    is_unasked = not (request.needs_labels or request.labels_key or request.dim)
     # Labels beside an embedding are what they seem. In a table they may mark the outliers.
-    is_plain = request.auto and first.dim >= EMBEDDING_COLUMNS
-    if is_unasked and not is_plain and first.schema and (taken := first.schema.names("label")):
+    is_unasked = not (request.needs_labels or request.labels_key or request.dim)
+    taken = schema.names("label") if schema and first.dim < EMBEDDING_COLUMNS else ()
+    if is_unasked and taken and (request.auto or (schema and schema.has_categories)):
         warn(
             f"{first.name}: took '{taken[0]}' as the labels, so a row is normal if it fits any of "
-            "its classes. If that marks outliers, or holds no classes, pass --no-labels."
+            "its classes. If that marks outliers, or holds no classes, pass --auto --no-labels."
         )
 
     is_text = any(shard.features.from_text for shard in shards)
     if labels is not None:
         label_files = [as_file(name) for name in label_names]
         # What is said of a text table is meant for the features, if they are one.
-        reading = Request(labels_key=request.labels_key) if is_text else request
+        reading = (
+            Request(labels_key=request.labels_key, encoding=request.encoding)
+            if is_text
+            else request
+        )
         sources = [open_labels(file, reading) for file in label_files]
         shards = pair_labels(shards, sources or [in_memory("labels", labels).labels(None)])
         files += label_files
@@ -78,7 +88,7 @@ def open_dataset(
     if not is_text and (request.delimiter is not None or request.header is not None):
         warn("--delimiter and --header have no effect: no input is a text table.")
     paths = paths if arguments else ()
-    return Dataset(tuple(shards), paths, tuple(files), schema=first.schema, encoder=encoder)
+    return Dataset(tuple(shards), paths, tuple(files), schema=schema, encoder=encoder)
 
 
 def _encoder(sources: list[Source], of_model: EncoderRecord | None) -> EncoderRecord | None:
@@ -104,36 +114,72 @@ def _in_memory(features: Any, request: Request) -> Container:
     if hasattr(type(features), "collect") or hasattr(features, "columns"):
         from mahalcli.inputs.tables.frames import open_frame
 
-        return open_frame("features", features)
+        return open_frame("features", features, request)
     return in_memory("features", features)
 
 
 def _open_shards(
     expanded: list[tuple[str, list[str]]], request: Request, single_pass: bool
-) -> tuple[list[Shard], list[File]]:
-    shards: list[Shard] = []
-    files, noted = [], set()
-    like: Container | None = None
-    first: Source | None = None  # with rows
-    for argument, name in ((argument, name) for argument, names in expanded for name in names):
-        with hold_warnings() as notes:
+) -> tuple[list[Shard], list[File], Schema | None]:
+    """All are opened before any is typed, so that a table's sample comes from all its files."""
+    opened: list[tuple[str, str, Container | None]] = []
+    files, like = [], None
+    with _each_warning_once():
+        for argument, name in ((argument, name) for argument, names in expanded for name in names):
             container, file = open_features(name, request, single_pass, like)
+            opened.append((argument, name, container))
+            like = container or like
+            if file:
+                files.append(file)
+    shards: list[Shard] = []
+    first: Source | None = None  # with rows
+    with _each_warning_once():
+        if request.dim is None and (first := _of_all_tables(opened, request)):
+            request = _following(request, first)
+        for argument, name, container in opened:
             contents = _as_vector(contents_with_path(container, name, argument, request), request)
-        for note in notes:  # once, not for each of a thousand shards
-            if note.partition(": ")[2] not in noted:
-                noted.add(note.partition(": ")[2])
-                warn(note)
-        source = contents.features
-        if source.rows != 0 or (container and not request.is_shard):
-            check_same_width(source, request, first)
-            if request.dim is None:  # the first shard decides, and the others are read by that
-                request = request._replace(schema=source.schema)
-            request = request._replace(dim=source.dim, columns=request.columns or source.columns)
-            first, like = first or source, container
-        shown = source.name if argument == "-" else argument
-        shards.append(Shard(**vars(contents), index=len(shards), argument=shown))
-        files += [file] if file else []
-    return [_like(shard, request) if shard.features.rows == 0 else shard for shard in shards], files
+            source = contents.features
+            if source.rows != 0 or (container and not request.is_shard):
+                check_same_width(source, request, first)
+                request, first = _following(request, source), first or source
+            shown = source.name if argument == "-" else argument
+            shards.append(Shard(**vars(contents), index=len(shards), argument=shown))
+    shards = [_like(shard, request) if shard.features.rows == 0 else shard for shard in shards]
+    return shards, files, first and first.schema
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """And not for each of a thousand shards."""
+    with hold_warnings() as notes:
+        yield
+    for note in {note.partition(": ")[2]: note for note in reversed(notes)}.values():
+        warn(note)
+
+
+def _of_all_tables(opened: list[tuple[str, str, Any]], request: Request) -> Source | None:
+    """The features that several tables have, judged together."""
+    tables = [
+        each for each in opened if hasattr(each[2], "shape") and each[2].source("", None).rows != 0
+    ]
+    if len({table.shape for _, _, table in tables}) < 2:
+        return None
+    from mahalcli.inputs.tables.table import together
+
+    argument, name, _ = tables[0]
+    added = getattr(name, "table_columns", ())
+    return contents_with_path(
+        together([t for _, _, t in tables], added), name, argument, request
+    ).features
+
+
+def _following(request: Request, source: Source) -> Request:
+    """The first shard decides, and the others are read by that."""
+    if request.dim is None and source.schema:
+        by = next(iter(source.schema.names("batch")), None)
+        is_time = by is not None and source.schema.by_name[by].kind == "time"
+        request = request._replace(schema=source.schema, by=request.by or by, by_time=is_time)
+    return request._replace(dim=source.dim, columns=request.columns or source.columns)
 
 
 def _as_vector(contents: Contents, request: Request) -> Contents:

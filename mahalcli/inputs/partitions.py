@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from pathlib import PurePath
 from urllib.parse import unquote
 
@@ -17,6 +18,7 @@ from mahalcli.inputs.source import LABEL_NAMES, Container, Contents, Key, Reques
 from mahalcli.schema import Field, Schema
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_DATE = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}.*")
 
 
 def _partitions_below(argument: str, name: str) -> list[str]:
@@ -43,15 +45,14 @@ def contents_with_path(
         nothing = _constant(name, "", 0)
         labels = [Role.LABELS] if request.wants_labels else []
         return Contents(nothing, dict.fromkeys([*labels, *request.side_keys], nothing))
-    in_path = path_columns(name)
+    in_path, is_table = path_columns(name), hasattr(container, "with_partition_columns")
     if len(in_path) > 1 or "file" in (request.by, *request.side_keys.values()):
         own = {key.lower() for key in container.keys()}  # noqa: SIM118
         in_path = {key: value for key, value in in_path.items() if key.lower() not in own}
     names = (*request.feature_names, *request.categories)
-    if (features := {k: v for k, v in in_path.items() if k in names}) and hasattr(
-        container, "with_partition_columns"
-    ):
-        container = container.with_partition_columns(features)
+    if is_table and (features := {k: v for k, v in in_path.items() if k in names}):
+        container = container.with_partition_columns(features)  # type: ignore[attr-defined]
+    request = _with_batch_column(container, in_path, request, is_table)
     asked: dict[Key, str] = {key: n for key, n in request.side_keys.items() if n in in_path}
     fields = []
     if request.wants_labels and (key := _label_folder(container, name, argument, in_path, request)):
@@ -59,17 +60,42 @@ def contents_with_path(
         fields.append(Field(key, "label", "the name of each file's folder", position=-1))
         request = request._replace(labels_key=None, needs_labels=False, takes_labels_if_found=False)
     if request.by is not None and request.by in in_path:
-        fields.append(Field(request.by, "batch", "named by --by", position=-1))
+        kind = "time" if _DATE.fullmatch(in_path[request.by]) else ""
+        fields.append(
+            Field(request.by, "batch", "the name of each file's folder", position=-1, kind=kind)
+        )
+        request = request._replace(finds_time=False)
         request = request._replace(by=None)
     if not (asked or fields):
         return container.contents(request)
     request = request._replace(keep=tuple(key for key in request.keep if key not in asked))
     contents = container.contents(request._replace(ids_key=None) if Role.IDS in asked else request)
-    source, rows = contents.features, count_rows(contents.features)
+    # Where the length of a text is not known, the features' own end ends these too.
+    source, rows = contents.features, contents.features.rows
+    if rows is None and Role.LABELS in asked:
+        rows = count_rows(source)
     if schema := source.schema or (Schema(()) if fields else None):
         source = replace(source, schema=replace(schema, fields=(*schema.fields, *fields)))
     constants = {key: _constant(name, in_path[column], rows) for key, column in asked.items()}
     return replace(contents, features=source, others=contents.others | constants)
+
+
+def _with_batch_column(
+    container: Container, in_path: dict[str, str], request: Request, is_table: bool
+) -> Request:
+    """Only a table reads that column by itself. Anywhere else it comes along as a kept one."""
+    by = request.by
+    if by is None and request.finds_time and request.dim is None:
+        by = next((key for key, value in in_path.items() if _DATE.fullmatch(value)), None)
+    if (
+        by
+        and request.by_if_present
+        and by.lower() not in map(str.lower, (*in_path, *container.keys()))
+    ):
+        by = None
+    if by and (by in in_path or not is_table):
+        request = request._replace(keep=tuple(dict.fromkeys([*request.keep, by])))
+    return request._replace(by=by)
 
 
 def _label_folder(
@@ -94,9 +120,10 @@ def _label_folder(
     return None if rivals or len(keys) > 1 else keys[0]
 
 
-def _constant(name: str, value: str, rows: int) -> Source:
+def _constant(name: str, value: str, rows: int | None) -> Source:
     return Source(name, partial(_repeat, value, rows), rows, seekable=True, from_text=True)
 
 
-def _repeat(value: str, rows: int, size: int, start: int) -> Iterator[Array]:
-    return (np.full(span.stop - span.start, value, object) for span in blocks(rows - start, size))
+def _repeat(value: str, rows: int | None, size: int, start: int) -> Iterator[Array]:
+    sizes = repeat(size) if rows is None else (s.stop - s.start for s in blocks(rows - start, size))
+    return (np.full(length, value, object) for length in sizes)

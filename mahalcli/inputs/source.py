@@ -16,7 +16,7 @@ FEATURE_NAMES = ("features", "embeddings", "embedding", "x", "feats", "feature",
 LABEL_NAMES = ("labels", "label", "y", "targets", "target", "class", "classes", "category")
 ID_NAMES = ("id", "ids", "text", "texts", "name", "names", "path", "paths", "file", "filename")
 TEXT_NAMES = "text", "texts", "message", "sentence", "query", "prompt", "question", "utterance"
-OR_NO_LABELS = " Without labels, pass --clusters auto or --no-labels."  # ends a remedy
+OR_NO_LABELS = " To do without labels, pass --auto --no-labels."  # ends a remedy
 
 
 class Role(Enum):
@@ -26,7 +26,16 @@ class Role(Enum):
     TEXTS = 3  # not rows, but a dict from the category codes among the features to their texts
 
 
-Key = Role | str  # a string is the name of a column that is kept
+class Cells(NamedTuple):
+    """The key of a column as floats: numbers, seconds on the wall clock, or codes of texts.
+
+    NaN is a gap, and infinity a value of another type.
+    """
+
+    name: str
+
+
+Key = Role | Cells | str  # a string is the name of a column that is kept
 Block = dict[Key, Any]  # equally long arrays
 
 
@@ -47,6 +56,7 @@ class Source:
     length_hint: str = ""  # what may explain an unexpected number of rows
     schema: Schema | None = None  # of the file that the features are from
     encoder: EncoderRecord | None = None  # that made them, if the file records it
+    times: Array | None = None  # a sample of the column that splits the rows, if it holds times
     stored_type: Any = None  # in Arrow's or NumPy's terms, for Parquet output to keep
 
     @property
@@ -99,7 +109,7 @@ class Request(NamedTuple):
     takes_labels_if_found: bool = False  # take them if the file plainly has them
     dim: int | None = None  # of the model that will score it
     columns: tuple[str, ...] | None = None
-    skips_blank_rows: bool = False  # where a row without values could only be an error
+    has_labels: bool = False  # in another file
     is_shard: bool = False  # one of several files, so it may be empty or a single vector
     schema: Schema | None = None  # of the model that will score it
     encoder: EncoderRecord | None = None  # likewise
@@ -107,6 +117,9 @@ class Request(NamedTuple):
     categories: tuple[str, ...] = ()
     layers: tuple[str, ...] = ()
     by: str | None = None  # the column that splits the rows into batches
+    by_time: bool = False  # whether that must hold times
+    by_if_present: bool = False
+    watches: bool = False  # whether to read `Cells` of the columns that are no features
     auto: bool | None = False  # whether text may be categories. None leaves it to the data
     finds_time: bool = False  # whether a column of times is to split the rows, without `by`
     missing: tuple[str, ...] = ()  # the file's own words for a gap
@@ -114,6 +127,12 @@ class Request(NamedTuple):
     timezone: str | None = None
     sheet: str | None = None
     query: str | None = None
+
+    @property
+    def remembered(self) -> tuple[tuple[str, Any], ...]:
+        """What a model keeps of how its rows were read."""
+        keys = "missing", "encoding", "timezone", "sheet"
+        return tuple((key, getattr(self, key)) for key in keys if getattr(self, key))
 
     @property
     def wants_labels(self) -> bool:
@@ -134,6 +153,19 @@ class Request(NamedTuple):
         return ids | {name: name for name in self.keep}
 
 
+class OnePass(NamedTuple):
+    """Small shards that share `convert` can have their parsed rows joined before it is called."""
+
+    parse: Callable[[int], Iterator[Any]]  # (block size hint) -> Arrow record batches
+    convert: Callable[[str, Any, int], Block]  # (file name, batch, first row)
+
+    def blocks(self, name: str, size: int) -> Iterator[Block]:
+        start = 0
+        for batch in filter(len, self.parse(size)):
+            yield self.convert(name, batch, start)
+            start += len(batch)
+
+
 @dataclass(frozen=True)
 class Contents:
     """What a file gives for a request."""
@@ -141,7 +173,10 @@ class Contents:
     features: Source
     others: dict[Key, Source] = field(default_factory=dict)
     # The features and some of the others together, where each would take a parse of its own.
-    one_pass: Callable[[int], Iterator[Block]] | None = None
+    one_pass: "OnePass | None" = None
+    # A table's other passes: "watching" adds the `Cells` that the gate watches, "watched" reads
+    # only those, and "batches" only the column that splits the rows.
+    passes: "dict[str, OnePass]" = field(default_factory=dict)
 
 
 class Container(Protocol):

@@ -123,7 +123,8 @@ def _sentence(
     name = table.names[column]
     name = f"column {name}" if name.isdecimal() else name
     if value is None:
-        return f"{name} is missing, which it {'hardly ever' if table.counts.missing[column] else 'never'} is"
+        how_often = "hardly ever" if table.counts.missing[column] else "never"
+        return f"{name} is missing, which it {how_often} is"
     if not table.is_category[column]:
         if is_unseen:
             return f"{name} is {value:.10g}, and was always {expected:.10g}"

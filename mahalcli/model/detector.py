@@ -120,6 +120,8 @@ class Detector:
             "layers": [name for name, _ in settings.layers] or None,
             "batches": self.history.batches if self.history else 0,
             "encoder": self.encoding.encoder and self.encoding.encoder.encoder,
+            "by": self.history.by if self.history else None,
+            "facts": self.encoding.facts.lines() if self.encoding.facts else [],
             "schema": self.schema.describe() if self.schema else None,
         }
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from mahalcli.model.facts import Facts
 from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.table import TableModel
 from mahalcli.schema import EncoderRecord, Schema
@@ -14,6 +15,7 @@ class Encoding:
     schema: Schema | None = None  # None for plain arrays
     encoder: EncoderRecord | None = None  # that made the training rows, if that is known
     table: TableModel | None = None  # with it, the Gaussians are of encoded rows
+    facts: Facts | None = None
 
     def to_arrays(self) -> Arrays:
         return {
@@ -21,6 +23,7 @@ class Encoding:
             "schema": self.schema and json.dumps(self.schema.to_dict()),
             "encoder": self.encoder and self.encoder.to_json(),
             **(self.table.to_arrays() if self.table else {}),
+            **(self.facts.to_arrays() if self.facts else {}),
         }
 
     @classmethod
@@ -35,4 +38,5 @@ class Encoding:
         dim = saved.values["means"].shape[1]
         table = TableModel.from_arrays(saved, dim) if is_table else None
         names = saved.optional("columns", "U", (len(table.names) if table else dim,))
-        return cls(None if names is None else tuple(names.tolist()), schema, encoder, table)
+        facts = Facts.from_arrays(saved) if "facts" in saved else None
+        return cls(None if names is None else tuple(names.tolist()), schema, encoder, table, facts)

@@ -18,17 +18,10 @@ from mahalcli.inputs.source import OR_NO_LABELS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays
 from mahalcli.model.settings import CLOSED_FORM, Settings
-from mahalcli.operations.batch import (
-    Names,
-    Reading,
-    open_ids,
-    request_for,
-    scoring_pass,
-    side_request,
-    with_side,
-)
+from mahalcli.operations.batch import Names, Reading, open_ids, request_for, side_request
 from mahalcli.operations.score import check_top
 from mahalcli.training.covariance import estimate, fourth_moment
+from mahalcli.training.passes import scoring_pass, with_side
 from mahalcli.training.self_calibration import check_leave_one_out
 from mahalcli.training.totals import Usable
 from mahalcli.training.training_set import open_training
@@ -77,7 +70,7 @@ def audit(
     check_choice("--covariance", covariance, CLOSED_FORM)
     settings, engine = Settings(covariance, normalize=normalize, rcond=rcond), engine or Threads()
     request = request_for(reading)._replace(labels_key=labels_key, needs_labels=True)
-    request = side_request(request._replace(skips_blank_rows=not drop_invalid), keep, ids, ids_key)
+    request = side_request(request, keep, ids, ids_key)
     try:
         training = open_training(
             features, labels, request, engine, ignore_labels, drop_invalid, False

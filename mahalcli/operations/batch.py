@@ -1,19 +1,14 @@
 """Opening rows for a model to score, and scoring them a chunk at a time."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
-from mahalcli.arrays import block_rows
-from mahalcli.engines.base import Pass
-from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.id_files import Ids
 from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request, Role
+from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
-from mahalcli.model.scores import RowArrays, Scores, score_rows
 
-R = TypeVar("R", bound=RowArrays)
 Names = str | Iterable[str]  # several, or one text with commas
 
 SCORE_TOO_WELL = "They score better than new rows would, and outliers among them can look normal."
@@ -68,30 +63,12 @@ def open_batch(
 
 def for_model(request: Request, detector: Detector) -> Request:
     """Asking for the columns that the model was fitted on."""
+    remembered = detector.schema.reading if detector.schema else ()
     return request._replace(
+        **{key: value for key, value in remembered if not getattr(request, key)},
         dim=detector.dim,
         columns=detector.columns,
         schema=detector.schema,
         encoder=detector.encoding.encoder,
-        auto=detector.settings.auto,
+        auto=detector.settings.auto or detector.settings.table,
     )
-
-
-def scoring_pass(detector: Detector, description: str, per_class: bool = False) -> Pass:
-    classes, width = detector.means.shape  # a table's rows are wider once they are encoded
-    # Per-class scores wait in a queue to be written, so their chunks are smaller.
-    rows = block_rows(width, classes * (4 if per_class else 1))
-    if width <= 128 and classes <= 32 and not (per_class or detector.table):
-        rows *= 2  # so little work for each row leaves the threads waiting for the GIL
-    return Pass(description, rows, output_width=classes if per_class else 1)
-
-
-def with_side(rows: R, chunk: Chunk) -> R:
-    """Some of a chunk's rows, with their ids and kept columns."""
-    places, ids = rows.row - chunk.start, chunk.others.get(Role.IDS)
-    kept = {name: values[places] for name, values in chunk.kept.items()}
-    return replace(rows, id=None if ids is None else ids[places].astype(object), kept=kept)
-
-
-def score_chunk(detector: Detector, chunk: Chunk, alpha: float, per_class: bool = False) -> Scores:
-    return score_rows(detector, chunk.features, alpha, chunk.epsilon, chunk.start, per_class)

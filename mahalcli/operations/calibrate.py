@@ -1,6 +1,5 @@
 """Calibrating a model again, on held-out in-distribution rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Unpack
@@ -11,9 +10,13 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, warn
+from mahalcli.gate.learning import history_of, learn_past
+from mahalcli.gate.splitting import BY_NOTHING, by_request, split_rows
 from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.labels import one_class
+from mahalcli.inputs.opening import open_dataset
+from mahalcli.inputs.source import Request
 from mahalcli.model.calibration import (
     CALIBRATION_ROWS,
     FEWEST_ROWS,
@@ -25,11 +28,12 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.saved import FORMAT_VERSION
 from mahalcli.model.search import residuals_of
-from mahalcli.operations.batch import Reading, open_batch, request_for, scoring_pass
-from mahalcli.operations.gate.splitting import by_request
+from mahalcli.operations.batch import Reading, open_batch, request_for
+from mahalcli.operations.learn import plausible_key
 from mahalcli.stats.families import Families
 from mahalcli.stats.groups import Residuals
 from mahalcli.stats.sampling import Rows, Sample
+from mahalcli.training.passes import scoring_pass
 from mahalcli.training.prototypes import with_reference
 from mahalcli.training.self_calibration import with_baseline
 from mahalcli.training.totals import Usable
@@ -51,28 +55,27 @@ def calibrate(
     With `by`, it learns anew from them how much batches vary. Otherwise it keeps what it knew.
     """
     engine = engine or Threads()
-    request = request_for(reading)._replace(skips_blank_rows=not drop_invalid)
-    request = by_request(request, by)
+    request = request_for(reading)
+    request = by_request(request, by)._replace(watches=True)
     data = engine.prepare(open_batch(detector, features, request, single_pass=by is None))
-    refit = partial(_calibrated, detector, data, engine, drop_invalid)
-    calibrated = refit(None)
-    if by is None:
-        return calibrated
-    from mahalcli.operations.gate.past_batches import learn_history
-
-    history = learn_history(calibrated, data, by, engine, refit)
-    return replace(calibrated, history=history or detector.history)
-
-
-def _calibrated(
-    detector: Detector,
-    data: Dataset,
-    engine: Engine,
-    drop_invalid: bool,
-    leave_out: Callable[[Chunk], Array] | None,
-) -> Detector:
     usable = Usable(one_class(data), drop_invalid, keeps_gaps=detector.settings.table)
-    work = partial(_measure, detector.for_scoring(), usable, leave_out)
+    calibrated = _calibrated(detector, data, usable, engine)
+    if by is None or by == BY_NOTHING:
+        return calibrated if by is None else replace(calibrated, history=None)
+    split = split_rows(data, by, plausible_key(detector, by, data), engine)
+    past = learn_past(calibrated, data, usable, split, by, engine, partial(_on_sample, calibrated))
+    return replace(calibrated, history=history_of(past) if past else detector.history)
+
+
+def _on_sample(detector: Detector, rows: Rows, texts: dict[float, str]) -> Detector:
+    data = open_dataset(rows.features, None, Request())
+    return _calibrated(
+        detector, data, Usable(one_class(data), True, detector.settings.table), Threads()
+    )
+
+
+def _calibrated(detector: Detector, data: Dataset, usable: Usable, engine: Engine) -> Detector:
+    work = partial(_measure, detector.for_scoring(), usable)
     measures, whole_rows = Sample(MOST_ROWS), Sample(CALIBRATION_ROWS)
     rows, dropped, seen = 0, 0, TrainingMatches()
     plan = scoring_pass(detector, "Calibrating")
@@ -82,8 +85,6 @@ def _calibrated(
         rows, dropped, seen = rows + len(columns[0]), dropped + invalid, seen.plus(matches)
     if dropped:
         warn(f"{data.name}: dropped {counted(dropped, 'row')} with NaN or infinity.")
-    if rows < FEWEST_ROWS and leave_out:
-        return replace(detector, calibration=None)
     if rows < FEWEST_ROWS:
         raise MahalError(
             f"{data.name}: {counted(rows, 'row')} is too few to calibrate on.",
@@ -116,15 +117,13 @@ def _calibrated(
 
 
 def _measure(
-    detector: Detector, usable: Usable, leave_out: Callable[[Chunk], Array] | None, chunk: Chunk
+    detector: Detector, usable: Usable, chunk: Chunk
 ) -> tuple[tuple[Array, ...], Sample, int, TrainingMatches]:
     rows, dropped = usable(chunk)
-    if leave_out:
-        rows = rows.select(~leave_out(chunk)[rows.numbers - chunk.start])
     measured = detector.measure(rows.features, chunk.epsilon)
     scores = detector.scorer.to_scores(measured)
     records = scores, measured.distance, detector.row_lengths(rows.features), measured.nearest
-    whole_rows = Sample(CALIBRATION_ROWS, None if leave_out else usable.total)
+    whole_rows = Sample(CALIBRATION_ROWS, usable.total)
     whole_rows.add(rows.numbers, rows.features, scores, measured.nearest)
     matches = detector.provenance.training_matches(rows.features)
     return (rows.numbers, measured.moved, *records), whole_rows, dropped, matches

@@ -19,12 +19,13 @@ from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scorer import LOWEST_SCORE
 from mahalcli.model.settings import Settings
-from mahalcli.operations.batch import Reading, request_for, scoring_pass
+from mahalcli.operations.batch import Reading, request_for
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
 from mahalcli.operations.fit import fit_training
 from mahalcli.stats.metrics import Metrics, metrics
 from mahalcli.stats.sampling import Sample, lottery
 from mahalcli.training.auto import NEIGHBOURS, choose_settings
+from mahalcli.training.passes import scoring_pass
 from mahalcli.training.self_calibration import HELD_OUT_SHARE
 from mahalcli.training.totals import Usable, no_rows
 from mahalcli.training.training_set import Training, open_training

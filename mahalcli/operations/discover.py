@@ -11,6 +11,12 @@ import numpy as np
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, listed, warn
+from mahalcli.gate.base import Gate
+from mahalcli.gate.checks import groups as search
+from mahalcli.gate.gathering import Gatherer
+from mahalcli.gate.groups import Group, rescaled_sentence, with_ids
+from mahalcli.gate.splitting import Split, by_request, split_rows
+from mahalcli.gate.verdict import Verdict
 from mahalcli.inputs.dataset import Data, PathLike
 from mahalcli.inputs.labels import Label
 from mahalcli.inputs.names import public_name
@@ -24,12 +30,8 @@ from mahalcli.operations.batch import (
     request_for,
     side_request,
 )
-from mahalcli.operations.gate.base import Gate
-from mahalcli.operations.gate.gathering import Gatherer
-from mahalcli.operations.gate.groups import Group, with_ids
-from mahalcli.operations.gate.new_groups import FEWEST_ROWS, NewGroups, rescaled_sentence
-from mahalcli.operations.gate.splitting import Split, by_request, split_rows
-from mahalcli.operations.gate.verdict import Verdict
+from mahalcli.operations.learn import plausible_key
+from mahalcli.stats.groups import FEWEST_ROWS
 from mahalcli.storage.new_classes import save_new_classes
 
 
@@ -92,20 +94,24 @@ def discover(
     **reading: Unpack[Reading],
 ) -> Discovery:
     """Groups of rows that one more class would explain, as `mahal discover` lists them."""
-    detector.require_baseline("discover")
+    if detector.require_calibration("discover").baseline is None:
+        raise MahalError(
+            "discover needs to know what clean batches look like, which this old model does not.",
+            "Run `mahal calibrate` on held-out in-distribution rows, or fit again.",
+        )
     engine, gate = engine or Threads(), Gate(detector, DEFAULT_ALPHA)
     asked = side_request(request_for(reading), keep, ids, ids_key)
     request = by_request(asked, by)
     data = engine.prepare(open_batch(detector, features, request, single_pass=False))
     row_ids = open_ids(ids, ids_key, data)
     as_one = Split([data.name], [data.rows], [0] * len(data.shards))
-    hidden = tuple(name for name in request.keep if name not in asked.keep)
-    gatherer = Gatherer(gate, [NewGroups], split_rows(data, by, engine) if by else as_one, hidden)
-    verdict = Verdict(gatherer, [NewGroups.name], data, engine).reach()
+    split = split_rows(data, by, plausible_key(detector, by, data), engine) if by else as_one
+    gatherer = Gatherer([gate] * len(split.names), [search.TEST], split, asked.keep)
+    verdict = Verdict(gatherer, data, engine).reach()
     rows, invalid = verdict.whole.rows, verdict.whole.invalid
     if invalid:
         warn(f"{data.name}: left out {counted(invalid, 'row')} with NaN or infinity.")
-    whole = verdict.findings[NewGroups.name][-1].finding
+    whole = verdict.findings[search.TEST.name][-1].finding
     if not whole.tested:
         warn(f"{data.name}: not searched. It takes {FEWEST_ROWS} rows to tell a class from chance.")
     scale = whole.search.scale if whole.search else 1.0
@@ -116,7 +122,7 @@ def discover(
     groups = verdict.groups(most_members=None)
     if row_ids:
         groups = with_ids(groups, [], row_ids, rows)[0]
-    types = {name: kind for name, kind in data.stored_types.items() if name not in hidden}
+    types = {name: kind for name, kind in data.stored_types.items() if name in asked.keep}
     batches = {batch.file: batch.rows for batch in verdict.batches}
     facts = detector.for_scoring(), types, batches, data.shards[0].features.left_out
     return Discovery(rows, groups, whole.tested, *facts, scale)

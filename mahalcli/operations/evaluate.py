@@ -17,8 +17,9 @@ from mahalcli.inputs.opening import path_arguments
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import TrainingMatches
-from mahalcli.operations.batch import Reading, open_batch, request_for, score_chunk, scoring_pass
+from mahalcli.operations.batch import Reading, open_batch, request_for
 from mahalcli.stats.metrics import Metrics, intervals, metrics
+from mahalcli.training.passes import score_chunk, scoring_pass
 from mahalcli.training.totals import no_rows
 
 

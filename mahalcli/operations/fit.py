@@ -23,7 +23,6 @@ from mahalcli.operations.batch import (
     Reading,
     open_ids,
     request_for,
-    scoring_pass,
     side_request,
     split_names,
 )
@@ -32,8 +31,9 @@ from mahalcli.training.advice import warn_of_unsuited_settings
 from mahalcli.training.assembly import assemble, sample_size
 from mahalcli.training.auto import check_given, choose_settings, given_choices
 from mahalcli.training.covariance import fourth_moment
+from mahalcli.training.passes import scoring_pass
 from mahalcli.training.sklearn_covariance import warn_of_cost
-from mahalcli.training.totals import InvalidRow, LeaveOut, Totals, one_class_error
+from mahalcli.training.totals import InvalidRow, Totals, one_class_error
 from mahalcli.training.training_set import Training, open_training
 
 
@@ -74,34 +74,40 @@ def learning_request(options: Mapping[str, Any], known: Any) -> Request:
 
 def fit(features: Data, labels: Data | None = None, **options: Unpack[FitOptions]) -> Detector:
     """Fit and calibrate a detector on arrays or files, as `mahal fit` does."""
-    given, engine = given_choices(options), options.get("engine") or Threads()
-    training = _open(features, labels, options, engine)
-    data, ids, by = training.data, options.get("ids"), options.get("by")
+    engine = options.get("engine") or Threads()
+    training = open_for_fit(features, labels, options, engine)
+    data, ids = training.data, options.get("ids")
     row_ids = open_ids(ids, options.get("ids_key"), data)
+    detector = chosen_fit(training, options, engine)
+    warn_of_unsuited_settings(data.name, detector)
+    if ids is not None or options.get("ids_key") is not None:
+        detector = _with_stored_ids(detector, data, row_ids, engine)
+    if options.get("by") in (None, "none") and (not data.schema or data.schema.from_archive):
+        return detector  # so that a fit of arrays does not load the gate
+    from mahalcli.operations.learn import with_gate
+
+    return with_gate(detector, training, options.get("by"), engine)
+
+
+def chosen_fit(training: Training, options: FitOptions, engine: Engine) -> Detector:
+    """With the settings that were given, and those that the data decides."""
+    given, schema = given_choices(options), training.data.schema
     sizes = options.get("calibration_rows", CALIBRATION_ROWS), options.get("store_rows", 0)
     settings, reason = choose_settings(training, engine, given)
     try:
         detector = fit_training(engine, settings, *sizes, training)
     except InvalidRow:
         # A table's gaps may be too rare for its sample to have shown them.
-        if settings.auto or "auto" in given or not data.schema or data.schema.names("vector"):
+        if settings.table or given.get("auto") is False or not schema or schema.names("vector"):
             raise
-        settings, reason = choose_settings(training, engine, given | {"table": True})
+        settings, reason = choose_settings(training, engine, given | {"auto": True, "table": True})
         detector = fit_training(engine, settings, *sizes, training)
-    detector = detector.with_provenance(auto_reason=reason)
-    warn_of_unsuited_settings(data.name, detector)
-    if ids is not None or options.get("ids_key") is not None:
-        detector = _with_stored_ids(detector, data, row_ids, engine)
-    if by is not None:
-        from mahalcli.operations.gate.past_batches import learn_history
-
-        fit_on = partial(fit_training, engine, settings, *sizes)
-        history = learn_history(detector, data, by, engine, partial(_refit, fit_on, training))
-        detector = replace(detector, history=history)
-    return detector
+    return detector.with_provenance(auto_reason=reason)
 
 
-def _open(features: Data, labels: Data | None, options: FitOptions, engine: Engine) -> Training:
+def open_for_fit(
+    features: Data, labels: Data | None, options: FitOptions, engine: Engine
+) -> Training:
     request, asked = learning_request(options, FitOptions), check_given(given_choices(options))
     if options.get("calibration_rows", CALIBRATION_ROWS) < FEWEST_ROWS:
         raise MahalError(f"--calibration-rows must be at least {FEWEST_ROWS}.")
@@ -112,8 +118,9 @@ def _open(features: Data, labels: Data | None, options: FitOptions, engine: Engi
     if request.auto is False:  # the textbook method needs classes
         request = request._replace(needs_labels=not asked.no_labels, takes_labels_if_found=False)
     request = side_request(request, (), options.get("ids"), ids_key)
+    request = request._replace(watches=True, finds_time=by is None)
     if by is not None:
-        from mahalcli.operations.gate.splitting import by_request
+        from mahalcli.gate.splitting import by_request
 
         request = by_request(request, by)
     may_be_auto = request.auto or (request.auto is None and labels is None)
@@ -177,12 +184,6 @@ def _finish(
     """Runs on the worker that holds the totals, so that the sampled rows need not travel."""
     summary = totals.summary(name)
     return replace(build(summary), provenance=totals.provenance(files, summary.sample))
-
-
-def _refit(
-    fit_on: Callable[[Training], Detector], training: Training, leave_out: LeaveOut
-) -> Detector:
-    return fit_on(training.without(leave_out))
 
 
 def _with_stored_ids(

@@ -25,12 +25,10 @@ from mahalcli.operations.batch import (
     open_batch,
     open_ids,
     request_for,
-    score_chunk,
-    scoring_pass,
     side_request,
-    with_side,
 )
 from mahalcli.stats.sampling import Sample
+from mahalcli.training.passes import score_chunk, scoring_pass, with_side
 
 DTYPES = ("float64", "float32")
 HISTOGRAM_ROWS = 20_000

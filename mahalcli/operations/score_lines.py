@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mahalcli.errors import MahalError, counted, require, warn
+from mahalcli.errors import MahalError, counted, warn
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.batch import Names, for_model, score_chunk, side_request
+from mahalcli.operations.batch import Names, for_model, side_request
 from mahalcli.operations.score import BadLine, Selection, check_selection, selected_rows
+from mahalcli.training.passes import score_chunk
 
 
 def score_lines(
@@ -25,7 +26,6 @@ def score_lines(
     **options: Any,
 ) -> Iterator[Scores | BadLine]:
     """First no rows, with the fields that all will have. `options` are those of `Selection`."""
-    require("pyarrow", "tables", "--stream")
     from mahalcli.inputs.tables.json_stream import LineReader, arriving_lines
 
     check_selection(detector, selection := Selection(**options), dtype)

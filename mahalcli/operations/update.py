@@ -52,7 +52,7 @@ def update(
     if labels is not None and not needs_labels:
         raise MahalError("The model was fitted with --no-labels.", "Update it without labels.")
     request = request_for(reading)._replace(labels_key=labels_key, needs_labels=needs_labels)
-    request = for_model(request._replace(skips_blank_rows=not drop_invalid), detector)
+    request = for_model(request, detector)
     training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
     if settings.clusters and not needs_labels:
         training = training.labelled_by(detector.classes, partial(_nearest, detector.for_scoring()))

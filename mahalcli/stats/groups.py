@@ -12,13 +12,18 @@ from mahalcli.stats.sampling import lottery
 
 # Models save what chance gives under these constants, so a change needs a new format version.
 SIZES = np.array([8, 12, 20, 32, 48, 64])  # of the groups that are tried
-MOST_ALIKE = 0.4  # a cosine. Capped, a few paraphrases weigh no more than any rows of one class
-LAST_WEIGHT = 0.2  # of the most ordinary row that is searched. The oddest has 1
+MOST_ALIKE = 0.25  # a cosine. Capped, a few paraphrases weigh no more than any rows of one class
+LAST_WEIGHT = 0.5  # of the most ordinary row that is searched. The oddest has 1
 SEEDS = 60
 CHANCE_ROWS = 3000  # in the largest batch on which chance is measured
 FEWEST_ROWS = 20
 
-MARGIN = 0.3  # above the tightness that chance gives, from which a group is significant
+# Above the tightness that chance gives, from which a group is significant. It is wider for a few
+# rows, which may be one person's paraphrases, and beyond MARGIN_ROWS it widens with the batch,
+# in which any real split of a data set has some lumps of its own.
+MARGINS = 0.31 * (SIZES / 20) ** -0.5
+MARGIN_ROWS = 1000
+STEEPEST = 0.15  # rise of that tightness with the logarithm of the rows, where it is not known
 MEMBER_MARGIN = 0.9  # a member's d² to its group is under this share of that to its prototypes
 FEWEST_MEMBERS = 6  # enough to read what they have in common
 
@@ -44,7 +49,7 @@ class Chance(NamedTuple):
         inside = np.array([np.interp(wanted, known, column) for column in self.tightness.T])
         if wanted <= known[-1]:
             return inside
-        slope = np.full(len(SIZES), MARGIN / 2)
+        slope = np.full(len(SIZES), STEEPEST)
         if len(known) > 1:
             slope = (self.tightness[-1] - self.tightness[-2]) / (known[-1] - known[-2])
         return np.asarray(inside + slope.clip(0) * (wanted - known[-1]))
@@ -112,8 +117,8 @@ def chance_of(rows: Residuals) -> Chance | None:
 
 def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:
     """Those of at least this strength, the strongest first, and the strength of the strongest."""
-    members, tightness = _tightest(rows)
-    excess = (tightness - chance.at(len(rows.scores))) / MARGIN
+    (members, tightness), count = _tightest(rows), len(rows.scores)
+    excess = (tightness - chance.at(count)) / (MARGINS * max(count / MARGIN_ROWS, 1) ** 0.4)
     found, taken = [], np.zeros(len(rows.scores), bool)
     for seed in np.argsort(-excess.max(axis=1), kind="stable"):
         core, strength = members[seed, : SIZES[excess[seed].argmax()]], float(excess[seed].max())

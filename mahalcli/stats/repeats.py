@@ -81,11 +81,23 @@ class Distinct:
         return Distinct(*map(np.concatenate, pairs))._folded()
 
     def _folded(self) -> "Distinct":
+        if not len(self.hashes):
+            return self
         order = np.argsort(self.hashes, kind="stable")
         hashes, starts = np.unique(self.hashes[order], return_index=True)
         folds = (np.add, self.counts), (np.minimum, self.first), (np.maximum, self.last)
         folded = [hashes, *(fold.reduceat(values[order], starts) for fold, values in folds)]
         return Distinct(*(values[:MOST_HASHES] for values in folded))
+
+    @property
+    def repeats(self) -> float:
+        """The share of rows that repeat an earlier one. All copies of a row are kept, or none."""
+        return float(1 - len(self.counts) / self.counts.sum()) if len(self.counts) else 0.0
+
+    def example(self, first_row: int) -> str:
+        commonest = np.lexsort((self.first, -self.counts))[0]
+        later, earlier = (rows[commonest] - first_row for rows in (self.last, self.first))
+        return f"row {later} repeats row {earlier}"
 
     @property
     def estimate(self) -> float:

@@ -28,6 +28,10 @@ class UsualRange(NamedTuple):
     chance: Array  # the sampling limit of a batch of the usual size
     freaks: Array  # a mask (batches, columns)
 
+    def shifted(self, by: Array | float) -> "UsualRange":
+        low, median, high, limit = (figures + by for figures in self[:4])
+        return self._replace(low=low, median=median, high=high, limit=limit)
+
 
 def _ranked(values: Array, share: float) -> Array:
     """Per column, the value this share of the way up those that are not NaN, rounded down."""

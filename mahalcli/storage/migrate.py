@@ -119,7 +119,7 @@ def _history(old: Saved) -> Arrays:
         "batches": names,
         "statistics": {name: columns if width > 1 else [""] for name, width in pairs},
     }
-    return {"history": json.dumps(about)}
+    return {"history": json.dumps(about), "history_fingerprints": np.zeros(len(names), np.uint64)}
 
 
 def _with_reference(detector: Detector, old: Saved) -> Detector:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mahalcli.arrays import Array, squared_lengths
 from mahalcli.gaussian.leave_one_out import removal_weight
-from mahalcli.model.calibration import Records
+from mahalcli.model.calibration import DEFAULT_ALPHA, Records
 from mahalcli.model.detector import Detector
 from mahalcli.model.scorer import Measured
 from mahalcli.stats.sampling import Rows, drawn
@@ -49,9 +49,12 @@ def carried(
         before = _measured(Estimate(old, None), rows, labels)
         after = _measured(new, to_new(rows), places[labels])
         for term, pair in enumerate(zip(before.terms, after.terms, strict=True)):
-            slope, offset = _line_through(*pair, tail=0.05)
+            slope, offset = _line_through(
+                *pair,
+                is_distance=old.settings.method == "mahalanobis" and not old.settings.neighbours,
+            )
             scales[term] = slope * scales[term] + (offset, 0)
-        slope, offset = _line_through(before.distance, after.distance, tail=0.05)
+        slope, offset = _line_through(before.distance, after.distance, is_distance=True)
         distances = slope * distances + offset
     lifts = np.zeros(len(new.detector.classes))
     lifts[places] = 0 if calibration.lifts is None else calibration.lifts
@@ -89,15 +92,18 @@ def _measured(fitted: Estimate, prepared: Array, labels: Array) -> Measured:
     )
 
 
-def _line_through(before: Array, after: Array, tail: float) -> tuple[float, float]:
-    """The slope and offset that take the median and a tail's quantile to their new values."""
+def _line_through(before: Array, after: Array, is_distance: bool) -> tuple[float, float]:
+    """The slope and offset that take the median and the usual threshold to their new values."""
     is_sound = np.isfinite(before) & np.isfinite(after)
     if not is_sound.any():
         return 1.0, 0.0
     (low, middle), (new_low, new_middle) = (
-        np.quantile(values[is_sound], [tail, 0.5]) for values in (before, after)
+        np.quantile(values[is_sound], [DEFAULT_ALPHA, 0.5]) for values in (before, after)
     )
     slope = (new_middle - new_low) / (middle - low) if middle > low and new_middle > new_low else 1
+    # Among few rows, simulated ones cannot lie as far out as real ones, so their tail says less.
+    if is_distance and middle:
+        slope = max(slope, new_middle / middle)
     return float(slope), float(new_middle - slope * middle)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mahalcli
-from tests.operations.gate.tables import deliveries, log
+from tests.gate.tables import deliveries, log
 from tests.support import MAHAL, PATIENCE, X, assert_close, refusal, run
 
 pytestmark = pytest.mark.usefixtures("base")

@@ -15,7 +15,7 @@ from distributed import Client
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mahalcli
-from tests.operations.gate.tables import deliveries
+from tests.gate.tables import deliveries
 from tests.support import PATIENCE, assert_close, blobs, npy_bytes, posix, refusal, run
 
 ROWS, LABELS = blobs(150_000)

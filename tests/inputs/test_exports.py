@@ -83,7 +83,7 @@ def test_a_spark_directory(pattern):
     Path("out/_SUCCESS").touch()
     for name, part in {"0": table[:0], "1": table, "_temporary/1": table}.items():
         pq.write_table(part, f"out/{name}.parquet")
-    assert assert_clean_fit(pattern).moments.rows == 300
+    assert assert_clean_fit(pattern).scorer.moments.rows == 300
 
 
 def test_empty_shards_of_text():

@@ -123,7 +123,7 @@ def test_matching_by_position_is_said():
 def test_first_rows_without_numbers_are_not_lost(detector):
     empty = {name: ["", "", *values[2:].tolist()] for name, values in COLUMNS.items()}
     with pytest.warns(MahalWarning, match="skipped 2 blank rows"):
-        assert mahalcli.fit(write("X.csv", text(empty)), y[2:]).moments.rows == 298
+        assert mahalcli.fit(write("X.csv", text(empty)), y[2:]).scorer.moments.rows == 298
     with pytest.warns(MahalWarning, match="2 blank rows of empty cells as invalid"):
         assert mahalcli.check(detector, "X.csv").invalid == 2
     write("X.csv", text({"id": [f"r{row}" for row in range(300)], **empty}))

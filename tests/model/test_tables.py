@@ -6,7 +6,7 @@ import pytest
 
 import mahalcli
 from mahalcli.model.cells import cells_of
-from tests.operations.gate.tables import deliveries, log
+from tests.gate.tables import deliveries, log
 from tests.support import assert_close, on_terminal, run
 
 ROWS = log(range(20)).drop(columns="date").sample(frac=1, random_state=0, ignore_index=True)

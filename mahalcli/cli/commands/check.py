@@ -16,19 +16,18 @@ from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
 from mahalcli.storage.atomic import append_text, write_text
 
 if TYPE_CHECKING:
-    from mahalcli.operations.gate.result import CheckResult
+    from mahalcli.gate.result import CheckResult
 
 
 class Limits(shared.Group):
-    strict: Annotated[
-        bool, Option("--strict", help="Also run the tests that say what changed.")
-    ] = False
+    strict: Annotated[bool, Option("--strict", help="Fail on warnings of changed values too.")] = (
+        False
+    )
     skip: Annotated[
         list[str] | None,
         Option(
             metavar="TEST",
-            help="Leave out rows, invalid, flagged, encoder, groups, columns, classes, duplicates, "
-            "missing, categories, relations or rules. Repeatable.",
+            help="Leave out a test, by the name that the report gives it. Repeatable.",
         ),
     ] = None
     alpha: shared.Alpha = DEFAULT_ALPHA
@@ -86,12 +85,13 @@ def command(
     try:
         check_outputs([junit, markdown, html], *inputs)
         detector = mahalcli.load(model)
-        wants_text = form == "table" and limits["strict"]
-        text = text_to_show(detector, features, side, reading) if wants_text else {}
+        text = text_to_show(detector, features, side, reading) if form == "table" else {}
         options = {"by": by, "columns": context.meta.get(COLUMNS), **limits, **side, **reading}
         with open_engine(quiet, threads, scheduler) as engine:
             shown = mahalcli.check(detector, features, engine=engine, **options, **text)
-        result = shown.without_kept() if text else shown
+        from mahalcli.gate.story import with_story
+
+        result = with_story(shown.without_kept()) if text else shown
         if markdown:
             # Other steps of a GitHub job write to the same file.
             summary = os.environ.get("GITHUB_STEP_SUMMARY", "")
@@ -123,6 +123,7 @@ def _show(result: "CheckResult", quiet: bool) -> None:
     headline, *others = content.summary(result)
     show(f"{'PASSED' if result.passed else 'FAILED'}: {headline}")
     show(*(f"  - {line}" for line in others))
+    show(*(f"WARNING: {line}" for line in content.warnings(result)))
     for title, rows in {} if quiet else content.tables(result).items():
         show("", f"{title}:")
         show_table(rows, content.NUMERIC_HEADINGS)

@@ -52,9 +52,8 @@ def command(
         )
         detector = stream.detector
         if detector.settings.auto and not quiet:
-            say(
-                f"--auto sees {detector.provenance.auto_reason}, and chose: {detector.settings.flags}"
-            )
+            reason, flags = detector.provenance.auto_reason, detector.settings.flags
+            say(f"Took the rows for {reason}, and chose: {flags}")
         if detector.table:
             stream.selection = replace(stream.selection, explain=True)
         destination.write(stream)

@@ -14,7 +14,7 @@ def text_to_show(
     """A `keep` option, or none. Logs and files get only the columns that were asked for."""
     if side or not os.isatty(1) or any(map(is_pipe, features)):
         return {}
-    from mahalcli.operations.gate.text_column import evident_text
+    from mahalcli.operations.text_column import evident_text
 
     column = evident_text(detector, features, Request(**reading))
     return {"keep": [column]} if column else {}

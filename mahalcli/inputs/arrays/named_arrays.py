@@ -138,7 +138,7 @@ class NamedArrays:
             return self._matching(request.layers, "--layers"), "named by --layers", True
         free = [key for key in free if key != request.labels_key]
         if (
-            request.auto
+            request.auto is not False
             and not schema
             and (layers := numbered_layers(filter(self._is_matrix, free)))
         ):
@@ -198,7 +198,9 @@ class NamedArrays:
             rest = near
         fitting = [key for key in rest if self._shape(key)[:1] == (rows,)]
         named = [key for key in fitting if _is(key, LABEL_NAMES)]
-        if request.needs_labels and rest:
+        # savez(file, X, y) has no names to give.
+        is_pair = request.takes_labels_if_found and request.auto is None and rest == ["arr_1"]
+        if (request.needs_labels and rest) or is_pair:
             key = self._guess_label(rest, fitting)
         elif (
             request.takes_labels_if_found

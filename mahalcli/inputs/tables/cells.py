@@ -19,26 +19,16 @@ VECTOR = 8  # numbers in a cell of unknown form, from which it may be one
 
 _DIGITS = r"([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?"
 NUMBER = re.compile(rf"[-+{MINUS}]?({_DIGITS}|nan|inf(inity)?)", re.I)
-# Such as (0.132), 12.5%, $1,200.50 or a piece of a list that was cut at its commas.
-_DRESSED = re.compile(
-    rf"(np\.\w+|tensor)?[-+{MINUS}\s'(\[$€£]*[0-9]*([.,'\s][0-9]{{3}})*[.,][0-9]+"
-    r"([ed][-+]?[0-9]+)?[-\s)\]%$€£]*",
-    re.I,
+CURRENCY = "[$€£¥₹₩₽₺₪]|\\b(?:usd|eur|gbp|chf|jpy|cad|aud|inr|sek|nok|dkk|kr)\\b"
+# Such as (0.132), 12.5%, $1,200.50 or 1 200,50 €. RE2 reads this too.
+DRESSED = (
+    f"[-+{MINUS}( ]*(?:{CURRENCY})?[-+{MINUS}( ]*"
+    "(?:[0-9]{1,3}(?:[.,'\u2019 \u00a0\u202f][0-9]{2,3})*[.,'\u2019 \u00a0\u202f][0-9]{3}|[0-9]+)"
+    f"(?:[.,][0-9]+)?[ \u00a0\u202f]?(?:%|{CURRENCY})?[-)]?"
 )
-_CLOCK = r"[0-9]{1,2}:[0-9]{2}.*"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-YEAR_LAST_DATE = re.compile(
-    r"[0-3]?[0-9][-/.][0-3]?[0-9][-/.]([0-9]{2}){1,2}(?![0-9])"
-    rf"|([a-z]+,? )?([0-9]{{1,2}}[- /]{_MONTH}|{_MONTH} [0-9]{{1,2}},?)[- /][0-9]{{2,4}}",
-    re.I,
-)
-TIME = re.compile(
-    rf"([0-9]{{4}}[-/.][01]?[0-9]([-/.][0-9]{{1,2}})?|{YEAR_LAST_DATE.pattern})"
-    rf"([T :,]+{_CLOCK})?|([0-9]+ days? )?{_CLOCK}",
-    re.I,
-)
-_ZERO_PADDED = re.compile(r"0[0-9]+")
-_LETTERS_AND_DIGITS = re.compile(r"(?=.*[A-Za-z])(?!#).*[0-9].*")
+_DRESSED = re.compile(DRESSED, re.I)
+# A piece of a list that was cut at its commas, or Fortran's 1.5d0. Reading it names the cell.
+_MANGLED = re.compile(r"(np\.\w+|tensor)?[-+\s'(\[]*[0-9]*\.[0-9]+([ed][-+]?[0-9]+)?[\s)\]]*", re.I)
 _LIST = re.compile(r"(array\(|tensor\()?[\[({].*[\])}]", re.DOTALL)
 _INTERVAL = re.compile(r"\([^,]*,[^,]*\]|\[[^,]*,[^,]*\)")  # as pandas and R name their bins
 _SPARK_SPARSE = re.compile(r"\([0-9]+, ?\[.*\], ?\[.*\]\)")
@@ -55,7 +45,11 @@ def list_items(cell: str) -> list[str]:
 
 
 def is_value(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) or cell.lower() in BOOLEANS or list_items(cell))
+    return is_number(cell) or cell.lower() in BOOLEANS or bool(list_items(cell))
+
+
+def is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or _DRESSED.fullmatch(cell))
 
 
 def is_missing(cell: str) -> bool:
@@ -66,13 +60,13 @@ def kind_of(cells: list[str]) -> Kind:
     filled = [cell for cell in cells if not is_missing(cell)]
     if not filled:
         return "empty" if cells else "number"
-    some = filled[:: len(filled) // 20 + 1]
+    some = sorted(filled)[:: len(filled) // (20 if len(filled[0]) > 100 else 200) + 1]
     if all(map(_INTERVAL.fullmatch, some)):
         return "text"
     # A stray word does not make a column text: it would vanish from the features.
     if 2 * sum(map(is_value, some)) >= len(some):
         return "list" if 2 * sum(bool(list_items(cell)) for cell in some) > len(some) else "number"
-    if 2 * sum(is_value(cell) or bool(_DRESSED.fullmatch(cell)) for cell in some) >= len(some):
+    if 2 * sum(is_value(cell) or bool(_MANGLED.fullmatch(cell)) for cell in some) >= len(some):
         return "number"  # so that reading it names the cell
     packed = len(set(map(len, some))) == 1 and all(map(_PACKED.fullmatch, some))
     if packed or 2 * sum(map(_is_mostly_fractions, some)) > len(some):
@@ -81,13 +75,14 @@ def kind_of(cells: list[str]) -> Kind:
 
 
 def are_codes(filled: list[str]) -> bool:
-    """Whether cells that are mostly whole numbers are rather codes, such as 007 or AB 1042."""
+    """Whether cells that are mostly whole numbers are rather codes, such as 007, AB 1042 or XL."""
     odd = [cell for cell in filled if not cell.isdecimal() or cell[0] == "0"]
-    if any(NUMBER.fullmatch(cell) and not cell.lstrip("-+").isdecimal() for cell in odd):
+    if any(is_value(cell) and not cell.lstrip("-+").isdecimal() for cell in odd):
         return False
-    # One cell with letters is more likely a slip, which reading will name.
-    lettered = sum(bool(_LETTERS_AND_DIGITS.fullmatch(cell)) for cell in odd)
-    return lettered > 1 or any(map(_ZERO_PADDED.fullmatch, odd))
+    words = [cell for cell in odd if cell[0].isalnum() and not cell.isdecimal()]
+    # One word is more likely a slip or a file's own word for a gap, which reading will name.
+    is_mixed = len(set(words)) > 1 or sum(any(map(str.isdigit, word)) for word in words) > 1
+    return is_mixed or any(re.fullmatch("0[0-9]+", cell) for cell in odd)
 
 
 def digits_epsilon(numbers: list[str]) -> float:

@@ -1,24 +1,31 @@
-"""One column of a table: its name, its type, and what its first values show."""
+"""One column of a table: its name, its type, and what a sample of its values shows."""
 
 import re
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES
-from mahalcli.inputs.tables import cells
-from mahalcli.inputs.tables.cells import BOOLEANS, MINUS, NUMBER, Kind
+from mahalcli.errors import ChangedSchema, MahalError
+from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Key
+from mahalcli.inputs.tables.cells import Kind
 
-SAMPLE_ROWS = 200
 INDEX_NAME = re.compile(r"|unnamed: ?\d+.*|__index_level_\d+__", re.IGNORECASE)
 ID_NAME = re.compile(
     r"(?i:(.*[_ .-])?(id|ids|idx|index|uid|uuid)|row_?(id|nr|num|number)?|key|#|level_\d)"
     r"|.*[a-z](Id|ID)"
 )
 TIME_NAME = re.compile(r"(.*[_ .])?(date|day|time|timestamp|datetime|ts|at)", re.IGNORECASE)
+RAREST_CATEGORY = 1 / 500  # the share of rows that a typical row's value has, at least
+FEWEST_RECURRING = 4  # rows with that value. An order may well have three lines
+
+
+def draws_for(start: int, rows: int) -> Array:
+    """A seeded draw from 0 to 1 for each of these rows. The lowest make up a table's sample."""
+    return np.random.default_rng(start).random(rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +33,41 @@ class Column:
     position: int
     name: str | None  # None in a table without a header
     kind: Kind
-    sample: Array = field(default_factory=lambda: np.empty(0))  # its first values, if numbers
+    sample: Array = field(default_factory=lambda: np.empty(0))  # of its values, if numbers
     width: int = 1  # of a list; 0 if none has been seen
     epsilon: float = 0.0
     path: tuple[str, ...] = ()  # through nested records, which `name` joins with dots
     stored_type: Any = None
-    texts: tuple[str, ...] = ()  # its first values, if text
+    texts: tuple[str, ...] = ()  # of its values, if text
     is_index: bool = False  # by the file's own account
     is_coded: bool = False  # numbers that stand for categories: booleans, or a dictionary's
     value_names: tuple[str, ...] = ()  # what the file says that the codes 0, 1, ... stand for
+    form: str = ""  # of its numbers
+    time_form: str = ""  # of its times, if it holds any
+    is_duration: bool = False  # or times of day, or another kind of time that is no date
+    missing: tuple[str, ...] = ()  # the file's own words for a gap
+    zone: str | None = None  # in which days begin, unless that is each time's own
+    stored_as: str = ""  # its name among the parsed rows, unless that is the start of its path
+    stored: Any = None  # the sample, row by row as it was parsed
+    total: int = 0  # rows in the whole input, roughly
+
+    @property
+    def for_reading(self) -> "Column":
+        """Without its sample, which a worker need not be sent."""
+        return replace(self, sample=np.empty(0), texts=(), stored=None)
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.stored is not None and np.isfinite(self.sample).sum() < len(self.stored)
+
+    @cached_property
+    def is_flag(self) -> bool:
+        if self.kind != "number" or self.fractional or self.value_names:
+            return False
+        values = set(np.unique(self.sample).tolist())
+        return values == {0, 1} or (
+            self.is_coded and values < {0, 1} and "dict" not in str(self.stored_type)
+        )
 
     def __str__(self) -> str:
         return f"'{self.name}'" if self.name else f"column {self.position}"
@@ -63,33 +96,36 @@ class Column:
 
     @cached_property
     def is_mostly_distinct(self) -> bool:
-        """A category's values repeat, and those of an identifier or of free text mostly do not."""
+        """A category's values recur, and those of an identifier or of free text mostly do not."""
         values = self.texts or self.sample.tolist()
-        return 2 * len(set(values)) > len(values) > 1
+        counts, rows = Counter(values), len(values)
+        least = max(2, min(FEWEST_RECURRING, rows / 50), RAREST_CATEGORY * rows)
+        return rows > 1 and 2 * sum(count for count in counts.values() if count >= least) < rows
 
     @property
     def is_prose(self) -> bool:
         spaced = sum(" " in text for text in self.texts)
         return 2 * spaced > len(self.texts) and not self.is_time
 
-    @cached_property
+    @property
     def is_time(self) -> bool:
-        if self.kind == "number":  # counted from 1970, or written as 20260304
-            is_large = TIME_NAME.fullmatch(self.key) and not (self.sample < 10**7).any()
-            return bool(is_large) and not self.is_blank
-        if str(self.stored_type).startswith(("date", "time", "duration")):
-            return True
-        some = self.texts[:20]
-        return 2 * sum(bool(cells.TIME.fullmatch(text)) for text in some) > len(some)
+        return bool(self.time_form) or self.is_duration
 
     @cached_property
     def looks_like_index(self) -> bool:
-        """Whole numbers that count up."""
-        if self.kind != "number" or self.fractional:
+        """Whole numbers that count the rows, in any order."""
+        rows = len(self.sample)
+        # A few small integers can count up by chance.
+        if self.kind != "number" or self.fractional or rows < (3 if self.position == 0 else 10):
             return False
-        rows, is_first = len(self.sample), self.position == 0
-        # A few small integers can count up by chance, and an index restarts where frames join.
-        return rows >= (3 if is_first else 10) and bool(np.mean(np.diff(self.sample) == 1) > 0.95)
+        values, counts = np.unique(self.sample, return_counts=True)
+        span = values[-1] - values[0] + 1
+        if len(values) == rows:
+            return bool(
+                0.7 * self.total <= span <= (1.05 if rows >= self.total else 1.3) * self.total
+            )
+        # An index restarts where frames were joined.
+        return bool(span == len(values) >= 50 and values[0] <= 1 and (np.diff(counts) <= 0).all())
 
     @cached_property
     def is_distinct_integers(self) -> bool:
@@ -101,7 +137,8 @@ class Column:
     def has_few_values(self) -> bool:
         """As classes have, where the name leaves it open whether these are classes."""
         is_plain = self.kind in ("number", "text") and not (self.is_blank or self.is_time)
-        return is_plain and not (self.fractional or self.is_mostly_distinct)
+        values = self.texts or self.sample.tolist()
+        return is_plain and not self.fractional and 2 * len(set(values)) <= max(len(values), 2)
 
     @cached_property
     def named_as_label(self) -> bool:
@@ -122,19 +159,12 @@ class Column:
         return self.is_index or bool(INDEX_NAME.fullmatch(self.name) or whole_id)
 
 
-def text_column(position: int, name: str | None, first: list[str]) -> Column:
-    """From cells of text, which may spell numbers or lists."""
-    kind, width = cells.kind_of(first), 1
-    filled = [cell for cell in first if not cells.is_missing(cell)]
-    if kind == "text" or (kind == "number" and cells.are_codes(filled)):
-        return Column(position, name, "text", texts=tuple(filled))
-    if kind == "list":
-        filled = next(filter(None, map(cells.list_items, filled)))
-        width = len(filled)
-    numbers = [c.replace(",", ".").replace(MINUS, "-") for c in filled if NUMBER.fullmatch(c)]
-    truths = [] if numbers else [BOOLEANS.index(c) for c in map(str.lower, filled) if c in BOOLEANS]
-    values = [*map(float, numbers)] or truths
-    if kind in ("number", "opaque") and not values and filled:
-        values = [0.5]  # they are fractions, in a form that reading will refuse
-    epsilon = float(np.finfo(float).eps)
-    return Column(position, name, kind, np.array(values), width, epsilon, is_coded=bool(truths))
+Wanted = dict[Key, list[Column]]  # one column each, except for the features
+
+
+def not_numbers(name: str, column: Column) -> MahalError:
+    return ChangedSchema(
+        f"{name}: {column} holds no plain numbers.",
+        "Convert it, or choose other columns with --features-key.",
+        (column.key,),
+    )

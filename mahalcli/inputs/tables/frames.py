@@ -1,62 +1,60 @@
-"""Tables in memory. They are read as Arrow tables, so that they give what a file would."""
+"""Python's values and data frames as Arrow's, so that they give what a file would."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
-from mahalcli.arrays import Array, as_objects, blocks, epsilon_of
-from mahalcli.errors import MahalError, require
-from mahalcli.inputs.arrays.raw_bytes import native
+from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.single_array import is_missing
-from mahalcli.inputs.source import Block, Role, Source
-from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
-from mahalcli.inputs.tables.table import Table, Wanted
+from mahalcli.inputs.source import Request, Source
+from mahalcli.inputs.tables.column import Wanted
+from mahalcli.inputs.tables.column_types import recorded_encoder
+from mahalcli.inputs.tables.table import Table
+from mahalcli.inputs.tables.typed import sample_of_batches, typed_shape
+
+MISFITS = pa.ArrowException, OverflowError, TypeError, UnicodeError
 
 
-def open_frame(name: str, frame: Any) -> Table:
+def as_cells(values: list[Any]) -> Any:
+    """As a text table would hold them, which is how values of mixed types are read."""
+
+    def cell(value: Any) -> bytes | None:
+        if isinstance(value, list | dict):
+            value = json.dumps(value, default=str).replace('"', "")
+        return None if is_missing(value) else str(value).encode(errors="backslashreplace")
+
+    return pa.array(list(map(cell, values)), pa.string())
+
+
+def _as_array(series: Any) -> Any:
+    with suppress(*MISFITS):
+        array = series.to_arrow() if hasattr(series, "to_arrow") else pa.Array.from_pandas(series)
+        # Intervals are stored as numbers, which are not what they mean.
+        return as_cells(list(series)) if "extension<pandas.interval" in str(array.type) else array
+    values = [v.tolist() if hasattr(v, "tolist") else v for v in series]  # such as tensors
+    with suppress(*MISFITS):
+        return pa.array(values, from_pandas=True)
+    return as_cells(values)
+
+
+def open_frame(name: str, frame: Any, request: Request) -> Table:
     """Of pandas, Polars or Arrow."""
     if hasattr(type(frame), "collect"):
         raise MahalError(f"{name}: a lazy frame holds no rows yet.", "Call its collect() first.")
-    try:
-        from mahalcli.inputs.tables.arrow.memory import open_table
-    except ModuleNotFoundError:
-        return _without_arrow(name, frame)
-    return open_table(name, frame)
+    if hasattr(frame, "column_names"):
+        table = pa.table(frame)
+    else:
+        pairs = list(frame.items() if hasattr(frame, "items") else ((s.name, s) for s in frame))
+        table = pa.table([_as_array(series) for _, series in pairs], [str(k) for k, _ in pairs])
+    shape = typed_shape(name, table.schema, request, None)
+    shape.files.append((1, partial(sample_of_batches, table.to_batches, table.schema, len(table))))
+    source = partial(Source, rows=len(table), encoder=recorded_encoder(name, table.schema))
+    return Table(name, shape, partial(_batches, table), source, is_typed=True)
 
 
-def _without_arrow(name: str, frame: Any) -> Table:
-    """Numbers can be features, and any column can be labels or come along."""
-    arrays = [np.asarray(frame[key]) for key in frame.columns]
-    columns = [_column(j, str(key), arrays[j][:SAMPLE_ROWS]) for j, key in enumerate(frame.columns)]
-    return Table(name, columns, partial(_read, name, arrays), partial(Source, rows=len(frame)))
-
-
-def _column(position: int, name: str, values: Array) -> Column:
-    if values.dtype.kind in "biuf":
-        epsilon, is_coded = epsilon_of(values.dtype), values.dtype == bool
-        return Column(position, name, "number", values * 1.0, 1, epsilon, is_coded=is_coded)
-    with suppress(ValueError, TypeError):
-        if (rows := np.stack(list(values)).astype(float)).ndim == 2:
-            return Column(position, name, "list", rows[0], rows.shape[1])
-    return Column(position, name, "text", texts=tuple(map(str, values)))
-
-
-def _read(name: str, arrays: list[Array], wanted: Wanted, size: int) -> Iterator[Block]:
-    for span in blocks(len(arrays[0]), size):
-        block: Block = {}
-        for key, columns in wanted.items():
-            parts = [arrays[column.position][span] for column in columns]
-            if key is not Role.FEATURES:
-                block[key] = as_objects([None if is_missing(v) else v for v in parts[0].tolist()])
-                continue
-            try:
-                if any(column.kind == "category" for column in columns):
-                    raise TypeError
-                parts = [np.stack(list(p)).astype(float) if p.dtype == object else p for p in parts]
-            except (ValueError, TypeError):
-                require("pyarrow", "tables", f"{name}: reading a frame of more than numbers")
-            block[key] = native(np.column_stack(parts))
-        yield block
+def _batches(table: Any, wanted: Wanted, size: int) -> Iterator[Any]:
+    yield from table.to_batches(size)

@@ -1,4 +1,4 @@
-"""Guessing the features and the labels from a table's names and first values.
+"""Guessing the features and the labels from a table's names and a sample of its values.
 
 Each guess here is made only where neither a flag nor a model has said which columns to use.
 """
@@ -11,7 +11,7 @@ import numpy as np
 from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.source import OR_NO_LABELS, Request
-from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
+from mahalcli.inputs.tables.column import Column
 from mahalcli.inputs.tables.lookup import check_unique
 
 LABEL_ID_NAME = re.compile(r"(label|class|target|category)_?(id|idx|index)", re.IGNORECASE)
@@ -28,20 +28,16 @@ def why_no_feature(column: Column, request: Request) -> str | None:
         return "an index or identifier, by its name"
     if is_named_label(column, request):
         return "a label or target, by its name"
-    if column.is_time and (request.auto or column.kind == "text"):
+    if column.is_time and (request.auto or column.kind == "text" or ":" in column.time_form):
         return "dates or times"
     # With a model's width to go by, a column of numbers counts even if it starts with gaps.
     if column.kind == "empty" or (column.is_blank and request.dim is None):
-        return "has no values" + ("" if request.auto else f" in its first {SAMPLE_ROWS} rows")
+        return "has no values"
     if column.kind == "number":
         return "an index or identifier, by its values" if column.looks_like_index else None
     if column.is_mostly_distinct:
-        return (
-            "free text"
-            if column.is_prose
-            else "an identifier: most of its first values are distinct"
-        )
-    return None if request.auto else "text, which is a category only with --auto or --categories"
+        return "free text" if column.is_prose else "an identifier: its values seldom recur"
+    return None if request.auto else "text, which the textbook method takes only with --categories"
 
 
 def is_named_label(column: Column, request: Request) -> bool:
@@ -70,7 +66,7 @@ def guess_features(name: str, columns: list[Column], request: Request) -> list[C
         is_unread = is_named and column.kind in ("text", "empty") and column not in plain
         if column.kind == "opaque" or is_unread:
             raise MahalError(
-                f"{name}: {column} may hold the features, but its first rows are not lists of "
+                f"{name}: {column} may hold the features, but its cells are not lists of "
                 "numbers such as [0.1, 0.2].",
                 "Save it in that form, or choose other columns with --features-key.",
             )

@@ -13,11 +13,12 @@ import pyarrow.json
 
 from mahalcli.arrays import MAX_COLUMNS
 from mahalcli.errors import MahalError
-from mahalcli.inputs.file import File, not_utf8
-from mahalcli.inputs.tables.arrow.columns import describe
-from mahalcli.inputs.tables.arrow.memory import MISFITS, as_cells
+from mahalcli.inputs.file import File, wrong_encoding
+from mahalcli.inputs.source import Request
 from mahalcli.inputs.tables.arrow.structure import MAX_NESTING, too_deep
-from mahalcli.inputs.tables.column import Column, text_column
+from mahalcli.inputs.tables.column import Column
+from mahalcli.inputs.tables.column_types import text_column, typed_column
+from mahalcli.inputs.tables.frames import MISFITS, as_cells
 from mahalcli.inputs.tables.lines import line_blocks, line_number
 
 BARE = "embedding"  # the key of a line that is just a list, or null
@@ -48,7 +49,7 @@ def unreadable(where: str, error: Exception) -> MahalError:
     if isinstance(error, RecursionError):
         return too_deep(where)
     if isinstance(error, UnicodeDecodeError):
-        return not_utf8(where)
+        return wrong_encoding(where)
     return bad_line(where, f"is not a JSON object ({getattr(error, 'msg', error)})")
 
 
@@ -116,7 +117,7 @@ def values_at(records: list[Any], path: Path) -> list[Any]:
     return records
 
 
-def columns_of(records: list[Record]) -> list[Column]:
+def columns_of(records: list[Record], request: Request) -> list[Column]:
     def found(path: Path, position: int, parents: list[Any]) -> Iterator[Column]:
         name, values = ".".join(path), values_at(parents, path[-1:])
         inner = [v[0] if isinstance(v, list) and len(v) == 1 else v for v in values]
@@ -125,15 +126,13 @@ def columns_of(records: list[Record]) -> list[Column]:
             in_list = any(isinstance(value, list) for value in values)
             stand_in = pa.list_(pa.null()) if in_list else pa.null()
             yield Column(position, name, "other", path=path, stored_type=stand_in)
-            present = [value for value in values if value is not None]
             for key in keys:
-                yield from found((*path, key), position, present)
+                yield from found((*path, key), position, values)
             return
         try:
-            yield describe(position, path, pa.array(values))
+            yield typed_column(position, path, pa.array(values), request)
         except MISFITS:  # mixed types, such as Spark's "NaN" among numbers
-            cells = as_cells(values).drop_null().to_pylist()
-            yield replace(text_column(position, name, cells), path=path)
+            yield replace(text_column(position, name, as_cells(values), request), path=path)
 
     keys = dict.fromkeys(key for record in records for key in record)
     return [c for position, key in enumerate(keys) for c in found((key,), position, records)]

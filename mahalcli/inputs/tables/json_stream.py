@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import IO
+from typing import IO, Any
+
+import numpy as np
 
 from mahalcli.arrays import as_objects
 from mahalcli.errors import MahalError
@@ -10,8 +12,11 @@ from mahalcli.inputs.dataset import Chunk
 from mahalcli.inputs.file import as_file, is_pipe, open_pipe
 from mahalcli.inputs.opening import check_same_width
 from mahalcli.inputs.paths import expand
-from mahalcli.inputs.source import Block, Contents, Request, Role, Source
+from mahalcli.inputs.source import Request, Role, Source
+from mahalcli.inputs.tables.arrow.categories import category_text
+from mahalcli.inputs.tables.arrow.values import block_of
 from mahalcli.inputs.tables.cells import digits_epsilon
+from mahalcli.inputs.tables.column import Column, Wanted
 from mahalcli.inputs.tables.json_records import (
     Record,
     columns_of,
@@ -19,9 +24,10 @@ from mahalcli.inputs.tables.json_records import (
     unreadable,
     values_at,
 )
-from mahalcli.inputs.tables.jsonl import absent_column, record_features
+from mahalcli.inputs.tables.jsonl import absent_column, batch_of
 from mahalcli.inputs.tables.lookup import find, with_names
-from mahalcli.inputs.tables.table import Table, Wanted
+from mahalcli.inputs.tables.table import Shape, Table
+from mahalcli.schema import category_code
 
 LONGEST_LINE = 2**24  # bytes
 REMEMBERED_LAYOUTS = 256
@@ -48,25 +54,37 @@ class LineReader:
     def __init__(self, request: Request, keeps_gaps: bool) -> None:
         self._request, self._keeps_gaps = request, keeps_gaps
         self._record: Record = {}
-        self._row = 0
-        self._contents = lru_cache(REMEMBERED_LAYOUTS)(self._assign_roles)
+        self._wanted = lru_cache(REMEMBERED_LAYOUTS)(self._assign_roles)
 
     def chunk(self, line: bytes, row: int) -> Chunk:
         if len(line) > LONGEST_LINE:
             raise MahalError(f"{NAME} is longer than {LONGEST_LINE // 2**20} MiB, the limit.")
         try:
-            self._record, self._row = parse_record(line), row
+            self._record = parse_record(line)
         except (RecursionError, ValueError) as error:
             raise unreadable(NAME, error) from error
-        read = self._contents(tuple(_keys(self._record))).one_pass
-        assert read is not None
-        block = next(read(1))
-        features, texts = block.pop(Role.FEATURES), block.pop(Role.TEXTS, {})
-        epsilon = digits_epsilon([*map(repr, features[0, :32].tolist())])
-        return Chunk(features, block, row, 0, NAME, row, epsilon, texts)
+        wanted, records, texts = self._wanted(tuple(_keys(self._record))), [self._record], {}
+        columns = wanted[Role.FEATURES]
+        cells = [_plain_cell(values_at(records, c.path)[0], c, texts) for c in columns]
+        if None in cells:  # only these pay for pyarrow
+            only: Wanted = {Role.FEATURES: columns}
+            block = block_of(only, NAME, batch_of(records, only), row)
+            features, texts = block[Role.FEATURES], block[Role.TEXTS]
+        else:
+            features = np.array([cells])
+        side = {
+            key: as_objects(values_at(records, some[0].path))
+            for key, some in wanted.items()
+            if key is not Role.FEATURES
+        }
+        epsilon = (
+            0.0 if self._keeps_gaps else digits_epsilon([*map(repr, features[0, :32].tolist())])
+        )
+        return Chunk(features, side, row, 0, NAME, row, epsilon, texts)
 
-    def _assign_roles(self, keys: tuple[tuple[str, ...], ...]) -> Contents:
-        request, columns = self._request, columns_of([self._record])
+    def _assign_roles(self, keys: tuple[tuple[str, ...], ...]) -> Wanted:
+        request = self._request
+        columns = columns_of([self._record], request)
         present = with_names(columns, request.feature_names)
         if self._keeps_gaps and present:
             for key in (key for key in request.feature_names if key not in present):
@@ -74,18 +92,28 @@ class LineReader:
         for key in request.side_keys.values():
             if not find(columns, key):
                 columns.append(absent_column(len(columns), key, "other"))
-        contents = Table(NAME, columns, self._read, Source).contents(request)
-        check_same_width(contents.features, request, None)
-        return contents
+        shape = Shape(None, lambda _: columns, 1, [(1, lambda _: (None, 1))])
+        table = Table(NAME, shape, lambda *_: iter(()), Source)
+        check_same_width(table.contents(request).features, request, None)
+        return next(iter(shape.choices.values())).wanted[""]
 
-    def _read(self, wanted: Wanted, size: int) -> Iterator[Block]:
-        records = [self._record]
-        side = {
-            key: as_objects(values_at(records, columns[0].path))
-            for key, columns in wanted.items()
-            if key is not Role.FEATURES
-        }
-        yield record_features(NAME, records, wanted[Role.FEATURES], self._row) | side
+
+def _plain_cell(value: Any, column: Column, texts: dict[float, str]) -> float | None:
+    """None for a value that takes more than Python's own types to read."""
+    if column.kind == "category" and (value is None or type(value) is str):
+        if not (text := category_text(value or "", column)):
+            return np.nan
+        texts[code := category_code(text)] = text
+        return code
+    if column.kind != "number" or column.missing:
+        return None
+    return (
+        np.nan
+        if value is None
+        else float(value)
+        if type(value) in (int, float) and abs(value) < 1e300
+        else None
+    )
 
 
 def _keys(record: Record, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

@@ -3,45 +3,71 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, takewhile
+from typing import Any
 
-from mahalcli.arrays import blocks
-from mahalcli.inputs.file import BOM, File
-from mahalcli.inputs.source import Block
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.inputs.file import File
+from mahalcli.inputs.tables.column import draws_for
 
 BLOCK_BYTES = 2**22
 MOST_PARSERS = 16
 
 
-def line_blocks(file: File, size: int = BLOCK_BYTES, start: int = 0) -> Iterator[tuple[int, bytes]]:
-    """Whole lines, about `size` bytes at a time, with their offset. Without a byte-order mark."""
-    with file.open_unpacked() as stream:
-        start = start or len(BOM) * (stream.read(len(BOM)) == BOM)
-        stream.seek(start)
-        while text := stream.read(size):
-            if b"\n" in text or b"\r" not in text:
-                text += stream.readline()
-            else:  # lines that end in CR alone
-                text += b"".join(iter(lambda: stream.read(1).strip(b"\r"), b"")) + b"\r"
-            yield start, text
-            start += len(text)
+def line_blocks(file: File, size: int = 0, start: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Whole lines from this offset in the text, about `size` bytes at a time, with their offset."""
+    offset, pieces = 0, list[bytes]()
+    for text in file.text_blocks(size or min(BLOCK_BYTES, 8 * file.size + 64)):
+        if offset < start:
+            text, offset = text[start - offset :], min(start, offset + len(text))
+        # A last CR may be half of a CRLF.
+        if end := text.rfind(b"\n") + 1 or text.rfind(b"\r", 0, -1) + 1:
+            lines, pieces = b"".join([*pieces, memoryview(text)[:end]]), []
+            yield offset, lines
+            offset += len(lines)
+        pieces.append(text[end:])
+    if rest := b"".join(pieces):
+        yield offset, rest
 
 
 def line_number(file: File, offset: int) -> int:
     """Of the line at this offset. Only errors pay for counting."""
-    with file.open_unpacked() as stream:
-        sizes = (block.stop - block.start for block in blocks(offset, 2**22))
-        return 1 + sum(stream.read(size).count(b"\n") for size in sizes)
+    before = takewhile(lambda block: block[0] < offset, line_blocks(file))
+    return 1 + sum(len((text[: offset - at] + b"x").splitlines()) - 1 for at, text in before)
+
+
+def line_ends(text: bytes) -> Array:
+    """The position after each line break."""
+    character = ord("\n" if b"\n" in text else "\r")
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == character) + 1
+
+
+def sampled_records(blocks: Iterable[tuple[bytes, Array]], count: int) -> tuple[list[bytes], int]:
+    """Of texts with their records' ends: about `count` from all over, and how many there are."""
+    kept: list[tuple[float, bytes]] = []
+    total, bar = 0, 1.0
+    for text, ends in blocks:
+        edges = np.r_[0, ends, len(text)][: len(ends) + 1 + (ends[-1:].sum() < len(text))]
+        draws = draws_for(total, len(edges) - 1)
+        total += len(draws)
+        if len(kept) + np.count_nonzero(draws < bar) > count:
+            bar = np.partition(np.r_[[draw for draw, _ in kept], draws], count)[count]
+            kept = [pair for pair in kept if pair[0] < bar]
+        places = np.flatnonzero(draws < bar).tolist()
+        kept += [(draws[k], text[edges[k] : edges[k + 1]]) for k in places]
+    return [record if record[-1:] in b"\r\n" else record + b"\n" for _, record in kept], total
 
 
 def parsed_ahead(
-    parse: Callable[[bytes], Block | None], blocks: Iterable[tuple[int, bytes]], threads: int
-) -> Iterator[tuple[int, bytes, Block | None]]:
+    parse: Callable[[bytes], Any], blocks: Iterable[tuple[int, bytes]], threads: int
+) -> Iterator[tuple[int, bytes, Any]]:
     """Each text with its offset and parse, in order. A block to a thread leaves no core waiting."""
     if threads < 2:
         yield from ((offset, text, parse(text)) for offset, text in blocks)
         return
-    pending: deque[tuple[int, bytes, Future[Block | None]]] = deque()
+    pending: deque[tuple[int, bytes, Future[Any]]] = deque()
     threads = min(threads, MOST_PARSERS)
     with ThreadPoolExecutor(threads) as pool:
         for item in chain(blocks, [None] * (threads + 1)):

@@ -3,7 +3,7 @@
 import re
 from fnmatch import fnmatchcase
 
-from mahalcli.errors import MahalError, listed, warn
+from mahalcli.errors import ChangedSchema, MahalError, listed, warn
 from mahalcli.inputs.source import Request, natural_order
 from mahalcli.inputs.tables.column import Column
 
@@ -83,9 +83,11 @@ def model_columns(name: str, columns: list[Column], request: Request) -> list[Co
             if request.columns and vector[0].kind == "list":
                 warn(f"{name}: matched {vector[0]} to the model's columns by position.")
             return vector if vector[0].kind == "list" else None
-    raise MahalError(
-        f"{name}: lacks the feature columns {listed(repr(k) for k in names if k not in found)}.",
+    gone = tuple(key for key in names if key not in found)
+    raise ChangedSchema(
+        f"{name}: lacks the feature columns {listed(map(repr, gone))}.",
         "Rename its columns, or list them in the model's order with --features-key.",
+        gone if found else (),  # with none of them, it is rather the wrong file
     )
 
 

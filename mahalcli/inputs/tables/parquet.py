@@ -5,8 +5,8 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,17 @@ from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout
 from mahalcli.inputs.file import COPY_AGAIN, File
 from mahalcli.inputs.location import REQUEST_BYTES, is_url, open_bytes
-from mahalcli.inputs.source import Block, Container, Request, Role, Source
-from mahalcli.inputs.tables.arrow.columns import class_names, describe_all, recorded_encoder
-from mahalcli.inputs.tables.arrow.structure import descend, is_list
-from mahalcli.inputs.tables.arrow.values import block_of, float_rows
-from mahalcli.inputs.tables.column import SAMPLE_ROWS, Column
-from mahalcli.inputs.tables.table import Table, Wanted
+from mahalcli.inputs.source import Container, Request, Role, Source
+from mahalcli.inputs.tables.arrow.floats import float_rows
+from mahalcli.inputs.tables.arrow.structure import descend, is_vector_type
+from mahalcli.inputs.tables.column import Column, Wanted
+from mahalcli.inputs.tables.column_types import recorded_encoder
+from mahalcli.inputs.tables.lookup import check_unique
+from mahalcli.inputs.tables.table import FEWEST_SAMPLED, Table
+from mahalcli.inputs.tables.typed import sample_of_batches, typed_shape
 
+SAMPLED_BYTES = 2**26  # that are read for a sample. Of a larger file, the starts of some row groups
+SAMPLED_GROUPS = 16
 # pyarrow holds a few megabytes of pages for each column that it has open.
 OPEN_COLUMNS = 32
 LARGE_GROUP = 2**27  # bytes, from which that adds up
@@ -60,41 +64,53 @@ def _open(file: File) -> Iterator[Any]:
 def open_file(file: File, request: Request, like: Container | None) -> Container:
     with _open(file) as parquet:
         schema, coded = parquet.schema_arrow, _dictionary_columns(parquet)
-        encoder, layout = recorded_encoder(file.name, schema), (schema, class_names(schema), coded)
-        read = partial(_read, file)
-        source = partial(Source, rows=parquet.metadata.num_rows, encoder=encoder)
-        if isinstance(like, Table) and isinstance(like.layout, tuple) and like.layout == layout:
-            return replace(like, name=file.name, read=read, source=source)
-        columns = describe_all(file.name, _first_values(parquet), schema)
-    columns = [replace(c, is_coded=True) if c.key in coded else c for c in columns]
-    return Table(file.name, columns, read, source, layout, is_typed=True)
+        rows, encoder = parquet.metadata.num_rows, recorded_encoder(file.name, schema)
+    shape = typed_shape(file.name, schema, request, like, coded)
+    shape.files.append((rows, partial(_sample, file)))
+    source = partial(Source, rows=rows, encoder=encoder)
+    return Table(file.name, shape, partial(_parse, file), source, is_typed=True)
 
 
 def _dictionary_columns(parquet: Any) -> set[str]:
     """As they were written. pyarrow reads a dictionary of numbers back as plain numbers."""
     if not (written := (parquet.metadata.metadata or {}).get(b"ARROW:schema")):
         return set()
+    return _dictionaries_in(written)
+
+
+@lru_cache(maxsize=1)  # for a run of small shards
+def _dictionaries_in(written: bytes) -> set[str]:
     schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
     return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
-def _first_values(parquet: Any) -> Iterator[tuple[str, Any]]:
-    schema = parquet.schema_arrow
-    for span in blocks(len(schema.names), OPEN_COLUMNS):
-        names = schema.names[span]
-        batch = next(parquet.iter_batches(SAMPLE_ROWS, columns=names, use_threads=False), None)
-        for position, name in enumerate(names, span.start):
-            if batch is None:
-                yield name, pa.nulls(0, schema.field(position).type)
-            else:
-                values = batch.column(batch.schema.get_all_field_indices(name)[0])
-                if is_list(values.type) and values.null_count == len(values):
-                    # A log may open with failed requests, which say nothing of the width.
-                    later = (
-                        b.column(0).drop_null() for b in parquet.iter_batches(1024, columns=[name])
-                    )
-                    values = next(filter(len, later), values)
-                yield name, values
+def _sample(file: File, count: int) -> tuple[list[list[Any]], int]:
+    with _open(file) as parquet:
+        schema, about, pieces = parquet.schema_arrow, parquet.metadata, {}
+        check_unique(file.name, [Column(0, name, "other") for name in schema.names])
+        vectors = [field.name for field in schema if is_vector_type(field.type)]
+        for name in vectors:
+            # A log may open with failed requests, which say nothing of the width.
+            found = parquet.iter_batches(FEWEST_SAMPLED, columns=[name], use_threads=False)
+            filled = islice((b for b in found if b.column(0).null_count < len(b)), 1)
+            pieces[name] = sample_of_batches(partial(iter, filled), [name], 1, count)[0][0]
+        plain = [name for name in schema.names if name not in vectors]
+        most = SAMPLED_BYTES // (8 * len(plain) or 1)
+        groups = list(range(about.num_row_groups))
+        if about.num_rows > most:
+            groups = groups[:: -(-len(groups) // SAMPLED_GROUPS)]
+        each = most if about.num_rows <= most else max(most // len(groups), 1)
+        rows = sum(min(about.row_group(group).num_rows, each) for group in groups)
+        size = min(each, 2**14)
+        for span in blocks(len(plain), OPEN_COLUMNS):
+            batches = (
+                parquet.iter_batches(size, [g], plain[span], use_threads=False) for g in groups
+            )
+            starts = partial(chain.from_iterable, (islice(b, -(-each // size)) for b in batches))
+            pieces |= zip(
+                plain[span], sample_of_batches(starts, plain[span], rows, count)[0], strict=True
+            )
+        return [pieces[name] for name in schema.names], about.num_rows
 
 
 def _batches(parquet: Any, group: int, columns: list[Column], size: int) -> Iterator[Any]:
@@ -103,24 +119,30 @@ def _batches(parquet: Any, group: int, columns: list[Column], size: int) -> Iter
     return batches
 
 
-def _read(file: File, wanted: Wanted, size: int) -> Iterator[Block]:
+def _parse(file: File, wanted: Wanted, size: int) -> Iterator[Any]:
     name, start = file.name, 0
     features = wanted.get(Role.FEATURES, [])
     with _open(file) as parquet:
         # A row group at a time: over a whole file, pyarrow keeps what it has read.
         groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
         is_large = any(group.total_byte_size > LARGE_GROUP for group in groups)
-        is_numeric = all(column.kind != "category" for column in features)
+        is_numeric = all(c.kind == "number" and len(c.path) == 1 for c in features)
         by_way_of_disk = is_large and is_numeric and len(features) > 2 * OPEN_COLUMNS
+        others = [c for key, some in wanted.items() if key is not Role.FEATURES for c in some]
         for index, group in enumerate(groups):
-            if by_way_of_disk:
-                rows = _transposed_on_disk(name, parquet, index, features, size, start)
-                yield from (Block({Role.FEATURES: block}) for block in rows)
-                start += group.num_rows
+            if not by_way_of_disk:
+                yield from _batches(parquet, index, features + others, size)
                 continue
-            for batch in _batches(parquet, index, [c for cs in wanted.values() for c in cs], size):
-                yield block_of(name, batch, wanted, start)
-                start += len(batch)
+            beside = _batches(parquet, index, others, size) if others else None
+            for rows in _transposed_on_disk(name, parquet, index, features, size, start):
+                arrays = dict(
+                    zip((c.key for c in features), np.asfortranarray(rows).T, strict=True)
+                )
+                side = next(beside) if beside else pa.record_batch({})
+                yield pa.record_batch(
+                    arrays | dict(zip(side.schema.names, side.columns, strict=True))
+                )
+            start += group.num_rows
 
 
 def _transposed_on_disk(

@@ -6,11 +6,12 @@ A flag decides first, then the model's schema, and only then a guess.
 from dataclasses import replace
 from typing import NamedTuple
 
-from mahalcli.errors import MahalError, listed, warn
+from mahalcli.arrays import EMBEDDING_COLUMNS
+from mahalcli.errors import MahalError, hold_warnings, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.source import Request, numbered_layers
-from mahalcli.inputs.tables import guesses
-from mahalcli.inputs.tables.column import Column
+from mahalcli.inputs.tables import guesses, watched
+from mahalcli.inputs.tables.column import INDEX_NAME, Column
 from mahalcli.inputs.tables.lookup import (
     by_position,
     find,
@@ -19,19 +20,39 @@ from mahalcli.inputs.tables.lookup import (
     require_column,
     with_names,
 )
-from mahalcli.schema import Field, Schema
+from mahalcli.inputs.tables.times import EITHER_FIRST
+from mahalcli.schema import FEATURE_ROLES, FLAG, Field, Schema
 
+EXCLUDED = "named by --exclude"
 Roles = dict[Column, tuple[str, str]]  # each one's role and reason
 
 
 class Assignment(NamedTuple):
     features: list[Column]  # in the model's order, each with the kind that it is read as
     label: Column | None
+    batch: Column | None  # that splits the rows
     schema: Schema
 
 
 def assign_roles(name: str, columns: list[Column], request: Request) -> Assignment:
+    if request.auto is not None:
+        return _assign(name, columns, request)
+    with hold_warnings() as notes:
+        found = _assign(name, columns, request._replace(auto=True))
+    # Complete numbers with labels are for the textbook method, which takes a flag as a number.
+    is_numeric = all(c.kind == "number" or c.form == FLAG for c in found.features)
+    is_plain = is_numeric and not (found.schema.has_gaps or request.categories)
+    if is_plain and (found.label or request.has_labels):
+        return _assign(name, columns, request._replace(auto=False))
+    for note in notes:
+        warn(note)
+    return found
+
+
+def _assign(name: str, columns: list[Column], request: Request) -> Assignment:
     roles = _named_by_flags(name, columns, request)
+    if request.dim is None:
+        roles |= _tied_to_time(name, columns, roles, request)
     named_categories = (
         [] if request.schema else matching(name, columns, request.categories, "--categories")
     )
@@ -59,13 +80,52 @@ def assign_roles(name: str, columns: list[Column], request: Request) -> Assignme
     following, used = iter(zip(chosen, features, strict=True)), set(chosen)
     order = sorted(roles, key=lambda column: column.position)
     pairs = (next(following) if column in used else (column, column) for column in order)
-    fields = (Field(c.key, *roles[c], read.width, c.position) for c, read in pairs)
-    return Assignment(features, label, Schema(tuple(fields), are_layers))
+    fields = tuple(_field(read, *roles[c]) for c, read in pairs)
+    has_gaps = any(column.kind == "number" and column.has_gaps for column in chosen)
+    batch = next((column for column, (role, _) in roles.items() if role == "batch"), None)
+    schema = Schema(fields, are_layers, has_gaps=has_gaps, reading=request.remembered)
+    return Assignment(features, label, batch, schema)
+
+
+def _field(column: Column, role: str, reason: str) -> Field:
+    kind = "number" if role == "number" else watched.kind_of(column)
+    if reason == EXCLUDED or column.is_index or INDEX_NAME.fullmatch(column.name or ""):
+        kind = kind if role in FEATURE_ROLES else ""
+    form = column.time_form if kind == "time" else column.form
+    return Field(column.key, role, reason, column.width, column.position, kind, form)
+
+
+def _tied_to_time(name: str, columns: list[Column], taken: Roles, request: Request) -> Roles:
+    """The column of times, and those that are no features since they only follow it."""
+    free = [column for column in columns if column not in taken]
+    named = {*request.categories, *(request.features_key or "").split(",")}
+    free = [c for c in free if c.key not in named]
+    candidates = [c for c in free if request.auto or c.kind == "text"]
+    given = next((c for c in taken if taken[c][0] == "batch" and c.time_form), None)
+    if (time := given or watched.time_column(candidates)) is None:
+        return {}
+    roles: Roles = {}
+    if request.finds_time and request.by is None:
+        others = [c for c in candidates if c.time_form and c is not time]
+        if time.time_form == EITHER_FIRST:
+            warn(
+                f"{name}: {time} is not used to split the rows, since dates such as "
+                f"'{time.texts[0]}' may have the day or the month first."
+            )
+            return {}
+        among = f", which orders the rows better than {listed(others)}" if others else ""
+        roles[time] = "batch", f"the column of times{among}"
+    if request.auto and request.features_key is None and len(free) < EMBEDDING_COLUMNS:
+        seconds = watched.sampled_cells(time)
+        for column in (c for c in free if guesses.why_no_feature(c, request) is None):
+            if reason := watched.why_tied_to_time(column, seconds):
+                roles[column] = "unused", reason
+    return roles
 
 
 def _named_by_flags(name: str, columns: list[Column], request: Request) -> Roles:
     excluded = [] if request.schema else matching(name, columns, request.exclude, "--exclude")
-    roles: Roles = dict.fromkeys(excluded, ("unused", "named by --exclude"))
+    roles: Roles = dict.fromkeys(excluded, ("unused", EXCLUDED))
     if ids := find(columns, request.ids_key):
         roles[ids] = "unused", "named by --ids-key"
     if request.by is not None:
@@ -84,7 +144,7 @@ def _features(
     free = [column for column in columns if column not in taken]
     if (key := request.features_key) is not None:
         keys = (key,) if find(free, key) else tuple(map(str.strip, key.split(",")))
-        excluded = [c for c in taken if taken[c][1] == "named by --exclude"]
+        excluded = [c for c in taken if taken[c][1] == EXCLUDED]
         named = matching(name, free + excluded, keys, "--features-key")
         chosen = _in_model_order(
             [c for c in dict.fromkeys(named + named_categories) if c not in taken], request
@@ -110,11 +170,11 @@ def _features(
     if texts := [column for column in free if column.is_prose]:
         raise MahalError(
             f"{name}: has no columns of numbers to use as features, but {texts[0]} holds text.",
-            f"Turn the text into features first: mahal embed {name} -o features.parquet",
+            f"To embed it, pass --text {texts[0].key}",
         )
     raise MahalError(
         f"{name}: has no columns of numbers to use as features.",
-        f"{SWAPPED} For categories, pass --auto. For raw texts, run mahal embed first.",
+        f"{SWAPPED} For raw texts, name their column with --text.",
     )
 
 
@@ -153,9 +213,13 @@ def _as_read(
     features = []
     for index, column in enumerate(chosen):
         field = fields[index] if len(fields) == len(chosen) else None
-        is_category = column in named_categories or (request.auto and column.is_categorical)
+        is_flag = column.is_flag and (len(chosen) < EMBEDDING_COLUMNS or column.is_coded)
+        is_category = column in named_categories or (
+            request.auto and (column.is_categorical or is_flag)
+        )
         if (field.role == "category" if field else is_category) and column.kind != "other":
-            column = replace(column, kind="category", width=1)
+            form = field.form if field else FLAG if is_flag else ""
+            column = replace(column, kind="category", width=1, form=form)
         elif field and field.role == "vector" and (column.is_blank or not column.width):
             column = replace(column, kind="list", width=field.width)
         elif column.kind == "list":
@@ -175,7 +239,7 @@ def _as_read(
 def _type(column: Column) -> str:
     if column.kind == "list":
         return "the list of numbers that looks like an embedding"
-    if column.is_coded:
+    if column.is_coded or column.is_flag:
         return "true or false, or coded values"
     return "text whose values repeat" if column.kind == "text" else "holds numbers"
 
@@ -193,6 +257,7 @@ def _label(
         label = guesses.guess_label(name, rest)
         return label, "named as labels" if label.named_as_label else "the one possible column"
     named = [column for column in rest if column.named_as_label]
+    named = named or [c for c in rest if guesses.LABEL_ID_NAME.fullmatch(c.key)]
     if request.auto:
         named = [c for c in named if not (c.fractional or c.is_blank)]
         if not has_vector:  # in a plain table, a target may be a price
@@ -216,8 +281,11 @@ def _warn_of_left_out(
     expected = {*request.keep, *(f.name for f in (request.schema or Schema(())).fields)}
     unused = [c for c in reasons if (c.kind != "empty" or c.name) and c.key not in expected]
     if request.auto and request.dim is None:
-        if unused:
-            warn(f"{name}: left out {listed(f'{c} ({reasons[c]})' for c in unused)}.")
+        # Ids, texts and times are watched by the gate. A list may have been meant as the features.
+        if lost := [
+            c for c in unused if c.kind in ("list", "opaque") and not first.named_as_features
+        ]:
+            warn(f"{name}: left out {listed(f'{c} ({reasons[c]})' for c in lost)}.")
         return
     unused = [column for column in unused if column.kind != "other"]
     if first.kind == "list":  # an embedding column leaves no doubt, unless there is another
@@ -226,6 +294,8 @@ def _warn_of_left_out(
         return  # the word before its vector
     if request.dim is not None:  # labels and ids beside rows to score are no surprise
         unused = [c for c in unused if not (c.named_as_label or c.named_as_id)]
+    if unused and request.watches:  # the gate tells of a new column itself
+        return
     if unused and request.auto:
         warn(f"{name}: left out {listed(unused)}, which the model does not have.")
     elif unused:

@@ -1,108 +1,151 @@
-"""What all tables have in common: columns to choose from, and a reader of the chosen ones."""
+"""What all tables have in common: rows that Arrow parses, and columns typed from a sample."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import compress, islice
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.shapes import check_width, from_one_hot
-from mahalcli.inputs.source import Block, Contents, Key, Request, Role, Source, choose_ids, flag_for
-from mahalcli.inputs.tables.cells import is_missing
-from mahalcli.inputs.tables.column import Column, text_column
+from mahalcli.inputs.source import (
+    Contents,
+    Key,
+    OnePass,
+    Request,
+    Role,
+    Source,
+    choose_ids,
+    flag_for,
+)
+from mahalcli.inputs.tables.arrow.values import block_of
+from mahalcli.inputs.tables.column import Column, Wanted
 from mahalcli.inputs.tables.guesses import guess_label
 from mahalcli.inputs.tables.lookup import require_column
-from mahalcli.inputs.tables.roles import Assignment, assign_roles
-from mahalcli.text import as_text
+from mahalcli.inputs.tables.roles import assign_roles
+from mahalcli.inputs.tables.watched import batch_column, sampled_cells, watched_columns
 
-CATEGORY_ROWS = 1000  # in which a column's values must repeat for it to be a category
-FEWEST_VALUES = 20  # by which to judge a column that is mostly empty
+SAMPLE_ROWS = 10_000
+SAMPLE_BYTES = 2**23
+FEWEST_SAMPLED = 200  # rows, however wide
+SAMPLED_FILES = 200
 
-Wanted = dict[Key, list[Column]]  # one column each, except for the features
-# (wanted, block size hint) -> blocks. They may hold the features alone, if that is cheaper.
-Reader = Callable[[Wanted, int], Iterator[Block]]
+Parser = Callable[[Wanted, int], Iterator[Any]]  # (wanted, block size hint) -> record batches
+Sampler = Callable[[int], tuple[Any, int]]  # (rows) -> the format's own sample, and all the rows
+
+
+def sample_rows(row_bytes: float) -> int:
+    return int(np.clip(SAMPLE_BYTES // max(row_bytes, 1), FEWEST_SAMPLED, SAMPLE_ROWS))
+
+
+class Choice(NamedTuple):
+    wanted: dict[str, Wanted]  # for each of the passes of `Contents`, and under "" the usual one
+    converters: dict[str, Any]
+    facts: dict[str, Any]  # of the features
+
+
+@dataclass(eq=False)
+class Shape:
+    """Shared by shards that are laid out alike, whose columns are typed together."""
+
+    layout: Any  # the format's own, by which it knows such a shard
+    describe: Callable[[list[Any]], list[Column]]  # from the files' samples
+    rows: int  # to sample
+    files: list[tuple[int, Sampler]] = field(default_factory=list)  # each with its size
+    may_omit: bool = False  # whether a column that is all null may be left out, as in JSON
+    # Choosing columns takes longer than reading a small shard.
+    choices: dict[Any, Choice] = field(default_factory=dict)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        step = 1 if self.may_omit else -(-len(self.files) // SAMPLED_FILES)
+        files, whole = self.files[::step], sum(size for size, _ in self.files)
+        sampled = max(sum(size for size, _ in files), 1)
+        # Twice a fair share, so that an input of fewer rows is sampled whole.
+        share = min(len(files), 2) * self.rows / sampled
+        found = [sample(max(int(share * size), 2)) for size, sample in files]
+        total = round(sum(rows for _, rows in found) * whole / sampled)
+        return [replace(c, total=total) for c in self.describe([part for part, _ in found])]
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
-    columns: list[Column]
-    read: Reader
+    shape: Shape
+    parse: Parser
     source: Callable[..., Source]  # Source, with what the format knows filled in
-    layout: Any = None  # the reader's own, by which it knows a shard that is laid out alike
     is_typed: bool = False  # whether the columns' types hold for every row
-    # Shared by such shards, since choosing takes longer than reading a small one.
-    choices: dict[Request, Assignment] = field(default_factory=dict)
+    constants: tuple[tuple[str, str], ...] = ()  # columns that the file leaves to its path
+
+    @property
+    def columns(self) -> list[Column]:
+        own = self.shape.columns
+        numbered = enumerate(self.constants, 1 + max((c.position for c in own), default=0))
+        return own + [
+            Column(at, key, "text", texts=(text,), path=(key,)) for at, (key, text) in numbered
+        ]
 
     def contents(self, request: Request) -> Contents:
         if request.is_shard and self.source(self.name, None).rows == 0:
             return Contents(self._source(Role.FEATURES, []))
-        if request not in self.choices:
-            is_guess = request.auto and request.dim is None
-            columns = self._looked_further() if is_guess else self.columns
-            self.choices[request] = assign_roles(self.name, columns, request)
-        chosen, label, schema = self.choices[request]
+        key = request, tuple(name for name, _ in self.constants)
+        if key not in self.shape.choices:
+            self.shape.choices[key] = self._choose(request)
+        choice = self.shape.choices[key]
+        wanted, facts = choice.wanted[""], choice.facts
+        others = {
+            key: self._values(key, columns[0])
+            for key, columns in wanted.items()
+            if isinstance(key, str) or key in (Role.LABELS, Role.IDS)
+        }
+        features = self._source(Role.FEATURES, wanted[Role.FEATURES], **facts)
+        passes = {
+            k: OnePass(self._parser(w), choice.converters[k]) for k, w in choice.wanted.items()
+        }
+        return Contents(features, others, passes.pop(""), passes)
+
+    def _choose(self, request: Request) -> Choice:
+        chosen, label, batch, schema = assign_roles(self.name, self.columns, request)
         if label and request.dim and not request.schema:  # such a model has the codes as classes
             label = replace(label, value_names=())
         dim = sum(column.width for column in chosen)
         check_width(self.name, dim)
-        wanted: Wanted = {Role.LABELS: [label]} if label else {}
+        wanted: Wanted = {Role.FEATURES: chosen} | ({Role.LABELS: [label]} if label else {})
         for key, name in request.side_keys.items():
             wanted[key] = [require_column(self.name, self.columns, name, flag_for(key))]
-        epsilon = max(column.epsilon for column in chosen)
-        names = _feature_names(chosen, request)
-        return Contents(
-            self._source(
-                Role.FEATURES, chosen, dim=dim, columns=names, epsilon=epsilon, schema=schema
-            ),
-            {key: self._values(key, columns[0]) for key, columns in wanted.items()},
-            partial(self.read, {Role.FEATURES: chosen} | wanted),
+        facts = {
+            "dim": dim,
+            "columns": _feature_names(chosen, request),
+            "epsilon": max(column.epsilon for column in chosen),
+            "schema": schema,
+            "times": sampled_cells(batch) if batch and batch.time_form else None,
+        }
+        batches = batch_column(self.name, batch, request)
+        watched = (
+            watched_columns(self.columns, schema, request) | batches if request.watches else {}
         )
+        passes = {"": wanted | batches, "batches": batches, "watched": watched}
+        passes["watching"] = watched and wanted | watched
+        light = {
+            name: {key: [column.for_reading for column in some] for key, some in each.items()}
+            for name, each in passes.items()
+            if each
+        }
+        return Choice(light, {name: partial(block_of, each) for name, each in light.items()}, facts)
 
     def with_partition_columns(self, values: dict[str, str]) -> "Table":
-        """With columns that hold one value, which the file leaves to its folder's name."""
-        numbered = enumerate(values.items(), 1 + max(column.position for column in self.columns))
-        constants = {Column(at, key, "text", texts=(text,)): text for at, (key, text) in numbered}
-        read = partial(
-            _read_with_partition_columns,
-            self.name,
-            self.read,
-            {c.position: t for c, t in constants.items()},
-        )
-        return replace(self, columns=[*self.columns, *constants], read=read, choices={})
+        return replace(self, constants=tuple(values.items()))
 
-    def _looked_further(self) -> list[Column]:
-        """Telling categories from identifiers takes more rows than telling text from numbers."""
-        unsure = [c for c in self.columns if c.kind in ("text", "number", "empty")]
-        unsure = [c for c in unsure if (c.kind == "text" or c.is_blank) and c.name != ""]
-        found = self._first_cells(unsure, CATEGORY_ROWS)
-        found |= self._first_cells([c for c in unsure if len(found[c]) < FEWEST_VALUES], None)
+    def _parser(self, wanted: Wanted) -> Callable[[int], Iterator[Any]]:
+        if not self.constants:
+            return partial(self.parse, wanted)
+        return partial(_with_constants, self.parse, dict(self.constants), wanted)
 
-        def renewed(column: Column) -> Column:
-            if column.kind == "text":
-                return replace(column, texts=tuple(found[column]))
-            seen = text_column(column.position, column.name, found[column])
-            return replace(seen, path=column.path, stored_type=column.stored_type)
-
-        return [renewed(column) if found.get(column) else column for column in self.columns]
-
-    def _first_cells(self, columns: list[Column], rows: int | None) -> dict[Column, list[str]]:
-        """What is not missing in the first rows, or in as many as it takes to find a few."""
-        found: dict[Column, list[str]] = {column: [] for column in columns}
-        wanted: Wanted = {str(index): [column] for index, column in enumerate(columns)}
-        for block in self.read(wanted, rows or 2**14) if columns else ():
-            for key, (column,) in wanted.items():
-                values = [value for value in block[key][:rows] if value is not None]
-                cells = (cell for v in values if not is_missing(cell := as_text(v).strip()))
-                found[column] += islice(cells, CATEGORY_ROWS - len(found[column]))
-            rows = rows and max(rows - len(block["0"]), 0)
-            if rows == 0 or (rows is None and min(map(len, found.values())) >= FEWEST_VALUES):
-                break
-        return found
+    def one_pass(self, wanted: Wanted) -> OnePass:
+        return OnePass(self._parser(wanted), partial(block_of, wanted))
 
     def labels(self, key: str | None) -> Source:
         columns = [column for column in self.columns if not column.named_as_id]
@@ -129,7 +172,8 @@ class Table:
         return [column.key for column in self.columns if column.has_few_values]
 
     def _source(self, key: Key, chosen: list[Column], **facts: Any) -> Source:
-        return self.source(self.name, partial(_read_one, self.read, key, chosen), **facts)
+        read = partial(_read_one, self.name, self.one_pass({key: chosen}) if chosen else None, key)
+        return self.source(self.name, read, **facts)
 
     def _values(self, key: Key, column: Column) -> Source:
         if key is Role.LABELS and column.kind in ("nested", "other"):
@@ -141,9 +185,46 @@ class Table:
         return self._source(key, [column], length_hint=hint, stored_type=self.stored_type(column))
 
     def stored_type(self, column: Column) -> Any:
-        """None for a record or a list that may hold more further on than its first values do."""
+        """None for a record or a list that may hold more elsewhere than its sample does."""
         is_plain = str(column.stored_type) in ("int64", "double", "bool", "string")
         return column.stored_type if self.is_typed or is_plain else None
+
+
+def shape_like(like: Any, layout: Any) -> Shape | None:
+    """That of the shard before, if it has this layout."""
+    is_alike = isinstance(like, Table) and type(like.shape.layout) is type(layout)
+    return like.shape if is_alike and like.shape.layout == layout else None
+
+
+def together(tables: list[Table], added: tuple[str, ...]) -> Table:
+    """The first, with the samples of all, so that its roles suit every shard.
+
+    `added` are columns that the table has, though an older file may lack them.
+    """
+    shapes = list(dict.fromkeys(table.shape for table in tables))
+    columns = {column.key: column for column in shapes[0].columns}
+    for column in (column for shape in shapes[1:] for column in shape.columns):
+        if column.key in columns:
+            columns[column.key] = _of_both(columns[column.key], column)
+        elif column.key in added:
+            columns[column.key] = replace(column, position=len(columns))
+    shape = replace(shapes[0], choices={})
+    vars(shape)["columns"] = list(columns.values())
+    return replace(tables[0], shape=shape, constants=())
+
+
+def _of_both(first: Column, second: Column) -> Column:
+    if first.kind != second.kind:  # text holds any value, and a blank column says nothing
+        return max(first, second, key=lambda column: (not column.is_blank, column.kind == "text"))
+    is_alike = first.stored is not None and second.stored is not None
+    is_alike = is_alike and first.stored.type == second.stored.type
+    return replace(
+        first,
+        sample=np.r_[first.sample, second.sample],
+        texts=first.texts + second.texts,
+        stored=pa.concat_arrays([first.stored, second.stored]) if is_alike else first.stored,
+        total=first.total + second.total,
+    )
 
 
 def _feature_names(features: list[Column], request: Request) -> tuple[str, ...] | None:
@@ -156,31 +237,18 @@ def _feature_names(features: list[Column], request: Request) -> tuple[str, ...] 
     return request.columns if request.columns and len(request.columns) == len(names) else names
 
 
-def _read_with_partition_columns(
-    name: str, read: Reader, constants: dict[int, str], wanted: Wanted, size: int
-) -> Iterator[Block]:
-    from mahalcli.inputs.tables.arrow.memory import as_cells
-    from mahalcli.inputs.tables.arrow.values import features_of
-
-    features = wanted.get(Role.FEATURES, [])
-    is_own = np.array([column.position not in constants for column in features])
-    if is_own.all():
-        yield from read(wanted, size)
-        return
-    fixed, own = list(compress(features, ~is_own)), list(compress(features, is_own))
-    if not own or any(column.width != 1 for column in own):
-        raise MahalError(f"{name}: a folder's name can be a feature only beside plain columns.")
-    row = features_of(name, (as_cells([constants[c.position]]) for c in fixed), fixed, 0)
-    for block in read(wanted | {Role.FEATURES: own}, size):
-        rows = np.empty((len(block[Role.FEATURES]), len(features)))
-        rows[:, is_own], rows[:, ~is_own] = block[Role.FEATURES], row[Role.FEATURES]
-        yield block | {Role.FEATURES: rows, Role.TEXTS: block.get(Role.TEXTS, {}) | row[Role.TEXTS]}
+def _with_constants(
+    parse: Parser, values: dict[str, str], wanted: Wanted, size: int
+) -> Iterator[Any]:
+    own = {key: [c for c in some if c.key not in values] for key, some in wanted.items()}
+    for batch in parse({key: some for key, some in own.items() if some}, size):
+        for name, text in values.items():
+            batch = batch.append_column(name, pa.repeat(text, len(batch)))
+        yield batch
 
 
-def _read_one(
-    read: Reader, key: Key, columns: list[Column], size: int, start: int
-) -> Iterator[Array]:
-    return (block[key] for block in read({key: columns}, size)) if columns else iter(())
+def _read_one(name: str, read: OnePass | None, key: Key, size: int, start: int) -> Iterator[Array]:
+    return (block[key] for block in read.blocks(name, size)) if read else iter(())
 
 
 def _is_one_hot(columns: list[Column]) -> bool:
@@ -194,17 +262,3 @@ def _one_hot_labels(numbers: Source, size: int, start: int) -> Iterator[Array]:
     for block in numbers.read(size, start):
         yield from_one_hot(numbers.name, block, start)
         start += len(block)
-
-
-def ragged(name: str, row: int, length: int, column: Column) -> MahalError:
-    return MahalError(
-        f"{name}: row {row} has {length} values in {column}, but the first has {column.width}.",
-        "Give every row a vector of the same length.",
-    )
-
-
-def not_numbers(name: str, column: Column) -> MahalError:
-    return MahalError(
-        f"{name}: {column} holds no plain numbers.",
-        "Convert it, or choose other columns with --features-key.",
-    )

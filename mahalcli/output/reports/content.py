@@ -3,13 +3,12 @@
 from typing import Any
 
 from mahalcli.errors import counted, listed
+from mahalcli.gate.groups import Group, class_name
+from mahalcli.gate.overview import FileCount, WorstRow
+from mahalcli.gate.result import BatchResult, CheckResult
+from mahalcli.gate.splitting import NO_VALUE
+from mahalcli.gate.story import allowed_drift, example_parts, new_groups
 from mahalcli.model.detector import Detector
-from mahalcli.operations.gate.groups import Group
-from mahalcli.operations.gate.new_groups import class_name
-from mahalcli.operations.gate.overview import FileCount, WorstRow
-from mahalcli.operations.gate.result import Batch, CheckResult
-from mahalcli.operations.gate.splitting import NO_VALUE
-from mahalcli.output.reports.story import allowed_drift, example_parts, new_groups, story
 from mahalcli.stats.usual_range import FEWEST_BATCHES
 from mahalcli.text import as_text, score_text, shortened
 
@@ -55,17 +54,29 @@ def scope(result: CheckResult) -> str:
     )
 
 
+def _shortened(lines: list[str]) -> list[str]:
+    more = [f"And {len(lines) - MOST_LINES:,} lesser ones."] if len(lines) > MOST_LINES else []
+    return [shortened(line, LONGEST_LINE) for line in lines[:MOST_LINES] + more]
+
+
+def warnings(result: CheckResult) -> list[str]:
+    return _shortened(result.warnings)
+
+
 def summary(result: CheckResult) -> list[str]:
-    """The headline, and then what else went wrong or is worth knowing."""
-    is_excused = result.evidence.allowed and result.flagged > result.max_flagged
-    all_well = "Nothing changed but what may drift." if is_excused else flagged_line(result)
-    lines = [line.text for line in story(result)] or [all_well]
-    if len(lines) > MOST_LINES:
-        lines[MOST_LINES:] = [f"And {len(lines) - MOST_LINES:,} lesser problems."]
-    lines += [scope(result)] * (len(result.batches) > 1)
-    lines += allowed_drift(result)[:MOST_LINES]
-    lines += [f"{test.name}: {test.reason}" for test in result.tests if not test.tested]
-    return [shortened(line, LONGEST_LINE) for line in lines + hints(result)]
+    """The headline, and then what else went wrong or is worth knowing, but for the warnings."""
+    all_well = flagged_line(result)
+    if result.flagged > result.max_flagged or result.warnings:
+        all_well = "Nothing is broken, though something has changed."
+    lines = _shortened(result.reasons) or [all_well]
+    if len(result.batches) > 1:
+        lines.append(scope(result))
+    lines += _shortened(allowed_drift(result))
+    if idle := [test.name for test in result.tests if not test.tested]:
+        first = next(test for test in result.tests if not test.tested)
+        others = f" Nor {'were' if idle[2:] else 'was'} {listed(idle[1:])}." if idle[1:] else ""
+        lines.append(f"{first.name}: {first.reason}{others}")
+    return lines + hints(result)
 
 
 def hints(result: CheckResult) -> list[str]:
@@ -121,8 +132,10 @@ def share(file: FileCount) -> float:
 def _count(file: FileCount) -> dict[str, str]:
     cells = {"file": file.file, "rows": f"{file.rows:,}"}
     cells |= {"flagged": f"{file.flagged:,} ({share(file):.1%})", "limit": f"{file.max_flagged:,}"}
-    if isinstance(file, Batch):
-        cells["verdict"] = "passed" if file.passed else f"failed: {', '.join(file.failed)}"
+    if isinstance(file, BatchResult):
+        cells["verdict"] = f"warning: {', '.join(file.warned)}" if file.warned else "passed"
+        if file.failed:
+            cells["verdict"] = f"failed: {', '.join(file.failed)}"
     return cells
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mahalcli.arrays import Array
-from mahalcli.model.groups.space import GroupSpace
-from mahalcli.operations.gate.groups import Group
-from mahalcli.operations.gate.new_groups import class_name
-from mahalcli.operations.gate.result import Evidence
+from mahalcli.gate.groups import Group, class_name
+from mahalcli.gate.result import Evidence
+from mahalcli.stats.sampling import drawn
 from mahalcli.text import shortened
 
 MEMBERS = 50  # of each group
+MAPPED_ROWS = 1000
 CLASSES = 200
 COMPONENTS = 50  # that t-SNE starts from
 FEWEST_ROWS = 20
@@ -39,20 +39,20 @@ class Caption(NamedTuple):
 
 
 def draw_map(evidence: Evidence, groups: list[Group]) -> tuple[list[Dot], list[Caption]]:
-    if not (sampled := evidence.overview.rows.columns()) or sampled[2].sum() < FEWEST_ROWS:
-        return [], []
-    numbers, rows, valid, flagged = sampled
     detector = evidence.gate.detector
+    if not (evidence.sample and detector.reference) or evidence.sample.count < FEWEST_ROWS:
+        return [], []
+    sample = evidence.sample.select(drawn(evidence.sample.scores.row, MAPPED_ROWS))
+    numbers, rows, flagged = sample.scores.row, sample.features, sample.scores.flagged
     shown = [g.members.select(slice(None, None, len(g.members) // MEMBERS + 1)) for g in groups]
-    plain = valid & ~np.isin(numbers, [row for group in groups for row in group.rows])
+    plain = ~np.isin(numbers, [row for group in groups for row in group.rows])
     # The classes beside the groups first, and then the commonest.
     beside = [int(np.bincount(group.members.nearest).argmax()) for group in groups]
     common = np.argsort(-np.asarray(evidence.overview.by_class)[0], kind="stable").tolist()
     classes = list(dict.fromkeys(beside + common))[:CLASSES]
 
-    space = GroupSpace(detector)
-    parts = [space.place(some)[0] for some in (rows[plain], *(m.features for m in shown))]
-    parts.append(space.means[classes])
+    parts = [detector.points(some) for some in (rows[plain], *(m.features for m in shown))]
+    parts.append(detector.reference.space(detector.means[classes]))
     others, *members, means = np.split(
         _flatten(np.vstack(parts)), np.cumsum(list(map(len, parts)))[:-1]
     )
@@ -82,7 +82,7 @@ def _flatten(points: Array) -> Array:
     from sklearn.manifold import TSNE
     from sklearn.utils.extmath import randomized_svd
 
-    points = points - np.median(points, axis=0)
+    points = points.astype(np.float64) - np.median(points, axis=0)
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     points *= np.minimum(1, 10 * (np.median(lengths) or 1) / np.maximum(lengths, 1e-300))
     points = points @ randomized_svd(points, min(COMPONENTS, *points.shape), random_state=0)[2].T

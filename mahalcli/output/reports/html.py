@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from mahalcli.errors import counted, listed
+from mahalcli.gate.checks import TESTS
+from mahalcli.gate.figures import Quantiles, Shares, percent
+from mahalcli.gate.groups import class_name
+from mahalcli.gate.result import CheckResult, Failure
+from mahalcli.gate.story import batch_rows, example_parts, new_groups, presence
 from mahalcli.model.detector import Detector
-from mahalcli.operations.gate.figures import Quantiles, Shares, percent
-from mahalcli.operations.gate.new_groups import class_name
-from mahalcli.operations.gate.result import CheckResult, Failure
 from mahalcli.output.reports import content
 from mahalcli.output.reports.group_map import colour, draw_map
 from mahalcli.output.reports.histogram import bin_edges, shares
-from mahalcli.output.reports.story import batch_rows, example_parts, new_groups, presence, story
 from mahalcli.output.reports.trend import trends
 from mahalcli.text import as_text, shortened, visible
 from mahalcli.version import __version__
@@ -25,21 +26,6 @@ MOST_CELLS = 14  # in a row of a table
 LONGEST_TEXT = 200
 LONGEST_REASON = 1500
 BINS = 36
-
-TOPICS = {
-    "rows": "Number of rows",
-    "invalid": "Invalid rows",
-    "flagged": "Strange rows",
-    "encoder": "Encoder",
-    "groups": "New kinds of row",
-    "columns": "Distribution of columns",
-    "classes": "Mix of classes",
-    "duplicates": "Repeated rows",
-    "missing": "Missing values",
-    "categories": "Categories",
-    "relations": "Relations between columns",
-    "rules": "Rules",
-}
 
 
 def html_report(result: CheckResult) -> str:
@@ -60,12 +46,14 @@ def html_report(result: CheckResult) -> str:
     # A table's rows have no kinds to lay out, unless some are new.
     has_map = groups or not detector.table
     dots, captions = draw_map(evidence, groups[:MOST_GROUPS]) if has_map else ([], [])
-    lines, changes = story(result), _changes(result)
+    lines, changes = [*evidence.story, *evidence.warning_story], _changes(result)
+    watched = [field.name for field in evidence.gate.watched("number", "time", "text")]
     worst = content.worst_rows(result, evidence.worst)
     return environment.get_template("report.html").render(
         result=result,
         name=content.batch_name(result),
-        topics=TOPICS,
+        topics={test.name: test.topic for test in TESTS},
+        warnings=content.warnings(result),
         summary=content.summary(result),
         scope=content.scope(result),
         own=(*content.OWN_HEADINGS, "file", "batch", "class"),
@@ -93,7 +81,7 @@ def html_report(result: CheckResult) -> str:
         change_count=len(changes),
         classes=_classes(result),
         worst=[dict(list(row.items())[:MOST_CELLS]) for row in worst],
-        left_out=listed(evidence.left_out, 30),
+        left_out=listed((name for name in evidence.left_out if name not in watched), 30),
         constant=listed(_constant_columns(detector), 30),
         model=_model(detector),
         version=__version__,
@@ -124,22 +112,26 @@ def _scores(result: CheckResult) -> dict[str, Any] | None:
 def _changes(result: CheckResult) -> list[dict[str, Any]]:
     """A small chart for each problem of a column, from the batch where it is greatest."""
 
-    def change(failure: Failure, is_allowed: bool) -> dict[str, Any]:
+    def change(failure: Failure, label: str) -> dict[str, Any]:
         chart = failure.worst.chart
         return {
             "clause": failure.worst.clause,
             "batch": failure.worst_batch if len(result.batches) > 1 else "",
-            "is_allowed": is_allowed,
+            "label": label,
             "boxes": _boxes(chart) if isinstance(chart, Quantiles) else [],
             "bars": _bars(chart) if isinstance(chart, Shares) else [],
         }
 
-    return [
-        change(failure, is_allowed)
-        for is_allowed, some in ((False, result.evidence.failures), (True, result.evidence.allowed))
-        for failure in sorted(some, key=lambda f: (f.test == "relations", -f.worst.excess))
-        if failure.worst.chart
-    ]
+    evidence, found = result.evidence, dict[str, dict[str, Any]]()
+    for label, some in (
+        ("", evidence.failures),
+        ("Warning", evidence.warnings),
+        ("Allowed", evidence.allowed),
+    ):
+        for failure in sorted(some, key=lambda f: (f.test.rank, -f.worst.excess)):
+            if failure.worst.chart:
+                found.setdefault(failure.worst.subject, change(failure, label))
+    return list(found.values())
 
 
 def _boxes(chart: Quantiles) -> list[tuple[str, list[float], str]]:

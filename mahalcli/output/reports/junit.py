@@ -5,8 +5,8 @@ GitLab shows a failure's text rather than its message, and keeps one of two test
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from mahalcli.operations.gate.result import CheckResult
-from mahalcli.output.reports.content import batch_name, flagged_line, summary, worst_rows
+from mahalcli.gate.result import CheckResult
+from mahalcli.output.reports.content import batch_name, flagged_line, summary, warnings, worst_rows
 from mahalcli.text import visible
 
 SUITE = "mahal check"
@@ -32,6 +32,9 @@ def junit_report(result: CheckResult) -> str:
             )
         elif not test.tested:
             SubElement(case, "skipped", message=visible(test.reason))
+        elif test.warned:
+            SubElement(case, "system-out").text = _text([test.reason])
+    details += [f"Warning: {line}" for line in warnings(result)]
     SubElement(suite, "system-out").text = _text(details)
     return _document(root)
 

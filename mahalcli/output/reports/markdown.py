@@ -1,7 +1,13 @@
 """`check`'s report for a job summary."""
 
-from mahalcli.operations.gate.result import CheckResult
-from mahalcli.output.reports.content import NUMERIC_HEADINGS, OWN_HEADINGS, summary, tables
+from mahalcli.gate.result import CheckResult
+from mahalcli.output.reports.content import (
+    NUMERIC_HEADINGS,
+    OWN_HEADINGS,
+    summary,
+    tables,
+    warnings,
+)
 from mahalcli.text import markdown, markdown_code
 
 
@@ -11,6 +17,8 @@ def markdown_report(result: CheckResult) -> str:
     headline, *others = map(markdown, summary(result))
     lines += [headline if result.passed else f"**{headline}**", ""]
     lines += [f"- {line}" for line in others]
+    if changes := warnings(result):
+        lines += ["", "### Warnings", "", *(f"- {markdown(line)}" for line in changes)]
     for title, rows in tables(result).items():
         lines += [
             "",

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.operations.gate.figures import percent
-from mahalcli.operations.gate.groups import Group
-from mahalcli.operations.gate.judging import usual_figures
-from mahalcli.operations.gate.result import CheckResult
-from mahalcli.output.reports.story import LONGEST_EXAMPLE, Line, batch_rows, example_parts
+from mahalcli.gate.base import NO_COLUMN
+from mahalcli.gate.figures import percent
+from mahalcli.gate.groups import Group
+from mahalcli.gate.limits import usual_figures
+from mahalcli.gate.result import CheckResult, Line
+from mahalcli.gate.story import LONGEST_EXAMPLE, batch_rows, example_parts
 from mahalcli.text import shortened, visible
 
 MOST_TRENDS = 4
@@ -44,13 +45,13 @@ def trends(result: CheckResult, lines: list[Line]) -> list[Trend]:
     found = [
         _of_group(result, line.group)
         if line.group and line.group.by_batch
-        else _of_statistic(result, worst.statistic, worst.position, worst.columns)
+        else _of_statistic(result, worst.statistic, worst.columns)
         for line in lines[: 2 * MOST_TRENDS]
         for worst in [line.failure.worst]
     ]
     if not any(found):
         flagged = [name for name in result.evidence.readings[0] if name.startswith("flagged")]
-        found = [_of_statistic(result, name, 0, ()) for name in flagged]
+        found = [_of_statistic(result, name, ()) for name in flagged]
     return [trend for trend in found if trend][:MOST_TRENDS]
 
 
@@ -65,20 +66,26 @@ def _of_group(result: CheckResult, group: Group) -> Trend:
     return trend._replace(over="since it was first clearly present")
 
 
-def _of_statistic(result: CheckResult, name: str, j: int, columns: tuple[str, ...]) -> Trend | None:
+def _of_statistic(result: CheckResult, name: str, columns: tuple[str, ...]) -> Trend | None:
     readings = [batch.get(name) for batch in result.evidence.readings]
-    if not (axis := next((reading.axis for reading in readings if reading), None)):
+    if not (first := next(filter(None, readings), None)):
         return None
-    pairs = [(r.values[j], r.limits[j]) if r else (np.nan, np.nan) for r in readings]
+    axis = first.axis
+    column = columns[0] if columns and first.columns != NO_COLUMN else ""
+    places = [r.columns.index(column) if r and column in r.columns else None for r in readings]
+    pairs = [
+        (np.nan, np.nan) if j is None or not r else (r.values[j], r.limits[j])
+        for r, j in zip(readings, places, strict=True)
+    ]
     values, limits = np.array(pairs).T
     return _trend(
-        axis.title.format(*columns) + axis.detail,
+        axis.title.replace("{}", column),
         [batch.file for batch in result.batches],
         axis.figure(values),
         axis.figure(limits),
         values > limits,
         axis.text,
-        usual_figures(result.evidence.gate, name, axis, j),
+        usual_figures(result.evidence.gate, name, (column,), axis, "", 0),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mahalcli.errors import MahalError, require
+from mahalcli.errors import MahalError
 from mahalcli.output.rows.columns import Column
 from mahalcli.storage.atomic import Output
 from mahalcli.text import as_text
@@ -51,7 +51,6 @@ def write_parquet(
     batches: Iterable[list[Column]],
     metadata: dict[str, str] | None = None,
 ) -> None:
-    require("pyarrow", "tables", "Writing Parquet")
     import pyarrow.parquet as pq
 
     groups = map(_table, _row_groups(header, batches))

@@ -19,6 +19,14 @@ def is_list(kind: Any) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
+def is_vector_type(kind: Any) -> bool:
+    """Whether it holds lists of plain values, at any depth."""
+    kind = getattr(kind, "storage_type", kind)
+    if types.is_struct(kind):
+        return is_spark_vector(kind)
+    return bool(types.is_nested(kind)) and not types.is_struct(kind.field(0).type)
+
+
 def is_number(kind: Any) -> bool:
     tests = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal
     return any(test(kind) for test in tests)
@@ -39,9 +47,43 @@ def is_spark_vector(kind: Any) -> bool:
 
 
 def plain(values: Any) -> Any:
+    """Without extensions, dictionaries and views."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
-    return values.dictionary_decode() if types.is_dictionary(values.type) else values
+    if types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    kind = values.type
+    if types.is_list_view(kind) or types.is_large_list_view(kind):
+        offsets = pa.array(np.r_[0, np.cumsum(list_lengths(values))])
+        return pa.LargeListArray.from_arrays(offsets, values.flatten(), mask=values.is_null())
+    if types.is_decimal(kind) and kind.bit_width < 128:  # which few of Arrow's functions take
+        return values.cast(pa.decimal128(kind.precision, kind.scale))
+    return pa.array(values.to_pylist(), pa.string()) if types.is_string_view(kind) else values
+
+
+def one_array(values: Any) -> Any:
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def matches(cells: Any, pattern: str) -> Array:
+    """Which texts match as a whole. A null does not."""
+    found = pc.match_substring_regex(cells, f"^(?:{pattern})$")
+    return (
+        as_numpy(
+            pc.fill_null(found.cast(pa.int8()), 0) if found.null_count else found.cast(pa.int8())
+        )
+        > 0
+    )
+
+
+def to_floats(values: Any) -> Array:
+    """With NaN for what is null."""
+    if types.is_decimal(values.type):  # a direct cast may miss the nearest float
+        values = values.cast(pa.string())
+    if values.type not in (pa.float32(), pa.float64()):
+        single = values.type == pa.float16()
+        values = pc.cast(values, pa.float32() if single else pa.float64(), safe=False)
+    return as_numpy(values)
 
 
 def as_numpy(values: Any) -> Array:

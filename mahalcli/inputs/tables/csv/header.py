@@ -66,8 +66,32 @@ def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple
         if index is not None:
             first, header = index + 1, _as_header(rows[index], width) or rows[index]
             above = rows[:first]
-    _check_titles(name, above[: len(above) - bool(header)], header, width, numeric)
+    titles = above[: len(above) - bool(header)]
+    if header and numeric and titles and _could_head(titles[-1], width):
+        header, units = titles.pop(), header
+    elif header and first + 1 < len(rows) and _is_units(rows[first], rows[first + 1 :], numeric):
+        first, units = first + 1, rows[first]
+    else:
+        units = None
+    if units:
+        warn(
+            f"{name}: took '{', '.join(filter(None, units))[:60]}' as a row of units, and no data."
+        )
+    _check_titles(name, titles, width, numeric)
+    if header and above and len(above[-1]) == width - 1 and not any(row[-1] for row in full):
+        header = [*header[1:], ""]  # it is not R's row names that are unnamed: rows end in a comma
     return first, header
+
+
+def _could_head(row: Row, width: int) -> bool:
+    return len(row) == width > 1 and all(row[1:]) and not row[0].startswith("#")
+
+
+def _is_units(row: Row, later: list[Row], numeric: list[int]) -> bool:
+    """Words above the numbers that never recur, with nothing above the texts."""
+    words = [j for j, cell in enumerate(row) if cell and not is_missing(cell)]
+    recurs = any(row[j] == other[j] for other in later if len(other) == len(row) for j in words)
+    return bool(words) and set(words) <= set(numeric) and not (recurs or any(map(is_value, row)))
 
 
 def _is_data(
@@ -114,9 +138,7 @@ def _header_among_data(
     return found if is_header else None
 
 
-def _check_titles(
-    name: str, titles: list[Row], header: Row | None, width: int, numeric: list[int]
-) -> None:
+def _check_titles(name: str, titles: list[Row], width: int, numeric: list[int]) -> None:
     """Nothing that is skipped may be a row."""
     for row in titles:
         if could_be_data(row, len(numeric) or width):
@@ -124,13 +146,6 @@ def _check_titles(
                 f"{name}: a row at the top has {len(row)} cells, but most rows have {width}, or it "
                 "stands above the header.",
                 "Make the rows equally long, or remove that line.",
-            )
-        is_full = len(row) == width > 1 and all(row[1:]) and not row[0].startswith("#")
-        if numeric and header and is_full:
-            raise MahalError(
-                f"{name}: two rows of words stand above the numbers: '{', '.join(row)[:60]}' and "
-                f"'{', '.join(header)[:60]}'.",
-                "Leave one row of column names. In a row of data, write plain numbers or NaN.",
             )
 
 
@@ -152,7 +167,7 @@ def _names_columns(name: str, rows: list[Row], index: int, request: Request) -> 
     ]
     if not any(w.lower() in known or (ID_NAME.fullmatch(w) and w.count(" ") < 2) for w in words):
         repeats = any(2 * len(set(cells)) <= len(cells) for cells in zip(*later, strict=True))
-        return request.auto and repeats and len(words) == len(row)
+        return request.auto is not False and repeats and len(words) == len(row)
     digits = [j for j, cell in enumerate(row) if cell.isdecimal()]
     steps = {int(row[k]) - int(row[j]) for j, k in pairwise(digits)}
     is_series = len(steps) < 2 and steps != {0}  # such as 0, 1, 2 or years

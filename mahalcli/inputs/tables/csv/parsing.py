@@ -13,41 +13,39 @@ from pyarrow import csv
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.inputs.file import File, not_utf8
-from mahalcli.inputs.source import Role
+from mahalcli.inputs.file import File, wrong_encoding
+from mahalcli.inputs.tables.arrow.structure import as_numpy
 from mahalcli.inputs.tables.csv.header import could_be_data
 from mahalcli.inputs.tables.csv.layout import ALIGNED, CsvLayout
 from mahalcli.inputs.tables.lines import line_number
-from mahalcli.inputs.tables.table import Wanted
 
 
 @dataclass(frozen=True)
 class Parser:
     file: File
     layout: CsvLayout
-    skips_blank_rows: bool
 
     def _parse(self, text: bytes, parse: Any, convert: Any) -> Any:
-        names = _names(1 if self.layout.delimiter == ALIGNED else len(self.layout.columns))
+        names = _names(1 if self.layout.delimiter == ALIGNED else self.layout.width)
         options = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
         return csv.read_csv(pa.BufferReader(text), options, parse, convert)
 
-    def quickly(self, wanted: Wanted, text: bytes) -> Any | None:
-        """For the usual block, of nothing but full rows of plain numbers."""
+    def quickly(self, kinds: tuple[tuple[str, bool], ...], text: bytes) -> Any | None:
+        """For the usual block, of nothing but full rows. `kinds` marks the plain numbers."""
         layout = self.layout
-        if layout.delimiter == ALIGNED or len(layout.columns) == 1:
+        if layout.delimiter == ALIGNED or layout.width == 1 or layout.is_padded:
             return None
-        # A blank row or a repeated header does not parse as numbers, unless it is made of them.
+        # A repeated header does not parse as numbers, unless it is made of them.
         header = layout.preamble.strip().rpartition(b"\n")[2]
         if layout.header and layout.header[-1].isdigit() and header in text:
             return None
-        convert, has_numbers = _conversion(
-            tuple((k, *cs) for k, cs in wanted.items()), layout.decimal_comma, layout.quotes_text
+        quote = layout.has_quotes and '"'
+        parse = csv.ParseOptions(
+            delimiter=layout.delimiter, quote_char=quote, newlines_in_values=b'"' in text
         )
-        parse = csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=b'"' in text)
         with suppress(pa.ArrowInvalid):
-            table = self._parse(text, parse, convert)
-            if has_numbers or not self._may_hide_rows(table.column(0)):
+            table = self._parse(text, parse, _conversion(kinds, layout.quotes_text))
+            if any(is_number for _, is_number in kinds) or not self._may_hide_rows(table.column(0)):
                 return table
         return None
 
@@ -55,64 +53,65 @@ class Parser:
         names = pa.array(["", *(self.layout.header or [])])
         return bool(pc.any(pc.is_in(pc.utf8_trim_whitespace(cells), names)).as_py())
 
-    def as_text(self, text: bytes, offset: int) -> tuple[Any, int]:
-        """Every cell as text, without repeated headers. Also counts the blank rows."""
-        layout, width = self.layout, len(self.layout.columns)
+    def as_text(self, text: bytes, offset: int | None) -> tuple[Any, int]:
+        """Every cell as text, without repeated headers and empty rows. Also counts the latter.
+
+        Without an offset, as for a sample, lines of the wrong length are left out.
+        """
+        layout, width = self.layout, self.layout.width
         is_aligned = layout.delimiter == ALIGNED  # pyarrow then reads whole lines
-        # Some programs write a missing value in a table of one column as a blank line.
-        keeps_lines = width == 1 and not (self.skips_blank_rows or layout.is_spaced)
-        parse = _parse_options(
-            "\x1f" if is_aligned else layout.delimiter, layout.numeric_columns, keeps_lines
-        )
+        delimiter = "\x1f" if is_aligned else layout.delimiter
+        parse = _parse_options(delimiter, layout.has_quotes, sum(layout.is_numeric), offset is None)
         kinds = dict.fromkeys(_names(width), pa.string())
         convert = csv.ConvertOptions(column_types=kinds, **_gaps(layout.quotes_text))
         try:
-            table = self._parse(text, parse, convert)
+            table = self._parse(text or b"\n", parse, convert)
         except pa.ArrowInvalid as error:
-            raise self._unreadable(str(error), text, offset) from error
+            raise self._unreadable(str(error), text, offset or 0) from error
         if is_aligned:
-            table = self._split(table.column(0).combine_chunks())
-        if layout.header and width > 1 and not _is_like_data(layout):
-            table = table.filter(pa.array(~_equal_to(table, layout.header)))  # of joined files
-        blank = _equal_to(table, [""] * width)
-        if width == 1:
+            table = self._split(table.column(0).combine_chunks(), offset is None)
+        if layout.is_padded:
+            table = pa.table(list(map(pc.utf8_trim_whitespace, table.columns)), table.column_names)
+        if width == 1:  # where pandas writes a missing value as ""
             return table, 0
-        return table.filter(pa.array(~blank)) if self.skips_blank_rows else table, int(blank.sum())
+        is_empty = no_rows = _equal_to(table, [""] * width)
+        if layout.header and not _is_like_data(table, layout.header):
+            no_rows = is_empty | _equal_to(table, layout.header)  # of joined files
+        return table.filter(pa.array(~no_rows)) if no_rows.any() else table, int(is_empty.sum())
 
-    def _split(self, lines: Any) -> Any:
+    def _split(self, lines: Any, is_lenient: bool) -> Any:
         lines = pc.utf8_trim_whitespace(lines)
         lines = lines.filter(pc.not_equal(lines, ""))
         cells = pc.ascii_split_whitespace(lines)
-        lengths, width = np.asarray(pc.list_value_length(cells)), len(self.layout.columns)
-        for row in np.flatnonzero(lengths != width):
-            if not _is_comment(line := lines[row].as_py(), " ", self.layout.numeric_columns):
+        lengths, width = np.asarray(pc.list_value_length(cells)), self.layout.width
+        for row in () if is_lenient else np.flatnonzero(lengths != width):
+            if not _is_comment(line := lines[row].as_py(), " ", sum(self.layout.is_numeric)):
                 raise self._bad_line(f"the line '{line[:40]}'", lengths[row])
         cells = cells.filter(pa.array(lengths == width))
         return pa.table({str(j): pc.list_element(cells, j) for j in range(width)})
 
     def _unreadable(self, message: str, text: bytes, offset: int) -> MahalError:
         if "UTF8" in message:
-            return not_utf8(self.file.name)
+            return wrong_encoding(self.file.name)
         if found := re.search(r"Expected \d+ columns, got (\d+): (.*)", message):
             start = found[2].removesuffix(" ...")[:80].encode()
             lines = text.splitlines()
             widths = [line.count(self.layout.delimiter.encode()) + 1 for line in lines]
             alike = [i for i, line in enumerate(lines) if line.startswith(start)] or [0]
-            index = next((i for i in alike if widths[i] != len(self.layout.columns)), alike[0])
+            index = next((i for i in alike if widths[i] != self.layout.width), alike[0])
             return self._bad_line(f"line {line_number(self.file, offset) + index}", int(found[1]))
         return MahalError(f"{self.file.name}: {message[:200]}.", "Export the file again.")
 
     def _bad_line(self, line: str, cells: int) -> MahalError:
         return MahalError(
-            f"{self.file.name}: {line} has {cells} cells, but the others have "
-            f"{len(self.layout.columns)}.",
+            f"{self.file.name}: {line} has {cells} cells, but the others have {self.layout.width}.",
             "Fix or remove that line, or its stray quote. If it is the last, the file may be "
             "truncated.",
         )
 
 
 def _gaps(quotes_text: bool) -> dict[str, Any]:
-    """Which cells are null. Other words for a missing number are left to `parse_floats`."""
+    """Which cells are null. Other words for a missing number are left to `parse_numbers`."""
     return {
         "null_values": ["NA"] * quotes_text,
         "strings_can_be_null": True,
@@ -121,22 +120,9 @@ def _gaps(quotes_text: bool) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=8)  # for a run of small shards
-def _conversion(
-    wanted: tuple[tuple[Any, ...], ...], decimal_comma: bool, quotes_text: bool
-) -> tuple[Any, bool]:
-    """For each key with its columns. Also whether any is read as numbers."""
-    kinds: dict[str, Any] = {}
-    for key, *columns in wanted:
-        for column in columns:
-            is_number = key is Role.FEATURES and column.kind == "number"
-            kinds[str(column.position)] = pa.float64() if is_number else pa.string()
-    options = csv.ConvertOptions(
-        column_types=kinds,
-        include_columns=list(kinds),
-        decimal_point="," if decimal_comma else ".",
-        **_gaps(quotes_text),
-    )
-    return options, pa.float64() in kinds.values()
+def _conversion(kinds: tuple[tuple[str, bool], ...], quotes_text: bool) -> Any:
+    types = {name: pa.float64() if is_number else pa.string() for name, is_number in kinds}
+    return csv.ConvertOptions(column_types=types, include_columns=list(types), **_gaps(quotes_text))
 
 
 @cache
@@ -145,17 +131,16 @@ def _names(width: int) -> list[str]:
 
 
 @cache
-def _parse_options(delimiter: str, numeric_columns: int, keeps_lines: bool) -> Any:
+def _parse_options(delimiter: str, has_quotes: bool, numeric_columns: int, is_lenient: bool) -> Any:
     def skip_if_no_data(row: Any) -> str:
-        is_blank = not row.text.strip(' \t;,|"')
+        is_blank = is_lenient or not row.text.strip(' \t;,|"')
         return "skip" if is_blank or _is_comment(row.text, delimiter, numeric_columns) else "error"
 
     # Kept for good: a pyarrow thread that frees the handler while Python exits aborts the process.
     return csv.ParseOptions(
         delimiter=delimiter,
-        quote_char=delimiter != "\x1f" and '"',
+        quote_char=has_quotes and '"',
         newlines_in_values=True,
-        ignore_empty_lines=not keeps_lines,
         invalid_row_handler=skip_if_no_data,
     )
 
@@ -168,10 +153,11 @@ def _is_comment(line: str, delimiter: str, numeric_columns: int) -> bool:
     )
 
 
-def _is_like_data(layout: CsvLayout) -> bool:
+def _is_like_data(table: Any, header: list[str]) -> bool:
     """A header of numbers above whole numbers, which a row may equal by chance."""
-    return all(map(str.isdigit, layout.header or [])) and not any(
-        c.fractional for c in layout.columns
+    first = table.slice(0, 20).columns
+    return all(map(str.isdigit, header)) and not any(
+        "." in "".join(filter(None, c.to_pylist())) for c in first
     )
 
 
@@ -182,5 +168,5 @@ def _equal_to(table: Any, cells: list[str]) -> Array:
         if not same.any():
             break
         equal = pc.equal(pc.utf8_trim_whitespace(table.column(index)), cell)
-        same &= np.asarray(equal.fill_null(False))
+        same &= as_numpy(equal.combine_chunks().cast(pa.int8())) == 1
     return same

@@ -1,34 +1,39 @@
 """Delimited text, streamed a block of whole records at a time."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from mahalcli.errors import MahalError, counted, warn
+from mahalcli.errors import counted, hold_warnings, warn
 from mahalcli.inputs.file import File
-from mahalcli.inputs.source import Block, Container, Request, Role, Source
-from mahalcli.inputs.tables.csv.layout import ALIGNED, CsvLayout, sniff
+from mahalcli.inputs.source import Container, Request, Role, Source
+from mahalcli.inputs.tables.column import Column, Wanted
+from mahalcli.inputs.tables.column_types import text_column, with_settled_forms
+from mahalcli.inputs.tables.csv.footer import footer_start
+from mahalcli.inputs.tables.csv.layout import CsvLayout, sniff
 from mahalcli.inputs.tables.csv.parsing import Parser
-from mahalcli.inputs.tables.csv.quotes import whole_records
-from mahalcli.inputs.tables.csv.values import Converter
-from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, parsed_ahead
-from mahalcli.inputs.tables.table import Table, Wanted
-
-LONGEST_VALUE = 2**25  # bytes, after which a quote that is still open was a stray one
-SPARE_LINES = 3  # blank ones that may end a table of one column. More are missing values
+from mahalcli.inputs.tables.csv.records import Records, records_of, warn_of_swallowed_rows
+from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, parsed_ahead, sampled_records
+from mahalcli.inputs.tables.table import Shape, Table, sample_rows
 
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
-    known = like if isinstance(like, Table) and isinstance(like.layout, CsvLayout) else None
-    if known and not known.layout.fits(file):
-        known = None
-    layout: CsvLayout = known.layout if known else sniff(file, request)
-    is_empty = False
-    if not known or file.size < layout.start + layout.line_bytes:
-        is_empty = not any(text.strip() for _, text in line_blocks(file, 2**12, layout.start))
+    shape = like.shape if isinstance(like, Table) else None
+    is_new = not (shape and isinstance(shape.layout, CsvLayout) and shape.layout.fits(file))
+    if is_new or not shape:
+        layout = sniff(file, request)
+        describe = partial(_columns, Parser(file, layout), request)
+        shape = Shape(layout, describe, sample_rows(2 * layout.line_bytes))
+    layout, start, is_empty = shape.layout, len(shape.layout.preamble), False
+    if is_new or file.size < start + 2 * layout.line_bytes or file.path.endswith(".gz"):
+        is_empty = not any(text.strip() for _, text in line_blocks(file, 2**12, start))
+    reader = _Reader(Parser(file, layout), request._replace(schema=None))
+    shape.files.append((file.size, reader.sample))
     source = partial(
         Source,
         rows=0 if is_empty else None,
@@ -36,82 +41,86 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
         text_epsilon=layout.epsilon,
         from_text=True,
     )
-    # Where every row has an id or a label, one without anything only parts the others.
-    has_ids = any(c.named_as_label or (c.named_as_id and c.kind != "empty") for c in layout.columns)
-    skips = request.skips_blank_rows or (has_ids and len(layout.columns) > 1)
-    read = _Reader(file, layout, skips).read
-    if known:
-        return replace(known, name=file.name, read=read, source=source)
-    return Table(file.name, layout.columns, read, source, layout)
+    return Table(file.name, shape, reader.parse, source)
+
+
+def _columns(parser: Parser, request: Request, parts: list[list[bytes]]) -> list[Column]:
+    layout, records = parser.layout, [record for part in parts for record in part]
+    warn_of_swallowed_rows(parser.file.name, records, layout.delimiter, layout.width)
+    table, names = (
+        parser.as_text(b"".join(records), None)[0],
+        layout.header or [None] * layout.width,
+    )
+    columns = [
+        replace(text_column(j, name, table.column(j).combine_chunks(), request), stored_as=str(j))
+        for j, name in enumerate(names)
+    ]
+    return with_settled_forms(columns, request, layout.delimiter == ";")
 
 
 @dataclass(frozen=True)
 class _Reader:
-    file: File
-    layout: CsvLayout
-    skips_blank_rows: bool
+    parser: Parser
+    request: Request
 
-    def read(self, wanted: Wanted, size: int) -> Iterator[Block]:
-        parser = Parser(self.file, self.layout, self.skips_blank_rows)
-        converter = Converter(self.file.name, self.layout)
+    def _every_record(self) -> Iterator[Records]:
+        layout = self.parser.layout
+        delimiter = layout.delimiter if layout.has_quotes else None
+        return records_of(self.parser.file, delimiter, len(layout.preamble))
 
-        def quickly(text: bytes) -> Block | None:
-            with suppress(pa.ArrowInvalid, MahalError):  # the slow way names the row
-                if (table := parser.quickly(wanted, text)) is not None:
-                    return converter.block(table, wanted, 0)
-            return None
+    def _records(self) -> Iterator[Records]:
+        """Without the footer."""
+        last = None
+        for block in self._every_record():
+            if last and len(block.ends) < 2:  # so that the last block holds all of a footer
+                block = Records(last.offset, last.text + block.text, _joined_ends(last, block))
+            elif last:
+                yield last
+            last = block
+            if len(last.text) > 4 * BLOCK_BYTES:
+                yield last
+                last = None
+        if last:
+            before = partial(takewhile, lambda block: block.offset < last.offset)
+            end = footer_start(
+                self.parser, last, lambda: before(self._every_record()), self.request
+            )
+            yield Records(last.offset, last.text[:end], last.ends[last.ends <= end])
 
-        start = blanks = 0
-        threads = pa.cpu_count() if self.file.size > BLOCK_BYTES else 1
-        for offset, text, block in parsed_ahead(quickly, self._texts(wanted), threads):
-            if block is None:
-                table, blank = parser.as_text(text, offset)
-                block, blanks = converter.block(table, wanted, start), blanks + blank
-            if block:
-                start += len(block[next(iter(wanted))])
-                yield block
+    def sample(self, count: int) -> tuple[list[bytes], int]:
+        with hold_warnings():  # they come again when the rows are read
+            return sampled_records(((block.text, block.ends) for block in self._records()), count)
+
+    def parse(self, wanted: Wanted, size: int) -> Iterator[Any]:
+        parser, kinds = self.parser, dict[str, bool]()
+        for key, column in ((key, c) for key, some in wanted.items() for c in some):
+            is_plain = column.kind == "number" and column.form in ("", ".") and not column.missing
+            kinds[column.stored_as] = (
+                key is Role.FEATURES and is_plain and column.stored_as not in kinds
+            )
+        quickly = partial(parser.quickly, tuple(kinds.items()))
+        rows = empty_rows = 0
+        threads = pa.cpu_count() if parser.file.size > BLOCK_BYTES else 1
+        texts = ((block.offset, block.text) for block in self._records() if block.text)
+        for offset, text, table in parsed_ahead(quickly, texts, threads):
+            if table is None:
+                table, empty = parser.as_text(text, offset)
+                empty_rows += empty
+            rows += len(table)
+            yield from table.combine_chunks().to_batches()
         if Role.FEATURES in wanted:
-            self._warn(start, blanks)
+            self._warn(rows, empty_rows)
 
-    def _warn(self, rows: int, blanks: int) -> None:
-        name, stated = self.file.name, self.layout.stated_rows
+    def _warn(self, rows: int, empty_rows: int) -> None:
+        name, stated = self.parser.file.name, self.parser.layout.stated_rows
         if stated not in (None, rows):
             warn(f"{name}: its first line counts {stated:,} rows, but it holds {rows:,}.")
-        if blanks and self.skips_blank_rows:
+        if empty_rows:
             warn(
-                f"{name}: skipped {counted(blanks, 'blank row')} of empty cells. To keep rows of "
-                "NaN in their place, write NaN in them (pandas: na_rep='NaN')."
-            )
-        elif blanks:
-            warn(
-                f"{name}: took {counted(blanks, 'blank row')} of empty cells as invalid rows: "
-                "pandas writes a row of NaN that way. If they are only spacing, remove them."
+                f"{name}: skipped {counted(empty_rows, 'empty row')}. To keep rows of NaN in their "
+                "place, write NaN in them (pandas: na_rep='NaN')."
             )
 
-    def _texts(self, wanted: Wanted) -> Iterator[tuple[int, bytes]]:
-        """Whole records."""
-        layout, rest, offset = self.layout, b"", 0
-        name = self.file.name if Role.FEATURES in wanted else ""  # to warn once
-        for offset, text in line_blocks(self.file, start=layout.start):
-            if layout.delimiter != ALIGNED:
-                offset -= len(rest)
-                text, rest = whole_records(
-                    rest + text, layout.delimiter, len(rest) > LONGEST_VALUE, name
-                )
-            if len(layout.columns) == 1:  # blank lines count only once a row follows them
-                end = len(text.rstrip())
-                blanks = text[end:].partition(b"\n")[2] if end else text
-                text, rest = text[:end], blanks + rest
-            if text:
-                yield offset, text
-        if rest.strip():
-            yield offset, whole_records(rest, layout.delimiter, True, name)[0]
-        elif len(layout.columns) == layout.numeric_columns == 1 and not self.skips_blank_rows:
-            if rest.count(b"\n") > SPARE_LINES and not layout.is_spaced:
-                yield offset, rest
-            elif (b"\n" in rest or layout.is_spaced) and Role.FEATURES in wanted:
-                where = "after every row" if layout.is_spaced else "at its end"
-                warn(
-                    f"{self.file.name}: took the blank lines {where} as spacing. If they are "
-                    "missing rows, write NA in them."
-                )
+
+def _joined_ends(first: Records, second: Records) -> Any:
+    return np.r_[first.ends, second.ends + len(first.text)]

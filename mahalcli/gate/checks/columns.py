@@ -1,0 +1,141 @@
+"""Fails where a column of numbers moved, narrowed, widened or stuck."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.errors import counted
+from mahalcli.gate.base import (
+    Batch,
+    Counts,
+    Gate,
+    GateTest,
+    Measurement,
+    Statistic,
+    untested,
+)
+from mahalcli.gate.checks._changes import how_changed
+from mahalcli.gate.checks._stand_ins import stand_in_statistics
+from mahalcli.gate.diagnosis import NUMBERS
+from mahalcli.gate.figures import Axis, Quantiles, two_digits
+from mahalcli.gate.limits import limits_of, usually
+from mahalcli.stats.column_profile import (
+    HARMLESS,
+    QUANTILES,
+    Profile,
+    distances,
+    limits,
+    present_counts,
+    quantiles_of,
+    rare_departures,
+    sorted_columns,
+)
+
+FALSE_FAILURES = 0.003
+STUCK_DISTANCE = 0.9  # Kuiper's, that a stuck column reaches. With a limit above it, all would pass
+SEASONAL_SHIFT = 0.15  # share of rows, that a season may move beyond the limit
+TITLE = "How far column {} is from its usual distribution"
+
+
+class Columns(GateTest):
+    name, topic, rank, needs = "columns", "Distribution of columns", 110, "baseline"
+
+    def applies(self, gate: Gate) -> bool:
+        return not (gate.detector.table and gate.table.is_category.all())
+
+    def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
+        detector, baseline, rows = gate.detector, gate.baseline, batch.sample.features
+        sizes = len(rows), baseline.rows, detector.dim
+        if not len(rows) or limits(*sizes, gate.level(FALSE_FAILURES))[1] > STUCK_DISTANCE:
+            return untested(f"{counted(len(rows), 'row')} cannot show a change in a column")
+        is_number = ~detector.table.is_category if detector.table else True
+        all_well = "Every column is as usual."
+        if dead := int((baseline.profiles[0].constant & is_number).sum()):
+            all_well += f" {dead:,} hardly ever varied, and are only watched for a move."
+        each_view = zip(
+            ("columns: ", "columns: normalised "),
+            baseline.profiles,
+            detector.views(rows),
+            strict=False,
+        )
+        measured = (_statistics(gate, batch, *view) for view in each_view)
+        if gate.is_learning or len(baseline.profiles) == 1:
+            return Measurement([statistic for view in measured for statistic in view], all_well)
+        # A model that normalises accepts rescaled rows, while one broken column changes all the
+        # normalised ones. The view with fewer changes is the one that explains the other.
+        as_read = next(measured)
+        changes = _changes(gate, batch, as_read)
+        if changes and _changes(gate, batch, unit := next(measured)) < changes:
+            return Measurement(unit, all_well)
+        return Measurement(as_read, all_well)
+
+
+def _changes(gate: Gate, batch: Batch, statistics: list[Statistic]) -> int:
+    over = [s.values > limits_of(gate, s, batch.name, batch.rows).warning for s in statistics]
+    return int(np.any(over, axis=0).sum())
+
+
+@np.errstate(all="ignore")
+def _statistics(
+    gate: Gate, batch: Batch, prefix: str, usual: Profile, rows: Array
+) -> list[Statistic]:
+    columns, names = sorted_columns(rows), gate.detector.column_names
+    now, present = usual.of(columns), present_counts(columns)
+    usual_present, is_tested = np.full(len(names), float(gate.baseline.rows)), present > 0
+    if table := gate.detector.table:
+        usual_present *= 1 - table.counts.missing / table.counts.rows
+        is_tested &= ~table.is_category & (usual_present >= 1)
+    before, after = usual.quantiles, quantiles_of(columns)
+    ties, level = np.stack([usual.ties, now.ties], axis=1), gate.level(FALSE_FAILURES)
+    median = Statistic(
+        f"{prefix}median",
+        after[:, QUANTILES // 2],
+        np.inf,
+        lambda *_: "",
+        Axis("", "{:.4g}".format),
+        names,
+    )
+
+    @cache
+    def describe(j: int) -> str:
+        name = names[j] if gate.detector.columns else f"column {names[j]}"
+        medians = usually(gate, median, batch.name, j)
+        return f"{name} {how_changed(before[j], after[j], ties[j], medians)}"
+
+    def statistic(name: str, values: Array, chance: Array | float, **more: Any) -> Statistic:
+        return Statistic(
+            prefix + name,
+            np.where(is_tested, values, np.nan),
+            chance,
+            lambda j, _: describe(j),
+            Axis(TITLE, two_digits),
+            names,
+            chart=lambda j: Quantiles(before[j].copy(), after[j].copy()),
+            subject=NUMBERS,
+            is_drift=True,
+            **{"leeway": SEASONAL_SHIFT} | more,
+        )
+
+    (shift, spread), bounds = (
+        distances(usual, now),
+        limits(present, usual_present, len(names), level),
+    )
+    rare = rare_departures(usual, now, usual_present, present, level)
+    statistics = [
+        statistic("shift", shift, bounds[0]),
+        statistic("spread", spread, bounds[1], leeway=2 * SEASONAL_SHIFT),
+        statistic("rare values", rare, 1.0, leeway=3.0, grows=True),
+    ]
+    if table:
+        # Unlike a distance, the mean rank tells a Tuesday that is like a Sunday from a usual one.
+        rise = (usual.shares - now.shares).mean(axis=1)
+        noise = HARMLESS + 0.6 * (bounds[0] - HARMLESS)
+        for name, values in ("higher", rise), ("lower", -rise):
+            statistics.append(statistic(name, values, noise, is_signed=True))
+        statistics += stand_in_statistics(gate, batch, columns, present)
+    return [*statistics, median] if gate.is_learning else statistics
+
+
+TEST = Columns()

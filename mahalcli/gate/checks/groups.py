@@ -1,0 +1,112 @@
+"""Fails where rows form a new class that chance does not explain."""
+
+from dataclasses import replace
+from math import log
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.errors import counted
+from mahalcli.gate.base import (
+    Batch,
+    Counts,
+    Gate,
+    GateTest,
+    Measurement,
+    Statistic,
+    untested,
+)
+from mahalcli.gate.figures import Axis, two_digits
+from mahalcli.gate.groups import Group, Search, class_name, rescaled_sentence
+from mahalcli.gate.limits import limits_of
+from mahalcli.gaussian.normalize import row_lengths
+from mahalcli.model.scores import Scores, score_rows
+from mahalcli.model.search import search_groups
+from mahalcli.stats.groups import FEWEST_ROWS
+
+RESCALED_FLAGS = 0.2  # share of rows with p <= 0.05, from which a change of scale is considered
+RESCALED_GAP = 0.2  # at most, between the quartiles of the p-values scaled back and uniform ones
+PER_BATCHES = 0.1  # that the limit rises each time the batches of a run grow e-fold
+AXIS = Axis("The strength of the clearest group", two_digits)
+
+
+class Groups(GateTest):
+    name, topic, rank, needs = "groups", "New kinds of row", 130, "baseline"
+    follows_drift = is_symptom = True
+
+    def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
+        sample, chance = batch.sample, gate.baseline.groups
+        if sample.count < FEWEST_ROWS or chance is None:
+            return untested(f"it takes {FEWEST_ROWS} rows to tell a new class from chance")
+        scale, rows, scores = _scaled_back(gate, sample.features, sample.scores)
+        found = search_groups(gate.detector, rows, scores.standing, chance)
+        strength = Statistic(
+            "groups: tightness",
+            found.strongest,
+            1 + PER_BATCHES * log(gate.batches),
+            lambda *_: "",
+            AXIS,
+            # One customer's order is a group of rows too, so in a table this only warns.
+            leeway=np.inf if gate.detector.table else 0.0,
+            grows=True,
+        )
+        if gate.is_learning:
+            return Measurement([strength], "")
+        limit = float(limits_of(gate, strength, batch.name, sample.count).warning[0])
+        search = Search(gate.detector, found, limit, scale)
+        groups = search.groups(search.members(rows, scores), batch.rows / sample.count)
+        strength = replace(
+            strength,
+            # A candidate that keeps no members is no group, however strong it was.
+            values=max([min(found.strongest, limit), *(limit * g.strength for g in groups)]),
+            chance=limit,
+            describe=lambda *_: _clause(gate, batch, groups),
+            blames=lambda: tuple(g.column for g in groups[:1] if g.column is not None),
+            is_fixed=True,
+        )
+        all_well = "No rows form a new class."
+        if scale != 1:
+            all_well = f"{rescaled_sentence(scale)} Scaled back, no rows form a new class."
+        return Measurement([strength], all_well, groups=groups, search=search)
+
+
+def _clause(gate: Gate, batch: Batch, groups: list[Group]) -> str:
+    first, *others = (group for group in groups if group.significant)
+    lead = (
+        f"{len(others) + 1} new classes have arrived, the clearest"
+        if others
+        else "A new class has arrived"
+    )
+    about = "about " if batch.rows > batch.sample.count else ""
+    clause = f"{lead} with {about}{counted(first.size, 'row')} ({first.size / batch.rows:.1%})"
+    if name := class_name(gate.detector, first.nearest_class):
+        clause += f" near class {name}"
+    clause += f", such as rows {', '.join(str(row - batch.first_row) for row in first.rows[:3])}"
+    if first.column is not None:
+        clause += f". It differs mostly in column {first.column}, which may just be broken"
+    return clause
+
+
+@np.errstate(all="ignore")
+def _scaled_back(gate: Gate, rows: Array, scores: Scores) -> tuple[float, Array, Scores]:
+    """The factor by which all the rows were stretched, with the rows and scores without it.
+
+    Stretched, each known class moves off its mean and would pass for a new one. The factor counts
+    only if it explains everything: undone, the rows score as clean ones do.
+    """
+    has_scale = not (gate.detector.settings.normalize or gate.detector.table)
+    if has_scale and np.mean(scores.p_value <= 0.05) > RESCALED_FLAGS:
+        scale = float(np.median(row_lengths(rows)) / np.median(gate.calibration.lengths))
+        if 0 < scale < np.inf and abs(scale - 1) > 0.05:
+            restored, quartiles = rows / scale, [0.25, 0.5, 0.75]
+            again = score_rows(gate.detector, restored, gate.alpha)
+            if np.abs(np.quantile(again.p_value, quartiles) - quartiles).max() < RESCALED_GAP:
+                return (
+                    scale,
+                    restored,
+                    replace(again, row=scores.row, id=scores.id, kept=scores.kept),
+                )
+    return 1.0, rows, scores
+
+
+TEST = Groups()

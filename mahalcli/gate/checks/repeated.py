@@ -1,0 +1,41 @@
+"""Fails where a batch is one that the model has learnt, or another in the same run."""
+
+from typing import Any
+
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, fault
+from mahalcli.gate.rows import BatchRows
+from mahalcli.stats.repeats import row_hashes
+
+FEWEST_ROWS = 10  # fewer may be equal by chance
+
+
+def fingerprint(counts: Counts) -> int:
+    """Of a batch's features, in any order. Its times and ids may have been stamped anew."""
+    return int(counts["sum"] % 2**64) if counts.get("rows", 0) >= FEWEST_ROWS else 0
+
+
+class Repeated(GateTest):
+    name, topic, rank = "repeated", "Batches delivered twice", 20
+    sees_invalid = True
+
+    def survey(self, gate: Gate, rows: BatchRows) -> Counts:
+        return self.gather(gate, rows) if gate.detector.table else {}
+
+    def learn(self, gate: Gate, sample: BatchRows, counts: Counts) -> tuple[Any, dict[str, str]]:
+        return fingerprint(counts), {}
+
+    def gather(self, gate: Gate, rows: BatchRows) -> Counts:
+        return {"sum": int(row_hashes(rows.features).sum()), "rows": rows.count}
+
+    def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
+        known = {gate.learnt(self.name): "those that the model was fitted on"}
+        if history := gate.detector.history:
+            told = (f"those of {name}, which the model has learnt" for name in history.names)
+            known |= zip(history.fingerprints.tolist(), told, strict=True)
+        known |= {key: f"those of {name}" for key, name in batch.earlier.items()}
+        if (own := fingerprint(counts)) and own in known and not batch.is_whole:
+            return Measurement([fault("repeated: batch", f"The rows are {known[own]}")], "")
+        return Measurement([], "No batch was delivered before.")
+
+
+TEST = Repeated()

@@ -1,0 +1,153 @@
+"""Fails where a row breaks a rule that the settings give for a column."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.errors import counted
+from mahalcli.gate.base import (
+    Batch,
+    Counts,
+    Gate,
+    GateTest,
+    Least,
+    Measurement,
+    Statistic,
+    fault,
+)
+from mahalcli.gate.column_settings import ColumnRule
+from mahalcli.gate.figures import Axis, percent
+from mahalcli.gate.rows import BatchRows
+from mahalcli.stats.calendar import moment
+from mahalcli.text import as_text, shortened
+
+LONGEST_VALUE = 40
+BREACHES = {
+    "min": "is under its minimum of {0.min}",
+    "max": "is over its maximum of {0.max}",
+    "number": "cannot be compared with its limits",
+    "allowed": "has a value that is not allowed",
+    "pattern": "does not match its pattern",
+    "not_before": "is before {0.not_before}",
+    "max_missing": "is missing",
+}
+
+
+def _number(value: Any) -> float:
+    try:
+        return float({"true": 1, "false": 0}.get(value, value))
+    except (TypeError, ValueError):
+        return np.nan
+
+
+class _Column:
+    """Its cells as numbers and as texts, whichever it holds."""
+
+    def __init__(self, rows: BatchRows, cells: Array, is_time: bool) -> None:
+        self.cells, self.is_missing = cells, np.isnan(cells)
+        self._distinct, self._places = np.unique(cells, return_inverse=True)
+        self._texts, self._is_time = rows.texts, is_time
+        self.numbers = cells if cells.dtype.kind == "f" else cells.astype(np.float64)
+        if rows.texts and any(value in rows.texts for value in self._distinct[:1].tolist()):
+            self.numbers = self.each(_number)
+
+    def text(self, cell: float) -> str:
+        if cell in self._texts or not np.isfinite(cell):
+            return self._texts.get(cell, "another type" if cell == cell else "")
+        if self._is_time and abs(cell) < 6e10:
+            return moment(cell).isoformat().removesuffix("T00:00:00")
+        return str(int(cell)) if cell == int(cell) else f"{cell:.7g}"
+
+    def each(self, function: Any) -> Array:
+        return np.array([function(self.text(cell)) for cell in self._distinct.tolist()])[
+            self._places
+        ]
+
+
+def _breaches(rule: ColumnRule, column: _Column, others: dict[str, Array]) -> dict[str, Array]:
+    """A mask for each kind of breach. A missing value breaks only `max_missing`."""
+    numbers, is_there = column.numbers, ~column.is_missing
+    masks = {} if rule.max_missing is None else {"max_missing": column.is_missing}
+    with np.errstate(over="ignore"):  # bounds take the column's type, so 0.1 allows a float32's
+        for kind, compare in ("min", np.less), ("max", np.greater):
+            if (bound := rule.bound(kind)) is not None:
+                masks[kind] = compare(numbers, numbers.dtype.type(bound)) & np.isfinite(numbers)
+                masks["number"] = ~np.isfinite(numbers) & is_there
+        if rule.allowed is not None:
+            # A code such as "007" matches as text, and a number such as 7 by its value.
+            values = np.array(
+                [_number(v) for v in rule.allowed if not isinstance(v, str)], numbers.dtype
+            )
+            is_listed = column.each(set(map(as_text, rule.allowed)).__contains__)
+            masks["allowed"] = ~(is_listed | np.isin(numbers, values)) & is_there
+    if rule.pattern is not None:
+        matches = re.compile(rule.pattern).fullmatch
+        masks["pattern"] = column.each(lambda text: not matches(text)) & is_there
+    if rule.not_before is not None:
+        masks["not_before"] = numbers < others[rule.not_before]
+    return masks
+
+
+class Rules(GateTest):
+    name, topic, rank = "rules", "Rules", 25
+    sees_invalid = judges_rows = True
+
+    def applies(self, gate: Gate) -> bool:
+        return any(rule.restricts for rule in gate.rules)
+
+    def gather(self, gate: Gate, rows: BatchRows) -> Counts:
+        columns = dict(zip(gate.detector.column_names, rows.features.T, strict=True)) | rows.cells
+        counts: Counts = {"rows": rows.count}
+        times = [field.name for field in gate.watched("time")]
+        for rule in (rule for rule in gate.rules if rule.restricts and rows.count):
+            column = _Column(rows, columns[rule.column], rule.column in times or rule.has_dates)
+            if rule.unique:  # exact, at 8 bytes a row
+                counts[rule.column, "values"] = [column.cells[~column.is_missing]]
+            for kind, mask in _breaches(rule, column, columns).items():
+                if len(found := np.flatnonzero(mask)):
+                    value = shortened(column.text(float(column.cells[found[0]])), LONGEST_VALUE)
+                    counts[rule.column, kind] = len(found)
+                    counts[rule.column, kind, "first"] = Least((rows.scores.row[found[0]], value))
+        return counts
+
+    def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
+        rules, statistics = [rule for rule in gate.rules if rule.restricts], []
+        for rule in rules:
+            kinds = [kind for kind in BREACHES if getattr(rule, kind, 0) is not None]
+            statistics += [_statistic(rule, kind, counts, batch) for kind in kinds]
+            values = np.concatenate(counts.get((rule.column, "values"), [[]]))
+            if not batch.is_whole and (repeats := len(values) - len(np.unique(values))):
+                clause = f"{rule.column} is not unique: it repeats in {counted(repeats, 'row')}"
+                statistics.append(fault(f"rules: {rule.column} unique", clause, rule.column))
+        return Measurement(statistics, f"The rules of {counted(len(rules), 'column')} hold.")
+
+
+def _statistic(rule: ColumnRule, kind: str, counts: Counts, batch: Batch) -> Statistic:
+    count, breach = counts.get((rule.column, kind), 0), BREACHES[kind].format(rule)
+    share, most = (
+        count / max(counts.get("rows", 0), 1),
+        rule.max_missing if kind == "max_missing" else 0,
+    )
+
+    def describe(*_: object) -> str:
+        row, value = counts[rule.column, kind, "first"]
+        told = f"{rule.column} {breach} in {counted(count, 'row')} ({percent(share)})"
+        if kind == "max_missing":
+            return f"{told}, where {100 * (most or 0):g}% may be"
+        return f"{told}, such as {value} in row {row - batch.first_row}"
+
+    axis = Axis(f"Rows where {{}} {breach}")
+    return Statistic(
+        f"rules: {rule.column} {kind}",
+        share,
+        most or 0.0,
+        describe,
+        axis,
+        (rule.column,),
+        is_fixed=True,
+    )
+
+
+TEST = Rules()

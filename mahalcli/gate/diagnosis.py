@@ -1,0 +1,95 @@
+"""Where in a table a fault lies, and by how much its numbers are off."""
+
+from math import log, log10
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.gate.rows import BatchRows
+from mahalcli.model.cells import cells_of
+from mahalcli.model.detector import Detector
+from mahalcli.text import shortened
+
+NUMBERS = "The values of {}"  # the subject of whatever is wrong with them
+NEARLY_ALL = 0.9  # of a fault's rows, that one value must hold
+MOST_OF_BATCH = 0.7  # a value that has more of all the rows singles nothing out
+FEWEST_ROWS = 5
+WRONG = 4  # deviations
+# Seconds for minutes, hours for days, kilometres for miles, centimetres for inches, and so on.
+UNITS = 60, 3600, 24, 1.609, 2.54, 2.205, 1024
+NEAR_UNIT = 0.12  # as a logarithm
+LEAST_FACTOR = 1.4
+
+
+def times_too(factor: float) -> str:
+    """Such as "about 60 times too large", or "" for what may be a mere change of level."""
+    size = max(factor, 1 / factor)
+    if size < LEAST_FACTOR:
+        return ""
+    round_ones = [
+        unit
+        for unit in (10 ** round(log10(size)), *UNITS)
+        if abs(log(size / unit)) < NEAR_UNIT * min(1, log(size) / 3)
+    ]
+    size = round_ones[0] if round_ones else float(f"{size:.2g}")
+    shown = f"{size:,.0f}" if size >= 10 else f"{size:.2g}"
+    return f"about {shown} times too {'large' if factor > 1 else 'small'}"
+
+
+def _holder(
+    detector: Detector, sample: BatchRows, at_fault: Array, column: str
+) -> tuple[str, Array] | None:
+    """The narrowest value of another column that nearly all those rows have, with its rows."""
+    table, found = detector.table, []
+    for j in table.coding.codes if table and at_fault.sum() >= FEWEST_ROWS else ():
+        codes, counts = np.unique(sample.features[at_fault, j], return_counts=True)
+        rows, text = (
+            sample.features[:, j] == codes[counts.argmax()],
+            sample.texts.get(codes[counts.argmax()]),
+        )
+        holds_all = counts.max() >= NEARLY_ALL * counts.sum() and rows.mean() <= MOST_OF_BATCH
+        # So few rows may share a common value by chance.
+        if (
+            holds_all
+            and text
+            and detector.column_names[j] != column
+            and rows.mean() ** counts.max() < 1e-3
+        ):
+            found.append((f" where {detector.column_names[j]} is {shortened(text, 40)}", rows))
+    return min(found, key=lambda pair: pair[1].sum(), default=None)
+
+
+def where(detector: Detector, sample: BatchRows, at_fault: Array, column: str) -> str:
+    holder = _holder(detector, sample, at_fault, column)
+    return f", nearly all{holder[0]}" if holder else ""
+
+
+@np.errstate(all="ignore")
+def diagnosis(detector: Detector, sample: BatchRows, column: str) -> str | None:
+    """For a column of numbers whose wrong values share a factor or an offset."""
+    table = detector.table
+    if not table or column not in table.names or table.is_category[j := table.names.index(column)]:
+        return None
+    cells = cells_of(table, sample.features)
+    values, expected = sample.features[:, j], cells.expected[:, j]
+    is_wrong = cells.surprise[:, j] > WRONG
+    place = f" in {is_wrong.mean():.0%} of rows" if is_wrong.mean() < NEARLY_ALL else ""
+    if holder := _holder(detector, sample, is_wrong, column):
+        place, rows = holder
+        is_wrong = rows & ~np.isnan(values) if is_wrong[rows].mean() > 0.5 else is_wrong
+    if is_wrong.sum() < FEWEST_ROWS:
+        return None
+    values, expected = values[is_wrong], expected[is_wrong]
+    low, factor, high = np.quantile(np.nan_to_num(np.log(values / expected)), [0.15, 0.5, 0.85])
+    least, offset, most = np.quantile(values - expected, [0.15, 0.5, 0.85])
+    # An offset leaves the spread as it was, which a factor does not.
+    noise = np.median(np.abs(values - expected) / cells.surprise[is_wrong, j])
+    if (
+        most - least < min(abs(offset) / 2, 4 * noise)
+        and 0.5 < np.std(values) / np.hypot(np.std(expected), noise) < 1.5
+    ):
+        rounded = float(f"{abs(offset):.2g}")
+        return f"{column} is about {rounded:,g} too {'high' if offset > 0 else 'low'}{place}"
+    if high - low < abs(factor) / 2 and (words := times_too(float(np.exp(factor)))):
+        return f"{column} is {words}{place}"
+    return None

@@ -1,0 +1,49 @@
+"""How a statistic is shown to people: as a figure in a sentence, and in a chart."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array
+
+
+class Quantiles(NamedTuple):
+    """A chart of a column of numbers."""
+
+    usual: Array
+    now: Array
+
+
+class Shares(NamedTuple):
+    """A chart of the share of rows that each label fits."""
+
+    labels: list[str]
+    usual: list[float]
+    now: list[float]
+
+
+Chart = Quantiles | Shares
+
+
+def percent(share: float) -> str:
+    """With decimals only where a small share needs them."""
+    if 0 < share < 0.00095:
+        return f"{100 * share:.2g}%" if share > 1e-6 else "under 0.0001%"
+    return f"{share:.0%}" if share == 0 or 0.095 <= share <= 0.99 or share == 1 else f"{share:.1%}"
+
+
+def two_digits(value: float) -> str:
+    return f"{value:.2f}"
+
+
+class Axis(NamedTuple):
+    """How people are shown a statistic. It is kept for the reports, so it holds no rows."""
+
+    title: str  # with {} for the column
+    text: Callable[[float], str] = percent  # of a figure
+    figure: Callable[[Array], Array] = np.asarray  # from the statistic's values
+
+    @property
+    def is_share(self) -> bool:
+        return self.text is percent

@@ -1,0 +1,132 @@
+"""What `check` found. Every report is drawn from this."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+from mahalcli.gate.base import Gate, GateTest
+from mahalcli.gate.groups import Group
+from mahalcli.gate.judging import Problem, Reading
+from mahalcli.gate.overview import FileCount, Overview, WorstRow
+from mahalcli.gate.rows import BatchRows
+
+WORST_ROWS = 5
+
+
+@dataclass(frozen=True)
+class BatchResult(FileCount):
+    """One argument, or one batch of --by, judged as it would be alone."""
+
+    failed: list[str]  # the names of the tests
+    warned: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failed
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one test, over all the batches."""
+
+    name: str
+    passed: bool
+    reason: str
+    tested: bool
+    warned: bool = False
+
+
+class Failure(NamedTuple):
+    """One problem, with every batch that has it."""
+
+    test: GateTest
+    worst: Problem  # as it is in the batch where it is greatest
+    worst_batch: str
+    batches: list[int]  # empty where only all of them together show it
+
+
+class Line(NamedTuple):
+    """Of the story."""
+
+    text: str
+    failure: Failure
+    group: Group | None = None
+
+
+class Evidence(NamedTuple):
+    """What the reports draw, beyond the JSON report."""
+
+    gate: Gate
+    by: str | None
+    overview: Overview
+    worst: list[WorstRow]
+    failures: list[Failure]
+    warnings: list[Failure]
+    allowed: list[Failure]  # drift
+    readings: list[dict[str, Reading]]  # of each batch, by statistic
+    left_out: tuple[str, ...]  # the input's columns that are not features
+    skipped: list[str]  # tests
+    sample: BatchRows | None  # of all the rows
+    story: tuple[Line, ...] = ()  # of the failures
+    warning_story: tuple[Line, ...] = ()
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    rows: int
+    flagged: int
+    max_flagged: int
+    invalid: int
+    alpha: float
+    rule: str  # how `max_flagged` came about
+    failures: dict[str, list[str]]  # the reasons under each test's title; empty where it passed
+    files: list[FileCount]
+    worst: list[WorstRow]
+    batches: list[BatchResult]
+    tests: list[Outcome]
+    groups: list[Group] = field(compare=False)
+    evidence: Evidence = field(repr=False, compare=False)
+
+    @property
+    def reasons(self) -> list[str]:
+        """A sentence for each problem, the causes first."""
+        return [line.text for line in self.evidence.story]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [line.text for line in self.evidence.warning_story]
+
+    @property
+    def passed(self) -> bool:
+        return not self.evidence.failures
+
+    @property
+    def changed_columns(self) -> list[str]:
+        """Those that a failed test names. The changed distributions come first, greatest first."""
+        failures = self.evidence.failures
+        causes = [f for f in failures if not f.test.is_symptom and f.worst.columns] or failures
+        # Rows that came twice repeat their keys too, which is no fault of the keys.
+        if any(failure.test.name == "duplicates" for failure in failures):
+            causes = [failure for failure in causes if failure.test.name != "keys"]
+        ranked = sorted(causes, key=lambda f: (f.test.name != "columns", -f.worst.excess))
+        return list(dict.fromkeys(name for failure in ranked for name in failure.worst.columns))
+
+    def without_kept(self) -> "CheckResult":
+        """Without the values of the kept columns."""
+        worst = [replace(row, kept={}) for row in self.evidence.worst]
+        groups = [replace(g, members=replace(g.members, kept={})) for g in self.groups]
+        evidence = self.evidence._replace(worst=worst)
+        return replace(self, worst=worst[:WORST_ROWS], groups=groups, evidence=evidence)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mahal check --format json` prints."""
+        keys = "passed", "reasons", "warnings", "rows", "flagged", "max_flagged", "invalid"
+        report = {key: getattr(self, key) for key in (*keys, "alpha", "rule", "failures")}
+        for key in ("files", "worst", "tests"):
+            report[key] = [asdict(item) for item in getattr(self, key)]
+        for row in report["worst"]:
+            row["class"] = row.pop("label")
+        return report | {
+            "batches": [asdict(batch) | {"passed": batch.passed} for batch in self.batches],
+            "groups": [group.to_dict() for group in self.groups],
+            "changed_columns": self.changed_columns,
+        }

@@ -1,0 +1,272 @@
+"""Judging each batch as soon as it has been read, so that memory stays flat, and then all."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mahalcli.engines.base import Engine
+from mahalcli.errors import listed
+from mahalcli.gate.base import Batch, Gate, GateTest, Measurement
+from mahalcli.gate.checks import flagged, groups, repeated, times
+from mahalcli.gate.drift import without_drift
+from mahalcli.gate.gathering import ChunkTally, Gatherer, Tally
+from mahalcli.gate.groups import Group
+from mahalcli.gate.judging import ALLOWED, FAILED, WARNED, Finding, Reading, judge
+from mahalcli.gate.overview import FileCount, Overview
+from mahalcli.gate.result import BatchResult, Failure, Outcome
+from mahalcli.gate.splitting import NO_VALUE
+from mahalcli.gate.timeline import followed, merged, with_counts
+from mahalcli.inputs.dataset import Dataset
+from mahalcli.model.provenance import TrainingMatches
+from mahalcli.model.search import MOST_GROUPS
+from mahalcli.stats.calendar import period_of
+
+TOLD_REASONS = 3
+OVERLAP = 0.1  # of the distinct rows, that are in several batches where those overlap
+FOLLOWED_BATCHES = 4  # whose groups are looked for in all the other batches too
+
+
+class BatchFinding(NamedTuple):
+    batch: int | None  # None for all of them together
+    name: str  # of the batch, or of the file to blame
+    finding: Finding
+
+
+def batch_of(gatherer: Gatherer, gate: Gate, name: str, tally: Tally, data: Dataset) -> Batch:
+    sample = tally.sample.rows if tally.sample else gatherer.scored(gate, data.empty_chunk())
+    return Batch(name, tally.counted(gate), sample, coverage=gatherer.split.coverage.get(name, 1.0))
+
+
+class Verdict:
+    def __init__(self, gatherer: Gatherer, data: Dataset, engine: Engine) -> None:
+        self._gatherer, self._data, self._engine = gatherer, data, engine
+        self._split, self.gate, self.tests = gatherer.split, gatherer.gates[-1], gatherer.tests
+        self._has_one_model = all(gate is self.gate for gate in gatherer.gates)
+        self.whole, self.overview, self.matches = Tally(), Overview(), TrainingMatches()
+        self.findings: dict[str, list[BatchFinding]] = {test.name: [] for test in self.tests}
+        self._batches: dict[int, BatchResult] = {}
+        self._files = [Tally() for _ in data.shards]
+        self._fingerprints: dict[int, str] = {}
+        self._distinct_rows = 0.0  # summed over the batches
+
+    def reach(self) -> Self:
+        """Read all the rows, and judge each batch and then all together."""
+        for read in self._gatherer.tallies(self._data, self._engine):
+            if isinstance(read, ChunkTally):
+                self.overview.merge(read.overview)
+                self.matches = self.matches.plus(read.matches)
+                for shard, tally in read.shards.items():
+                    self._files[shard].add(tally)
+            else:
+                self._judge_batch(*read)
+        for found in self.findings.values():
+            found.sort(key=lambda one: one.batch or 0)
+        if (len(self._batches) > 1 or self._split.names == [NO_VALUE]) and self._has_one_model:
+            self._judge_together()
+        return self
+
+    def _judge_batch(self, index: int, tally: Tally) -> None:
+        name, of_shard, gate = (
+            self._split.names[index],
+            self._split.of_shard,
+            self._gatherer.gates[index],
+        )
+        batch = batch_of(self._gatherer, gate, name, tally, self._data)
+        batch = batch._replace(
+            first_row=self.whole.rows if of_shard else 0, earlier=self._fingerprints
+        )
+        tests = self.tests
+        if name == NO_VALUE:
+            tests = [test for test in tests if test.judges_rows]
+        elif not tally.rows and period_of(name):  # which should have had rows
+            tests = [test for test in tests if test is times.TEST]
+        findings = self._judged(gate, tests, tally, batch)
+        shards = [s for s in self._data.shards if of_shard and of_shard[s.index] == index]
+        failed, warned = [], []
+        for test in tests:
+            faults = [
+                BatchFinding(index, shard.features.name, fault)
+                for shard in shards
+                if (counts := self._files[shard.index].counts.get(test.name))
+                and not (
+                    fault := judge(gate, test, test.measure_shard(gate, counts, batch), batch)
+                ).passed
+            ]
+            self.findings[test.name] += faults or [BatchFinding(index, name, findings[test.name])]
+            if faults or not findings[test.name].passed:
+                failed.append(test.name)
+            elif findings[test.name].at(WARNED):
+                warned.append(test.name)
+        self._batches[index] = BatchResult(
+            **vars(self._count(gate, name, tally)), failed=failed, warned=warned
+        )
+        self._fingerprints.setdefault(repeated.fingerprint(tally.counts.get("repeated", {})), name)
+        self._distinct_rows += _distinct_rows(tally)
+        self.whole.add(tally if self._has_one_model else replace(tally, counts={}, sample=None))
+        if len(self._split.names) > 1:
+            self._forget_weak_groups()
+
+    def _judge_together(self) -> None:
+        name = "All batches" if self._split.key else "All files"
+        batch = batch_of(self._gatherer, self.gate, name, self.whole, self._data)._replace(
+            coverage=None
+        )
+        overlap = not self._split.key and self._distinct_rows > (1 + OVERLAP) * _distinct_rows(
+            self.whole
+        )
+        tested = {
+            test
+            for test in self.tests
+            if any(one.finding.tested for one in self.findings[test.name])
+        }
+        for is_tested in True, False:
+            tests = [test for test in self.tests if (test in tested) == is_tested]
+            found = self._judged(self.gate, tests, self.whole, batch._replace(is_whole=is_tested))
+            for test in tests:
+                if overlap and is_tested and test.needs:
+                    found[test.name] = Finding(
+                        "The batches share rows, so each was judged on its own."
+                    )
+                self.findings[test.name].append(BatchFinding(None, name, found[test.name]))
+
+    def _judged(
+        self, gate: Gate, tests: list[GateTest], tally: Tally, batch: Batch
+    ) -> dict[str, Finding]:
+        def finding(test: GateTest, tally: Tally, batch: Batch) -> Finding:
+            measured: Measurement = test.measure(gate, tally.counts.get(test.name, {}), batch)
+            return judge(gate, test, measured, batch)
+
+        findings = {test.name: finding(test, tally, batch) for test in tests}
+        drifted = {p.columns[0] for found in findings.values() for p in found.at(ALLOWED)}
+        if batch.is_whole:  # drift in some batches may be too faint in all, and still form groups
+            drifted |= {failure.worst.columns[0] for failure in self.failures(ALLOWED)}
+        if "columns" not in self.findings:  # without it to tell, they are taken to have drifted
+            drifted = set(gate.may_drift)
+        suspects = [t for t in tests if t.follows_drift and findings[t.name].problems]
+        if drifted and suspects and batch.sample.count:
+            steady = without_drift(gate, batch.sample)
+            twin, as_usual = (
+                Tally.of(gate, suspects, steady),
+                batch._replace(rows=steady.count, sample=steady),
+            )
+            for test in suspects:
+                if not finding(test, twin, as_usual).problems:
+                    told = f"Put down to drift in {listed(sorted(drifted))}, which is allowed"
+                    findings[test.name] = Finding(f"{told}: {findings[test.name].reason}")
+        return findings
+
+    def _forget_weak_groups(self) -> None:
+        """Groups hold rows, so only those of the clearest batches stay."""
+        found = self.findings.get(groups.TEST.name, [])
+        holding = [k for k, one in enumerate(found) if one.finding.search]
+        clear = [k for k in holding if found[k].finding.problems]
+        clear.sort(key=lambda k: -found[k].finding.problems[0].excess)
+        for k in set(holding) - set(clear[:MOST_GROUPS]):
+            found[k] = found[k]._replace(finding=replace(found[k].finding, groups=[], search=None))
+
+    def _count(self, gate: Gate, name: str, tally: Tally) -> FileCount:
+        return FileCount(
+            name, tally.rows, tally.flagged, flagged.most_flagged(gate, tally.counted(gate), name)
+        )
+
+    @property
+    def batches(self) -> list[BatchResult]:
+        return [self._batches[index] for index in sorted(self._batches)]
+
+    @property
+    def files(self) -> list[FileCount]:
+        pairs = zip(self._data.shards, self._files, strict=True)
+        return [self._count(self.gate, shard.features.name, tally) for shard, tally in pairs]
+
+    def readings(self) -> list[dict[str, Reading]]:
+        readings: list[dict[str, Reading]] = [{} for _ in self._batches]
+        for one in (one for found in self.findings.values() for one in found):
+            if one.batch is not None:
+                readings[one.batch] |= one.finding.readings
+        return readings
+
+    def _named(self, one: BatchFinding) -> str:
+        is_one = len(self._files) == 1 and len(self._batches) == 1
+        return one.finding.reason if is_one else f"{one.name}: {one.finding.reason}"
+
+    def _at(self, test: str, level: str) -> list[BatchFinding]:
+        """All the batches together are blamed only where none of them is."""
+        found = [one for one in self.findings[test] if one.finding.at(level)]
+        return [one for one in found if one.batch is not None] or found
+
+    def reasons(self, test: str) -> list[str]:
+        return [self._named(one) for one in self._at(test, FAILED)]
+
+    def outcome(self, test: str) -> Outcome:
+        failed = self._at(test, FAILED)
+        if found := failed or self._at(test, WARNED):
+            found.sort(key=lambda one: -one.finding.problems[0].excess)
+            told = [self._named(one) for one in found[:TOLD_REASONS]]
+            if lesser := sorted(found[TOLD_REASONS:], key=lambda one: one.batch or 0):
+                told.append(f"The same, by less, in {listed(one.name for one in lesser)}.")
+            return Outcome(test, not failed, " ".join(told), tested=True, warned=not failed)
+        if not self.findings[test]:
+            return Outcome(test, True, "Not tested: there are no rows.", tested=False)
+        last = self.findings[test][-1].finding
+        gaps = [self._named(one) for one in self.findings[test] if not one.finding.tested]
+        return Outcome(
+            test,
+            True,
+            f"{last.reason} {gaps[0]}" if gaps and last.tested else last.reason,
+            last.tested,
+        )
+
+    def failures(self, level: str) -> Iterator[Failure]:
+        """Each problem once."""
+        for test in self.tests:
+            found: dict[str, Failure] = {}
+            for batch, name, finding in self._at(test.name, level):
+                for problem in finding.at(level):
+                    known = found.setdefault(problem.subject, Failure(test, problem, name, []))
+                    if batch is not None and batch not in known.batches[-1:]:
+                        known.batches.append(batch)
+                    if (problem.is_diagnosed, problem.excess) > (
+                        known.worst.is_diagnosed,
+                        known.worst.excess,
+                    ):
+                        found[problem.subject] = known._replace(worst=problem, worst_batch=name)
+            yield from found.values()
+
+    def groups(self, most_members: int | None) -> list[Group]:
+        """Those of all the rows, and those that only one batch shows clearly.
+
+        Beyond about `most_members`, the members are a sample and the counts are estimates.
+        """
+        parts, whole = list(self.findings.get(groups.TEST.name, ())), Finding("")
+        if parts and (len(self._batches) == 1 or parts[-1].batch is None):
+            whole = parts.pop().finding
+        parts = sorted(
+            (one for one in parts if one.finding.groups),
+            key=lambda one: -one.finding.groups[0].strength,
+        )
+        leading = [whole, *(one.finding for one in parts[:FOLLOWED_BATCHES])]
+        searches = [finding.search for finding in leading if finding.search and finding.groups]
+        sampled = any(group.size > len(group.rows) for group in whole.groups)
+        if not searches or (len(self._batches) == 1 and (most_members or not sampled)):
+            return whole.groups
+        members = sum(
+            g.size for finding in (whole, *(one.finding for one in parts)) for g in finding.groups
+        )
+        share = min((most_members or members) / members, 1)
+        found = followed(self._gatherer, self._data, self._engine, searches, share)
+        overall = found.pop(0) if whole.groups else []
+        names, sizes = self._split.names, np.array([batch.rows for batch in self.batches])
+        for one in parts[FOLLOWED_BATCHES:]:
+            is_own = np.arange(len(names)) == one.batch
+            found.append(
+                [with_counts(g, names, g.size * is_own, sizes) for g in one.finding.groups]
+            )
+        return merged(overall, [group for some in found for group in some])[:MOST_GROUPS]
+
+
+def _distinct_rows(tally: Tally) -> float:
+    """0 where they are not counted."""
+    distinct = tally.counts.get("duplicates", {}).get("distinct")
+    return distinct.estimate if distinct else 0

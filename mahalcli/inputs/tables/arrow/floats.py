@@ -1,0 +1,121 @@
+"""From an Arrow column of numbers, texts or lists to rows of floats."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mahalcli.arrays import Array
+from mahalcli.errors import ChangedSchema, MahalError
+from mahalcli.inputs.tables import numbers
+from mahalcli.inputs.tables.arrow.structure import (
+    is_list,
+    is_number,
+    is_spark_vector,
+    is_text,
+    list_lengths,
+    plain,
+    to_floats,
+    without_axes_of_one,
+)
+from mahalcli.inputs.tables.cells import LIST_PUNCTUATION, MISSING
+from mahalcli.inputs.tables.column import Column, not_numbers
+
+
+def _parsed(name: str, cells: Any, column: Column, start: int) -> Array:
+    if column.form.startswith(numbers.EITHER):
+        example = next((c for c in cells.to_pylist() if c and ("," in c or "." in c)), "1,234")
+        raise MahalError(
+            f"{name}: {column}: '{example}' may have a decimal comma or a thousands separator.",
+            "Save the numbers without thousands separators.",
+        )
+    values, bad = numbers.parse_numbers(cells, column.form, column.missing)
+    if bad.size and column.kind == "list":
+        raise MahalError(
+            f"{name}: {column} holds more than numbers, in or after row {start}.",
+            "NumPy shortens long arrays to '...'. Save them as numbers, in Parquet or .npy.",
+        )
+    if bad.size:
+        raise ChangedSchema(
+            f"{name}: row {start + bad[0]}, {column}: '{cells[bad[0]].as_py()[:60]}' is not a "
+            "number like the others.",
+            "If it means a gap, name it with --missing. If the column holds codes, name it in "
+            "--categories when fitting.",
+            (column.key,),
+        )
+    return values
+
+
+def ragged(name: str, row: int, length: int, column: Column) -> MahalError:
+    return MahalError(
+        f"{name}: row {row} has {length} values in {column}, but others have {column.width}.",
+        "Give every row a vector of the same length.",
+    )
+
+
+def spark_sizes(vectors: Any) -> Array:
+    sizes = list_lengths(pc.struct_field(vectors, "values"))
+    if vectors.type.get_field_index("size") < 0:
+        return sizes
+    stated = to_floats(pc.struct_field(vectors, "size"))
+    return np.where(to_floats(pc.struct_field(vectors, "type")) == 0, stated, sizes).astype(int)
+
+
+def _spark_rows(name: str, vectors: Any, column: Column, start: int) -> Array:
+    """Type 1 is dense, and type 0 gives the indices of its values."""
+    sizes, lists = spark_sizes(vectors), pc.struct_field(vectors, "values")
+    for row in np.flatnonzero((sizes != column.width) & (sizes != 0))[:1]:
+        raise ragged(name, start + row, sizes[row], column)
+    lengths, is_sparse = list_lengths(lists), to_floats(pc.struct_field(vectors, "type")) == 0
+    places = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    if is_sparse.any():
+        indices = pc.struct_field(vectors, "indices").filter(pa.array(is_sparse))
+        found = to_floats(pc.list_flatten(indices))
+        in_range = ((found >= 0) & (found < column.width)).all()
+        if not (in_range and np.array_equal(list_lengths(indices), lengths[is_sparse])):
+            raise MahalError(f"{name}: a sparse vector in {column} is damaged.", "Export it again.")
+        places[np.repeat(is_sparse, lengths)] = found
+    rows = np.zeros((len(sizes), column.width))
+    rows[np.repeat(np.arange(len(sizes)), lengths), places] = to_floats(pc.list_flatten(lists))
+    rows[sizes == 0] = np.nan
+    return rows
+
+
+def float_rows(name: str, values: Any, column: Column, start: int) -> Array:
+    """(n, width). A null or empty list is a row of NaN."""
+    values = plain(values)
+    if column.kind not in ("number", "list"):
+        raise not_numbers(name, column)
+    if values.null_count == len(values) or values.type == pa.list_(pa.null()):
+        return np.full((len(values), column.width), np.nan)
+    if is_spark_vector(values.type):
+        return _spark_rows(name, values, column, start)
+    if column.kind == "list" and is_text(values.type):
+        inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, LIST_PUNCTUATION, " "))
+        is_gap = pc.is_in(pc.ascii_lower(inner), pa.array([*MISSING, "nan"], inner.type))
+        values = pc.ascii_split_whitespace(pc.if_else(is_gap, None, inner))
+    lengths = np.ones(len(values), int)
+    if column.kind == "list" and not is_list(values.type):
+        lengths, values = (
+            lengths * 0,
+            values.filter(pc.invert(pc.is_null(values, nan_is_null=True))),
+        )
+        if len(values):
+            raise not_numbers(name, column)
+    elif column.kind == "list":
+        values = without_axes_of_one(values)
+        lengths, values = list_lengths(values), pc.list_flatten(values)
+    if not (is_number(values.type) or is_text(values.type) or values.type == pa.null()):
+        raise not_numbers(name, column)
+    for row in np.flatnonzero((lengths != column.width) & (lengths != 0))[:1]:
+        raise ragged(name, start + row, lengths[row], column)
+    flat = _parsed(name, values, column, start) if is_text(values.type) else to_floats(values)
+    if column.missing and not is_text(values.type):  # such as -999
+        gaps = numbers.parse_numbers(pa.array(column.missing), numbers.PLAIN, ())[0]
+        flat = np.where(np.isin(flat, gaps), np.nan, flat)
+    if lengths.all():
+        return flat.reshape(len(lengths), column.width)
+    rows = np.full((len(lengths), column.width), np.nan, flat.dtype)
+    rows[lengths > 0] = flat.reshape(-1, max(column.width, 1))
+    return rows

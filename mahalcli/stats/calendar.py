@@ -1,0 +1,82 @@
+"""Periods of time, their names, and the patterns by which like periods resemble each other."""
+
+import re
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from mahalcli.arrays import Array
+
+PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+DAY = 86_400
+_SECONDS = {"hour": 3600, "day": DAY, "week": 7 * DAY}
+_FIRST_MONDAY = 4 * DAY  # after 1970 began
+_EPOCH = datetime(1970, 1, 1)
+_NAMES = {"hour": r"-\d\d-\d\dT\d\d", "day": r"-\d\d-\d\d", "week": r"-W\d\d", "month": r"-\d\d"}
+FEWEST_ALIKE = 3  # past periods, to show a pattern
+CLEAR_OFFSET = 3  # times the spread among like periods
+
+
+def numbered(seconds: Array, period: str) -> Array:
+    """The number of the period that holds each finite time."""
+    if period == "month":
+        return seconds.astype(np.int64).view("M8[s]").astype("M8[M]").view(np.int64)
+    return ((seconds - _FIRST_MONDAY) // _SECONDS[period]).astype(np.int64)
+
+
+def start_of(number: int, period: str) -> float:
+    if period == "month":
+        return float(np.datetime64(number, "M").astype("M8[s]").astype(np.int64))
+    return float(number * _SECONDS[period] + _FIRST_MONDAY)
+
+
+def moment(seconds: float) -> datetime:
+    return _EPOCH + timedelta(seconds=seconds)
+
+
+def name_of(number: int, period: str) -> str:
+    return moment(start_of(number, period)).strftime(PERIODS[period])
+
+
+def period_of(name: str) -> str | None:
+    return next((p for p, form in _NAMES.items() if re.fullmatch(rf"\d{{4}}{form}", name)), None)
+
+
+def number_of(name: str) -> int | None:
+    if (period := period_of(name)) is None:
+        return None
+    try:
+        start = datetime.strptime(f"{name} 1", f"{PERIODS[period]} %u")
+    except ValueError:
+        return None
+    return int(numbered(np.array([(start - _EPOCH).total_seconds()]), period)[0])
+
+
+def places_in_calendar(name: str) -> tuple[int, int, int]:
+    """Its hour, its weekday and its day of the month, or -1. The last of a month counts as 0."""
+    period, number = period_of(name), number_of(name)
+    if number is None or period not in ("hour", "day"):
+        return -1, -1, -1
+    start = moment(start_of(number, period))
+    is_last = (start + timedelta(days=1)).day == 1
+    return start.hour if period == "hour" else -1, start.weekday(), 0 if is_last else start.day
+
+
+def offsets_by(places: Array, values: Array) -> dict[int, Array]:
+    """How far like periods lie from the others in each column of values (periods, columns).
+
+    An offset counts only where it is clearly more than like periods differ among themselves.
+    """
+    kinds, sizes = np.unique(places[places >= 0], return_counts=True)
+    kinds = kinds[sizes >= FEWEST_ALIKE]
+    if len(kinds) < 2:
+        return {}
+    medians = {int(kind): np.median(values[places == kind], axis=0) for kind in kinds}
+    steps = np.vstack([np.abs(values[places == kind] - m) for kind, m in medians.items()])
+    spread, middle = np.quantile(steps, 0.8, axis=0), np.median(values, axis=0)
+    found = {}
+    for kind, median in medians.items():
+        sides = np.sign(values[places == kind] - middle) * np.sign(median - middle)
+        is_clear = (np.abs(median - middle) > CLEAR_OFFSET * spread) & (sides.mean(axis=0) > 0.7)
+        found[kind] = np.where(is_clear, median - middle, 0.0)
+    return found
