@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from mahalcli.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from mahalcli.embedding.embed import embed as embed
     from mahalcli.engines.cluster import Cluster as Cluster
     from mahalcli.engines.threads import Threads as Threads
     from mahalcli.errors import MahalError as MahalError
@@ -23,9 +22,11 @@ if TYPE_CHECKING:
     from mahalcli.operations.check import check as check
     from mahalcli.operations.compare import compare as compare
     from mahalcli.operations.discover import discover as discover
+    from mahalcli.operations.embed import embed as embed
     from mahalcli.operations.evaluate import evaluate as evaluate
     from mahalcli.operations.fit import fit as fit
     from mahalcli.operations.merge import merge as merge
+    from mahalcli.operations.monitor import monitor as monitor
     from mahalcli.operations.scan import scan as scan
     from mahalcli.operations.scan import stream_scan as stream_scan
     from mahalcli.operations.score import score as score
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from mahalcli.output.reports.junit import junit_report as junit_report
     from mahalcli.output.reports.markdown import markdown_report as markdown_report
     from mahalcli.output.reports.plot import save_plot as save_plot
+    from mahalcli.output.reports.review import review_report as review_report
     from mahalcli.output.rows.score_files import write_scores as write_scores
     from mahalcli.storage.model_file import load as load
     from mahalcli.storage.model_file import save as save
@@ -53,7 +55,7 @@ _MODULES = {
     "check": "operations.check",
     "compare": "operations.compare",
     "discover": "operations.discover",
-    "embed": "embedding.embed",
+    "embed": "operations.embed",
     "evaluate": "operations.evaluate",
     "fit": "operations.fit",
     "html_report": "output.reports.html",
@@ -61,6 +63,8 @@ _MODULES = {
     "load": "storage.model_file",
     "markdown_report": "output.reports.markdown",
     "merge": "operations.merge",
+    "monitor": "operations.monitor",
+    "review_report": "output.reports.review",
     "save": "storage.model_file",
     "save_plot": "output.reports.plot",
     "scan": "operations.scan",

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 FEATURE_ROLES = ("number", "category", "vector")
+LONG_TEXTS = "mahal_long_texts"  # the key of their count, in the Parquet file of `embed`
 FLAG = "flag"  # the form of a category that is true or false, or 1 or 0
 
 
@@ -57,7 +58,8 @@ class Schema:
         fields = tuple(Field(**field) for field in stored.get("fields", ()))
         pairs = stored.get("reading", ())
         reading = tuple((key, tuple(v) if isinstance(v, list) else v) for key, v in pairs)
-        return cls(**stored | {"fields": fields, "reading": reading})
+        changed: dict[str, Any] = {"fields": fields, "reading": reading}
+        return cls(**stored | changed)
 
 
 class EncoderRecord(NamedTuple):
@@ -67,13 +69,26 @@ class EncoderRecord(NamedTuple):
     revision: str | None = None
     weights: str | None = None  # a digest
     prefix: str | None = None  # of each text
+    kind: str | None = None  # text or image
+    column: str | None = None  # that held the texts, or the images' paths
+    folder: str | None = None  # from which it was loaded, unless from the hub
+    layers: bool = False
+    # How many texts were long enough to be embedded in pieces. None where such texts were cut.
+    long_texts: int | None = None
 
     def __str__(self) -> str:
         at = f"@{self.revision[:12]}" if self.revision else ""
-        return self.encoder + at + (f" with the prefix '{self.prefix}'" if self.prefix else "")
+        prefix = f" with the prefix '{self.prefix}'" if self.prefix else ""
+        return (
+            self.encoder + at + prefix + (", on all of each long text" if self.long_texts else "")
+        )
 
     def matches(self, other: "EncoderRecord") -> bool:
         """Whether the two give the same features. A name is no version, so the weights decide."""
+        if (self.long_texts is None) != (other.long_texts is None) and (
+            self.long_texts or other.long_texts
+        ):
+            return False
         if self.weights and other.weights:
             return (self.weights, self.prefix) == (other.weights, other.prefix)
         return self.encoder == other.encoder
@@ -84,7 +99,7 @@ class EncoderRecord(NamedTuple):
     @classmethod
     def from_json(cls, text: str | bytes) -> "EncoderRecord":
         stored = dict(json.loads(text))
-        return cls(**{key: str(stored[key]) for key in cls._fields if stored.get(key) is not None})
+        return cls(**{key: stored[key] for key in cls._fields if stored.get(key) is not None})
 
 
 def category_code(text: str) -> float:

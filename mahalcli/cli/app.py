@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -19,13 +19,14 @@ from mahalcli.cli.commands import (
     fit,
     inspect,
     merge,
+    monitor,
     scan,
     score,
     update,
 )
 from mahalcli.cli.display.messages import say
 from mahalcli.cli.guard import guarded
-from mahalcli.cli.options import with_groups
+from mahalcli.cli.options import Reading, with_groups
 from mahalcli.cli.settings_file import COLUMNS, DEFAULT_SETTINGS, read_settings
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.names import public_name, without_secrets
@@ -33,7 +34,7 @@ from mahalcli.version import __version__
 
 JOBS = {
     "Find strange rows": {"fit": fit, "score": score, "scan": scan, "embed": embed},
-    "Watch batches": {"check": check, "discover": discover},
+    "Watch batches": {"check": check, "monitor": monitor, "discover": discover},
     "Choose settings and clean labels": {"compare": compare, "eval": evaluate, "audit": audit},
     "Look after a model": {
         "inspect": inspect,
@@ -43,6 +44,10 @@ JOBS = {
     },
 }
 COMMANDS = {name: module for commands in JOBS.values() for name, module in commands.items()}
+
+SECTIONS = "Arguments", "Main options", "More options", "Reading the input", "Running"
+READING = get_type_hints(Reading).keys()
+RUNNING = "threads", "scheduler", "quiet", "force", "config", "no_config", "help"
 
 
 class _ByJob(TyperGroup):
@@ -73,6 +78,22 @@ class _Command(TyperCommand):
                 flag = max(option.opts, key=len)[2:]
                 opposite = flag[3:] if flag.startswith("no-") else f"no-{flag}"
                 option.secondary_opts, option.show_default = [f"--{opposite}"], False
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Those that matter most come first."""
+        main = COMMANDS[self.name or ""].MAIN
+        sections: dict[str, list[Any]] = {title: [] for title in SECTIONS}
+        ranks = {name: rank for rank, name in enumerate(main)}
+        for option in sorted(self.get_params(ctx), key=lambda o: ranks.get(o.name, len(ranks))):
+            title = "Reading the input" if option.name in READING else "More options"
+            title = "Running" if option.name in RUNNING else title
+            title = "Main options" if option.name in main else title
+            title = "Arguments" if option.param_type_name == "argument" else title
+            sections[title] += filter(None, [option.get_help_record(ctx)])
+        for title, lines in sections.items():
+            if lines:
+                with formatter.section(title):
+                    formatter.write_dl(lines)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing:
@@ -138,7 +159,7 @@ def main(
     Example:
       mahal fit train.npy labels.npy
       mahal score new.npy --top 20
-      mahal check new.npy --strict
+      mahal fit history.csv && mahal check today.csv
 
     Exit codes: 0 done, 1 `check` failed the batch, 2 error, 130 interrupted.
     """

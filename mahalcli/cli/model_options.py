@@ -11,7 +11,16 @@ from mahalcli.cli import options as shared
 from mahalcli.model.methods import METHODS
 
 
-class Fitting(shared.Group):
+class Columns(shared.Group):
+    categories: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Take these as categories, even if numbers.")
+    ] = None
+    exclude: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Leave these out: names or patterns, a,b,f*.")
+    ] = None
+
+
+class Fitting(Columns):
     auto: Annotated[
         bool | None,
         Option(
@@ -20,9 +29,7 @@ class Fitting(shared.Group):
             show_default=False,
         ),
     ] = None
-    method: Annotated[
-        str | None, shared.choice("--method", tuple(METHODS), "How to score. Default: mahalanobis.")
-    ] = None
+    method: Annotated[str | None, shared.choice("--method", tuple(METHODS), "How to score.")] = None
     normalize: Annotated[
         bool | None,
         Option(
@@ -35,11 +42,5 @@ class Fitting(shared.Group):
     clusters: shared.Clusters = None
     no_labels: shared.NoLabels = False
     neighbours: Annotated[
-        int | None, Option(metavar="K", help="Add the distance to the K nearest stored rows.")
-    ] = None
-    categories: Annotated[
-        str | None, Option(metavar="COLUMNS", help="Take these as categories, even if numbers.")
-    ] = None
-    exclude: Annotated[
-        str | None, Option(metavar="COLUMNS", help="Leave these out: names or patterns, a,b,f*.")
+        int | None, Option(metavar="K", help="Add the distance to the K nearest prototypes.")
     ] = None

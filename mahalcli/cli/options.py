@@ -1,8 +1,8 @@
 """The arguments and options that commands share."""
 
 from collections.abc import Callable
-from inspect import Parameter, Signature, get_annotations, signature
-from typing import Annotated, Any
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
@@ -77,7 +77,8 @@ By = Annotated[
     str | None,
     Option(
         metavar="KEY",
-        help="Split the rows into batches: by COLUMN, COLUMN:hour, :day, :week or :month, or file.",
+        help="Batches by COLUMN, COLUMN:hour, :day, :week or :month, file, or none. Default: by "
+        "the column of times.",
     ),
 ]
 Delimiter = Annotated[
@@ -87,6 +88,8 @@ Header = Annotated[
     bool | None,
     Option("--header/--no-header", help="Whether a text table has one.", show_default=False),
 ]
+Keep = Annotated[str | None, Option(metavar="COLUMNS", help="Show these columns too: a,b,c.")]
+Page = Annotated[str | None, file("--html", help="Also write a web page, to review the rows.")]
 ReportFormat = Annotated[str, choice("--format", ("table", "json"), "How to print the report.")]
 
 
@@ -101,10 +104,12 @@ class Group(dict[str, Any]):
     """
 
 
-class Reading(Group):
-    features_key: Annotated[
-        str | None,
-        Option(metavar="KEY", help="The arrays or columns (a,b or f* or 1-768) with the features."),
+class RawReading(Group):
+    text: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column with the texts to embed.")
+    ] = None
+    encoder: Annotated[
+        str | None, Option(metavar="NAME", help="For texts or images: on the hub, or a folder.")
     ] = None
     delimiter: Delimiter = None
     header: Header = None
@@ -120,6 +125,13 @@ class Reading(Group):
     sheet: Annotated[str | None, Option(metavar="NAME", help="Of a workbook.")] = None
     query: Annotated[
         str | None, Option(metavar="SQL", help="A query or a table's name. FEATURES is a database.")
+    ] = None
+
+
+class Reading(RawReading):
+    features_key: Annotated[
+        str | None,
+        Option(metavar="KEY", help="The arrays or columns (a,b or f* or 1-768) with the features."),
     ] = None
 
 
@@ -149,9 +161,7 @@ class Side(Group):
         str | None,
         Option(metavar="KEY", help="The array or column of ids, in --ids or else FEATURES."),
     ] = None
-    keep: Annotated[
-        str | None, Option(metavar="COLUMNS", help="Carry these columns of FEATURES along: a,b,c.")
-    ] = None
+    keep: Keep = None
 
 
 class Selection(Group):
@@ -187,7 +197,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in (*signature(command).parameters.values(), settings):
         kind = parameter.annotation
         if isinstance(kind, type) and issubclass(kind, Group):
-            groups[parameter.name] = hints = get_annotations(kind)
+            groups[parameter.name] = hints = get_type_hints(kind, include_extras=True)
             parameters += [
                 Parameter(key, Parameter.KEYWORD_ONLY, default=getattr(kind, key), annotation=hint)
                 for key, hint in hints.items()

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import transformers
 
 from mahalcli.arrays import Array
 from mahalcli.embedding.model_folders import ModelFolder, fetch, text_prefix
+from mahalcli.embedding.pieces import InPieces
 from mahalcli.errors import MahalError
 from mahalcli.schema import EncoderRecord
 
@@ -23,6 +25,7 @@ class Encoder(NamedTuple):
     record: EncoderRecord
     encode: Callable[[list[Any]], list[Array]]  # to a matrix for each layer
     widths: list[int]  # of those
+    lock: Any  # a tokenizer serves one thread at a time
 
 
 Loaded = tuple[str, str | None, Callable[..., Any]]  # the weights' digest, the prefix and `encode`
@@ -51,8 +54,9 @@ def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
             "safetensors weights. mahal never runs a model's own code.",
         ) from error
     shown = folder.name or f"a folder with the weights {weights}"
-    record = EncoderRecord(shown, folder.revision, weights, prefix)
-    return Encoder(record, encode, [layer.shape[1] for layer in once])
+    place = None if folder.name else str(folder.path.resolve())
+    record = EncoderRecord(shown, folder.revision, weights, prefix, kind, None, place, with_layers)
+    return Encoder(record, encode, [layer.shape[1] for layer in once], Lock())
 
 
 def _example(kind: str) -> Any:
@@ -88,7 +92,7 @@ def _text_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:
     prompt = text_prefix(folder, weights)
     encode = partial(model.encode, prompt=prompt, show_progress_bar=False)
     if not with_layers:
-        return weights, prompt, lambda texts: [encode(texts)]
+        return weights, prompt, InPieces(lambda texts: [encode(texts)], model, prompt or "")
 
     def pool_layers(module: Any, inputs: Any, features: dict[str, Any]) -> None:
         mask = features["attention_mask"].unsqueeze(-1)
@@ -103,7 +107,7 @@ def _text_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:
         return [np.stack(layer) for layer in zip(*found, strict=True)]
 
     model[0].register_forward_hook(pool_layers)
-    return weights, prompt, layers
+    return weights, prompt, InPieces(layers, model, prompt or "")
 
 
 def _image_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:

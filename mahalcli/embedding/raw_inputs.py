@@ -1,17 +1,18 @@
 """The texts of a table or of a file of lines, or the images of a folder, a batch at a time."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 from mahalcli.arrays import Array, as_objects, blocks
 from mahalcli.embedding.images import read_image
-from mahalcli.errors import MahalError, listed
+from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs import location
-from mahalcli.inputs.file import as_file, data_suffix
-from mahalcli.inputs.formats import open_texts
-from mahalcli.inputs.names import public_name
-from mahalcli.inputs.paths import IMAGES, expand
+from mahalcli.inputs.file import File, as_file, data_suffix
+from mahalcli.inputs.formats import open_features, open_texts
+from mahalcli.inputs.paths import IMAGES, expand, holds_images
 from mahalcli.inputs.source import TEXT_NAMES, Request, Source, natural_order
 from mahalcli.inputs.tables.column import Column
 from mahalcli.inputs.tables.lookup import check_unique, require_column, with_names
@@ -20,6 +21,11 @@ from mahalcli.text import as_text
 
 TEXT_ROWS = 1024  # sorted by length together, so that little of a batch is padding
 IMAGE_ROWS = 32
+
+SPLIT = re.compile(
+    r"(train|test|val|valid|validation|dev|eval)(ing)?([-_ ]?(set|data|images))?|images|imgs|data",
+    re.I,
+)
 
 Batch = dict[str, Array]  # the columns that are carried along
 
@@ -32,21 +38,22 @@ class RawInput(NamedTuple):
     rows: int  # an estimate
     files: list[str]
 
-    def load(self, value: Any) -> Any:
-        """What the encoder takes, or None for an empty text or an unreadable image."""
-        if self.kind == "image":
-            return read_image(value)
-        return as_text(value).encode(errors="replace").decode().strip() or None
+
+def loaded(kind: str, value: Any) -> Any:
+    """What the encoder takes, or None for an empty text or an unreadable image."""
+    if kind == "image":
+        return read_image(value)
+    return as_text(value).encode(errors="replace").decode().strip() or None
 
 
-def open_raw(argument: str, text: str | None, request: Request) -> RawInput:
-    argument = public_name(argument)
-    if text is None and location.is_folder(argument) and (found := list(_images(argument))):
-        return _image_input(found)
-    names = expand(argument)
-    # These names tell a header from a first row, where all the cells are words.
-    request = request._replace(columns=(*TEXT_NAMES, text or ""), auto=True)
-    first, *others = (_table(name, text, request) for name in names)
+def open_raw(argument: str, request: Request) -> RawInput:
+    """All the files of an argument as one."""
+    if images := None if request.text else open_images(argument):
+        return images
+    names = [argument] if request.query else expand(argument)
+    first, *others = parts = [
+        texts_in(name, open_table(name, request)[0], request) for name in names
+    ]
     for other in others:
         if set(other.types) != set(first.types):
             raise MahalError(
@@ -54,7 +61,6 @@ def open_raw(argument: str, text: str | None, request: Request) -> RawInput:
                 f"{listed(first.types)}.",
                 "Embed them in separate runs.",
             )
-    parts = first, *others
     return first._replace(
         batches=lambda: (batch for part in parts for batch in part.batches()),
         rows=sum(part.rows for part in parts),
@@ -62,15 +68,24 @@ def open_raw(argument: str, text: str | None, request: Request) -> RawInput:
     )
 
 
-def _table(name: str, text: str | None, request: Request) -> RawInput:
-    table = open_texts(as_file(name), request, is_table=text is not None)
+def open_table(name: str, request: Request) -> tuple[Any, File | None]:
+    """Or else the lines of a file, or its arrays. Also the file, since a pipe is read once."""
+    # These names tell a header from a first row, where all the cells are words.
+    known = request.encoder.column if request.encoder else None
+    names = (*TEXT_NAMES, request.text or known or "")
+    wish = request._replace(columns=names, auto=True, schema=None)
+    if request.query:
+        return open_features(name, wish, False, None)
+    return open_texts(file := as_file(name), wish, is_table=request.text is not None), file
+
+
+def texts_in(name: str, table: Any, request: Request) -> RawInput:
     if isinstance(table, Source):
-        lines = table.read
-        batches = lambda: ({"text": block} for block in lines(TEXT_ROWS, 0))  # noqa: E731
-        return RawInput("text", "text", {"text": None}, batches, 0, [name])
+        key = request.text or "text"
+        return RawInput("text", key, {key: None}, partial(_lines, table, key), 0, [name])
     if not isinstance(table, Table):
         raise MahalError(
-            f"{name} holds arrays, not texts.", "Give a table, a file of lines, or a folder."
+            f"{name} holds no texts.", "Give a table, a file of lines, or a folder of images."
         )
     columns = [column for column in table.columns if len(column.path) < 2]
     if request.header is None and all(column.name is None for column in columns):
@@ -78,12 +93,16 @@ def _table(name: str, text: str | None, request: Request) -> RawInput:
             f"{name}: the first row could be a header or data.", "Pass --header or --no-header."
         )
     check_unique(name, columns)
-    chosen = _text_column(name, table.columns, text)
+    chosen = _text_column(name, table.columns, request.text)
     by_key = {column.key: column for column in [*columns, chosen]}
     types = {key: table.stored_type(column) for key, column in by_key.items()}
     source = table.source(name, None)
     rows = source.rows or source.rows_estimate or 0
     return RawInput("text", chosen.key, types, partial(_batches, table, by_key), rows, [name])
+
+
+def _lines(source: Source, key: str) -> Iterator[Batch]:
+    return ({key: block} for block in source.read(TEXT_ROWS, 0))
 
 
 def _text_column(name: str, columns: list[Column], key: str | None) -> Column:
@@ -108,21 +127,35 @@ def _batches(table: Table, columns: dict[str, Column]) -> Iterator[Batch]:
             yield {key: block[key][span] for key in columns}
 
 
-def _images(folder: str, label: str | None = None) -> Iterator[tuple[str, str | None]]:
-    """Each one's path, and the name of the first subfolder on the way to it."""
+def _images(folder: str, way: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each one's path, and the subfolders on the way to it."""
     entries = location.entries(folder)
     for name in sorted(entries, key=natural_order):
         if name.startswith((".", "__")):  # such as ._cat.jpg and __MACOSX
             continue
         if entries[name]:
-            yield from _images(location.join(folder, name), label or name)
+            yield from _images(location.join(folder, name), (*way, name))
         elif data_suffix(name) in IMAGES:
-            yield location.join(folder, name), label
+            yield location.join(folder, name), way
 
 
-def _image_input(found: list[tuple[str, str | None]]) -> RawInput:
-    paths, labels = map(as_objects, zip(*found, strict=True))
-    columns = {"path": paths} | ({"label": labels} if any(labels) else {})
+def _labels(ways: list[tuple[str, ...]]) -> list[str | None]:
+    """The first folder that is neither a split's name, nor one that all the images share."""
+    ways = [tuple(name for name in way if not SPLIT.fullmatch(name)) for way in ways]
+    while len({way[:1] for way in ways}) == 1 and all(len(way) > 1 for way in ways):
+        ways = [way[1:] for way in ways]
+    return [way[0] if way else None for way in ways]
+
+
+def open_images(folder: str, names_labels: bool = True) -> RawInput | None:
+    if not holds_images(folder):
+        return None
+    found, ways = zip(*_images(folder), strict=True)
+    paths, labels = as_objects(found), _labels(list(ways))
+    columns = {"path": paths} | ({"label": as_objects(labels)} if any(labels) else {})
+    if any(labels) and names_labels:
+        counts = Counter(label or "(none)" for label in labels).items()
+        warn(f"{folder}: took its folders as labels: {listed(f'{k} ({n:,})' for k, n in counts)}.")
 
     def batches() -> Iterator[Batch]:
         for span in blocks(len(paths), IMAGE_ROWS):

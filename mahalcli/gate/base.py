@@ -24,7 +24,7 @@ from mahalcli.model.baseline import Baseline
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE, Calibration
 from mahalcli.model.detector import Detector
 from mahalcli.model.table import TableModel
-from mahalcli.schema import Field
+from mahalcli.schema import FEATURE_ROLES, Field, Schema
 from mahalcli.stats.usual_range import UsualRange
 
 Counts = dict[Any, Any]  # each value adds to that of other rows with +
@@ -64,12 +64,11 @@ class Gate:
 
     def watched(self, *kinds: str) -> list[Field]:
         """The model's columns of these kinds that are no features."""
-        schema = self.detector.schema
-        return (
-            [f for f in schema.fields if f.kind in kinds and f not in schema.features]
-            if schema
-            else []
-        )
+        schema, encoder = self.detector.schema or Schema(()), self.detector.encoding.encoder
+        # Where a folder of images lies says nothing of them.
+        paths = encoder.column if encoder and encoder.kind == "image" else None
+        beside = (f for f in schema.fields if f.role not in FEATURE_ROLES and f.name != paths)
+        return [field for field in beside if field.kind in kinds]
 
     def learnt(self, test: str) -> Any:
         facts = self.detector.encoding.facts

@@ -16,11 +16,13 @@ LATE_SHARE = 0.05  # of a usual batch. So few rows before the first one have mer
 THIN_SHARE = 0.5  # of their rows. With less, rows of the learnt periods are a sample of those
 
 
-def suitable_period(seconds: Array, rows: int, fewest: int = FEWEST_BATCHES) -> str | None:
+def suitable_period(
+    seconds: Array, rows: int, fewest: int = FEWEST_BATCHES, hours: bool = True
+) -> str | None:
     """From a sample of the times of this many rows. A day where that will do."""
     seconds = seconds[np.abs(seconds) < 2e11]
     for least in ENOUGH_ROWS, FEWEST_ROWS:
-        for period in "day", "week", "month", "hour":
+        for period in ("day", "week", "month", "hour")[: 3 + hours]:
             sizes = np.unique(calendar.numbered(seconds, period), return_counts=True)[1]
             if fewest <= len(sizes) <= MOST_BATCHES // 2 and np.median(sizes) * rows >= least * len(
                 seconds

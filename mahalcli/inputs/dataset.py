@@ -69,6 +69,7 @@ class Dataset:
     span: tuple[int, int] | None = None
     schema: Schema | None = None
     encoder: EncoderRecord | None = None
+    is_raw: bool = False  # whether the user gave texts or images
 
     @property
     def side(self) -> dict[Key, Source]:
@@ -164,7 +165,9 @@ def _runs(shards: Sequence[Shard], size: int) -> Iterator[list[Shard]]:
     for shard in shards:
         own = shard.features.rows or shard.features.rows_estimate or 0
         is_whole = shard.labels is None and not shard.features.name.endswith(".gz")
-        convert = shard.one_pass.convert if shard.one_pass and is_whole else None
+        convert = (
+            shard.one_pass.convert if shard.one_pass and shard.one_pass.joins and is_whole else None
+        )
         if run and (convert is None or convert is not earlier or rows + own > size):
             yield run
             run, rows = [], 0

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from mahalcli.errors import MahalError
 from mahalcli.inputs import location
+from mahalcli.inputs.names import PublicName
 
 COPY_AGAIN = "Copy or export the file again."
 BOM = b"\xef\xbb\xbf"
@@ -112,6 +113,14 @@ class File:
     @property
     def suffix(self) -> str:
         return data_suffix(self.path)
+
+
+class Substitute(PublicName):
+    """An input's name, under which another file is read, such as the features of its texts."""
+
+    login = query = ""
+    file: File
+    parts: list[str]  # or else the files that it stands for
 
 
 def data_suffix(name: str) -> str:

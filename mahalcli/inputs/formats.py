@@ -13,6 +13,7 @@ from mahalcli.inputs.file import (
     COPY_AGAIN,
     GZIP_MAGIC,
     File,
+    Substitute,
     as_file,
     codec_name,
     display_name,
@@ -84,10 +85,16 @@ _REFUSED = {
     rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK),
     rb"\xfd7zXZ": ("compressed with xz", _UNPACK),
     rb"BZh91AY": ("compressed with bzip2", _UNPACK),
-    rb"(?s)SQLite format 3\0|.{8}DUCK": ("a database", "Name a table or a query with --query."),
     rb"MATLAB 5": ("a MATLAB file of an older kind", "Save it with -v7.3."),
     rb"<!DOCTYPE": ("a web page, not the data", "Download the raw file."),
 }
+
+
+def is_database(name: str) -> bool:
+    if "://" in name or is_pipe(name):
+        return bool(re.match("postgres(ql)?://", name))
+    with File(name, name).open() as stream:
+        return bool(re.match(rb"(?s)SQLite format 3\0|.{8}DUCK", stream.read(16)))
 
 
 def first_bytes(file: File) -> bytes:
@@ -151,11 +158,13 @@ def open_features(
     """
     if isinstance(name, EmptyTable):
         return None, None
+    if isinstance(name, Substitute):
+        return _open(_format_of(name.file), name.file, request, like), name.file
     if request.query is not None:
-        from mahalcli.inputs.tables import database, feather
+        from mahalcli.inputs.tables.database import fetched
 
-        file = database.fetched(name, request)
-        return feather.open_file(file, request, like), file
+        rows = fetched(name, request)
+        return _open(_format_of(rows), rows, request, like) if rows.size else None, rows
     if is_pipe(name) and single_pass:
         stream = open_pipe(name)
         magic = stream.read(8)

@@ -1,7 +1,6 @@
 """From the arguments to a dataset: every file opened, and its header checked, before any work."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,8 +13,8 @@ from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.shapes import check_width
 from mahalcli.inputs.arrays.single_array import in_memory
 from mahalcli.inputs.dataset import Data, Dataset, Shard, count_rows
-from mahalcli.inputs.file import File, as_file
-from mahalcli.inputs.formats import open_features, open_labels
+from mahalcli.inputs.file import File, Substitute, as_file
+from mahalcli.inputs.formats import is_database, open_features, open_labels
 from mahalcli.inputs.label_files import pair_labels
 from mahalcli.inputs.names import public_name
 from mahalcli.inputs.partitions import contents_with_path
@@ -40,9 +39,8 @@ def open_dataset(
     arguments = path_arguments(features)
     # A list of strings is a list of labels, so labels come from one path at most.
     label_names = expand(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else []
-    is_query = request.query is not None
-    if arguments and not is_query and re.match("postgres(ql)?://", arguments[0]):
-        raise MahalError(f"{arguments[0]} is a database.", "Name a table or a query with --query.")
+    request = with_usual_query(request, arguments)
+    is_query = request.query is not None and not isinstance((arguments or [""])[0], Substitute)
     expanded = [(str(a), [a] if is_query else expand(a)) for a in arguments or []]
     paths = (*(name for _, names in expanded for name in names), *label_names)
     if paths.count("-") > 1:
@@ -87,8 +85,21 @@ def open_dataset(
         is_text |= any(source.from_text for source in sources)
     if not is_text and (request.delimiter is not None or request.header is not None):
         warn("--delimiter and --header have no effect: no input is a text table.")
-    paths = paths if arguments else ()
-    return Dataset(tuple(shards), paths, tuple(files), schema=schema, encoder=encoder)
+    paths = paths if arguments and not is_query else ()
+    return Dataset(
+        tuple(shards), paths, tuple(files), schema=schema, encoder=encoder, is_raw=request.is_raw
+    )
+
+
+def with_usual_query(request: Request, arguments: list[str] | None) -> Request:
+    """A database needs a query, which the model may remember."""
+    if request.query is not None or not arguments or isinstance(arguments[0], Substitute):
+        return request
+    if not is_database(arguments[0]):
+        return request
+    if request.usual_query is None:
+        raise MahalError(f"{arguments[0]} is a database.", "Name a table or a query with --query.")
+    return request._replace(query=request.usual_query)
 
 
 def _encoder(sources: list[Source], of_model: EncoderRecord | None) -> EncoderRecord | None:
@@ -100,9 +111,10 @@ def _encoder(sources: list[Source], of_model: EncoderRecord | None) -> EncoderRe
             name_to_give = expected.encoder + (f"@{expected.revision}" if expected.revision else "")
             raise MahalError(
                 f"{name} is from the encoder {encoder}, but {other} is from {expected}.",
-                f"Embed it again with: mahal embed --encoder {name_to_give}",
+                f"Embed both in the same way, with: mahal embed --encoder {name_to_give}",
             )
-    return expected if recorded else None
+    longest = max(recorded, key=lambda pair: pair[0].long_texts or 0, default=None)
+    return (of_model or longest[0]) if longest else None
 
 
 def _in_memory(features: Any, request: Request) -> Container:
@@ -145,7 +157,7 @@ def _open_shards(
             shown = source.name if argument == "-" else argument
             shards.append(Shard(**vars(contents), index=len(shards), argument=shown))
     shards = [_like(shard, request) if shard.features.rows == 0 else shard for shard in shards]
-    return shards, files, first and first.schema
+    return shards, files, first.schema if first else None
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs import lake_tables, location
-from mahalcli.inputs.file import data_suffix, no_such_file
+from mahalcli.inputs.file import Substitute, data_suffix, no_such_file
 from mahalcli.inputs.formats import DATA_SUFFIXES
 from mahalcli.inputs.names import public_name
 from mahalcli.inputs.source import natural_order
@@ -21,6 +21,8 @@ _NUMBERED_PART = re.compile(r"(.*)-[0-9]+-of-([0-9]+)\b.*")
 def expand(argument: str) -> list[str]:
     """The files that an argument stands for, in natural order."""
     argument = public_name(argument)
+    if isinstance(argument, Substitute):
+        return argument.parts or [argument]
     if argument and location.is_folder(argument):
         if (table := lake_tables.delta_files(argument)) is not None:
             return sorted(table, key=natural_order)
@@ -44,6 +46,22 @@ def expand(argument: str) -> list[str]:
                 "Copy the others. To read just these, name them one by one.",
             )
     return files
+
+
+def holds_images(argument: str, depth: int = 4) -> bool:
+    """Whether it is a folder with images in it or below it, and no data files of its own."""
+    if argument.startswith("postgres") or not location.is_folder(argument):
+        return False
+    entries = {
+        n: is_folder for n, is_folder in location.entries(argument).items() if n[0] not in "._"
+    }
+    suffixes = Counter(data_suffix(name) for name, is_folder in entries.items() if not is_folder)
+    if images := sum(suffixes[suffix] for suffix in IMAGES):
+        return images >= sum(suffixes[suffix] for suffix in DATA_SUFFIXES)
+    if suffixes.keys() & set(DATA_SUFFIXES) - {".txt", ".csv"}:
+        return False
+    below = [name for name, is_folder in entries.items() if is_folder and "=" not in name]
+    return depth > 0 and any(holds_images(location.join(argument, n), depth - 1) for n in below[:5])
 
 
 def _is_scaffolding(name: str, typed: set[str]) -> bool:
@@ -89,7 +107,7 @@ def _no_data(path: str, files: list[str], folders: list[str]) -> MahalError:
     if set(suffixes) & set(IMAGES):
         return MahalError(
             f"{path}: the directory holds images, not features.",
-            f"Turn them into features first: mahal embed {path} -o features.parquet",
+            "Fit a model on images, or turn them into features with `mahal embed`.",
         )
     nested = next((suffix for suffix in suffixes if suffix in DATA_SUFFIXES), ".npy")
     return MahalError(

@@ -127,12 +127,19 @@ class Request(NamedTuple):
     timezone: str | None = None
     sheet: str | None = None
     query: str | None = None
+    usual_query: str | None = None  # the model's, for an input that is a database
+    window: tuple[float, float] | None = None  # the times of `by`, outside which a query needs none
+    most_rows: int | None = None  # of a query: the latest, if there is a window
+    text: str | None = None  # the column to embed
+    encoder_name: str | None = None
+    is_raw: bool = False  # whether the features were made just now, of texts or images
 
     @property
     def remembered(self) -> tuple[tuple[str, Any], ...]:
         """What a model keeps of how its rows were read."""
         keys = "missing", "encoding", "timezone", "sheet"
-        return tuple((key, getattr(self, key)) for key in keys if getattr(self, key))
+        given = {key: getattr(self, key) for key in keys} | {"usual_query": self.query}
+        return tuple((key, value) for key, value in given.items() if value)
 
     @property
     def wants_labels(self) -> bool:
@@ -158,6 +165,7 @@ class OnePass(NamedTuple):
 
     parse: Callable[[int], Iterator[Any]]  # (block size hint) -> Arrow record batches
     convert: Callable[[str, Any, int], Block]  # (file name, batch, first row)
+    joins: bool = True
 
     def blocks(self, name: str, size: int) -> Iterator[Block]:
         start = 0

@@ -18,8 +18,16 @@ from mahalcli.inputs.source import OR_NO_LABELS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays
 from mahalcli.model.settings import CLOSED_FORM, Settings
-from mahalcli.operations.batch import Names, Reading, open_ids, request_for, side_request
-from mahalcli.operations.score import check_top
+from mahalcli.operations.batch import (
+    Names,
+    Reading,
+    as_features,
+    open_ids,
+    request_for,
+    side_request,
+)
+from mahalcli.operations.review import Review, with_all_columns
+from mahalcli.operations.stream import check_top
 from mahalcli.training.covariance import estimate, fourth_moment
 from mahalcli.training.passes import scoring_pass, with_side
 from mahalcli.training.self_calibration import check_leave_one_out
@@ -35,6 +43,7 @@ class Suspects(RowArrays):
     nearest: Array
     margin: Array  # the leave-one-out score of `suggested` minus that of `label`
     stored_types: dict[str, Any] = field(default_factory=dict)  # of the kept columns
+    review: Review | None = None
 
     @property
     def label(self) -> Array:
@@ -62,6 +71,7 @@ def audit(
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
     labels_key: str | None = None,
+    review: bool = False,
     engine: Engine | None = None,
     **reading: Unpack[Reading],
 ) -> Suspects:
@@ -70,15 +80,16 @@ def audit(
     check_choice("--covariance", covariance, CLOSED_FORM)
     settings, engine = Settings(covariance, normalize=normalize, rcond=rcond), engine or Threads()
     request = request_for(reading)._replace(labels_key=labels_key, needs_labels=True)
-    request = side_request(request, keep, ids, ids_key)
+    request = side_request(request, keep, ids, ids_key)._replace(watches=review)
+    features, request = as_features(features, request, engine)
     try:
         training = open_training(
-            features, labels, request, engine, ignore_labels, drop_invalid, False
+            features, labels, request, engine, ignore_labels, drop_invalid, single_pass=False
         )
         training.check_classes_repeat()
     except MahalError as error:  # there is no auditing labels without them
         raise MahalError(error.args[0], error.args[1].replace(OR_NO_LABELS, "")) from error
-    data = training.data
+    data = training.data.reading("watching")
     if len(training.classes) < 2:
         raise MahalError(f"{data.name} has one class, so no other can be suggested.")
     row_ids = open_ids(ids, ids_key, data)
@@ -90,6 +101,7 @@ def audit(
     check_leave_one_out(detector, summary.moments, "Pass --covariance oas.")
 
     positions = positions_in(detector.classes, training.classes)
+    detector = detector.with_encoding(schema=data.schema if review else None)
     work = partial(_suspects, detector, summary.moments.counts, training.usable, positions)
     found, rows, unjudged = [], 0, 0
     for suspects, seen, skipped in engine.map(work, data, scoring_pass(detector, "Auditing", True)):
@@ -103,7 +115,10 @@ def audit(
             "along some direction."
         )
     result = replace(Suspects.join(found).worst(top), stored_types=data.stored_types)
-    return replace(result, id=row_ids.at(result.row, rows)) if row_ids else result
+    if row_ids:
+        result = replace(result, id=row_ids.at(result.row, rows))
+    asked = {name: result.kept[name] for name in request.keep}
+    return replace(result, kept=asked, review=Review.of(data, result, rows) if review else None)
 
 
 def _suspects(
@@ -118,4 +133,6 @@ def _suspects(
     margin = np.zeros(len(own))
     margin[judged] = (own[judged] - distances[judged].min(axis=1)) / 2
     suspects = Suspects(detector.classes, rows.numbers, given, distances.argmin(axis=1), margin)
-    return with_side(suspects.select(margin > 0), chunk), len(chunk.features), int((~judged).sum())
+    suspects = with_side(suspects.select(margin > 0), chunk)
+    whole = with_all_columns(suspects, chunk, detector.schema)
+    return whole, len(chunk.features), int((~judged).sum())

@@ -1,11 +1,15 @@
-"""Opening rows for a model to score, and scoring them a chunk at a time."""
+"""From a call's keywords to a request, and from its input to rows that a model can take."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from mahalcli.inputs.dataset import Data, Dataset
+from mahalcli.engines.base import Engine
+from mahalcli.errors import warn
+from mahalcli.inputs.dataset import Data, Dataset, PathLike
 from mahalcli.inputs.id_files import Ids
-from mahalcli.inputs.opening import open_dataset
+from mahalcli.inputs.opening import open_dataset, path_arguments
+from mahalcli.inputs.paths import holds_images
 from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
 
@@ -25,6 +29,8 @@ class Reading(TypedDict, total=False):
     timezone: str | None
     sheet: str | None
     query: str | None
+    text: str | None
+    encoder: PathLike | None
 
 
 def request_for(options: Mapping[str, Any], known: Any = Reading) -> Request:
@@ -32,8 +38,23 @@ def request_for(options: Mapping[str, Any], known: Any = Reading) -> Request:
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"got an unexpected keyword argument '{min(unknown)}'")
     given = {key: options[key] for key in Reading.__annotations__ if key in options}
-    words = given.pop("missing", ())
-    return Request(**given, missing=(words,) if isinstance(words, str) else tuple(words))
+    words, encoder = given.pop("missing", ()), given.pop("encoder", None)
+    missing = (words,) if isinstance(words, str) else tuple(words)
+    return Request(**given, missing=missing, encoder_name=encoder and os.fspath(encoder))
+
+
+def as_features(features: Data, request: Request, engine: Engine) -> tuple[Data, Request]:
+    """With any texts or images embedded. Other inputs load none of the code for that."""
+    arguments = path_arguments(features) or []
+    has_rows = arguments or hasattr(features, "columns")
+    knows_texts = has_rows and request.encoder and request.encoder.kind == "text"
+    if request.text or knows_texts or any(map(holds_images, arguments)):
+        from mahalcli.embedding.substitutes import embedded
+
+        return embedded(features, request, engine.progress)
+    if request.encoder_name and not request.encoder:
+        warn("--encoder has no effect: name the texts with --text, or give a folder of images.")
+    return features, request
 
 
 def split_names(names: Names) -> tuple[str, ...]:
@@ -54,11 +75,13 @@ def open_batch(
     detector: Detector,
     features: Data,
     request: Request,
+    engine: Engine,
     labels: Data | None = None,
     single_pass: bool = True,
 ) -> Dataset:
     """Checked against the model's width, and matched to its column names."""
-    return open_dataset(features, labels, for_model(request, detector), single_pass)
+    features, request = as_features(features, for_model(request, detector), engine)
+    return engine.prepare(open_dataset(features, labels, request, single_pass))
 
 
 def for_model(request: Request, detector: Detector) -> Request:

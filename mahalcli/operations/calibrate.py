@@ -57,7 +57,7 @@ def calibrate(
     engine = engine or Threads()
     request = request_for(reading)
     request = by_request(request, by)._replace(watches=True)
-    data = engine.prepare(open_batch(detector, features, request, single_pass=by is None))
+    data = open_batch(detector, features, request, engine, single_pass=by is None)
     usable = Usable(one_class(data), drop_invalid, keeps_gaps=detector.settings.table)
     calibrated = _calibrated(detector, data, usable, engine)
     if by is None or by == BY_NOTHING:

@@ -83,7 +83,7 @@ def _check(gate: Gate, features: Data, options: CheckOptions) -> CheckResult:
     request = by_request(asked, by)._replace(by_if_present=not is_asked, watches=True)
     # Splitting by a column takes a pass of its own, and so does following groups across batches.
     single_pass = not is_asked and len(path_arguments(features) or ()) < 2
-    data = engine.prepare(open_batch(detector, features, request, single_pass=single_pass))
+    data = open_batch(detector, features, request, engine, single_pass=single_pass)
     row_ids, key = open_ids(ids, options.get("ids_key"), data), plausible_key(detector, by, data)
     split = split_rows(data, by, key, engine)
     if history:

@@ -19,7 +19,7 @@ from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scorer import LOWEST_SCORE
 from mahalcli.model.settings import Settings
-from mahalcli.operations.batch import Reading, request_for
+from mahalcli.operations.batch import Reading, as_features, request_for
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
 from mahalcli.operations.fit import fit_training
 from mahalcli.stats.metrics import Metrics, metrics
@@ -130,7 +130,10 @@ def compare(
         takes_labels_if_found=not base.no_labels,
         auto=None,
     )
-    given = open_training(features, labels, request, engine, ignore_labels, drop_invalid, False)
+    features, request = as_features(features, request, engine)
+    given = open_training(
+        features, labels, request, engine, ignore_labels, drop_invalid, single_pass=False
+    )
     given.check_classes_repeat()
     data = given.data
     is_table = bool(data.schema and (data.schema.has_categories or data.schema.has_gaps))
@@ -138,9 +141,9 @@ def compare(
     given = replace(given, usable=replace(given.usable, keeps_gaps=is_table))
     training = given.with_clusters(engine, base)
     like = plainly._replace(dim=data.dim, columns=data.columns, schema=data.schema, auto=is_table)
-    like = like._replace(takes_labels_if_found=ood is None)
-    outside = None if ood is None else open_dataset(ood, None, like)
-    inside = None if test is None else open_dataset(test, test_labels, like)
+    like = like._replace(takes_labels_if_found=ood is None, encoder=data.encoder)
+    outside = None if ood is None else _opened(ood, None, like, engine)
+    inside = None if test is None else _opened(test, test_labels, like, engine)
     held_classes = _stand_ins(training) if outside is None else np.empty(0, int)
     test_labelling = None
     if inside and outside is None:
@@ -180,6 +183,11 @@ def compare(
         inside is None,
         training.classes[held_classes].tolist(),
     )
+
+
+def _opened(features: Data, labels: Data | None, request: Request, engine: Engine) -> Dataset:
+    features, request = as_features(features, request, engine)
+    return open_dataset(features, labels, request)
 
 
 def _stand_ins(training: Training) -> Array:

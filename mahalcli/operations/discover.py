@@ -102,7 +102,7 @@ def discover(
     engine, gate = engine or Threads(), Gate(detector, DEFAULT_ALPHA)
     asked = side_request(request_for(reading), keep, ids, ids_key)
     request = by_request(asked, by)
-    data = engine.prepare(open_batch(detector, features, request, single_pass=False))
+    data = open_batch(detector, features, request, engine, single_pass=False)
     row_ids = open_ids(ids, ids_key, data)
     as_one = Split([data.name], [data.rows], [0] * len(data.shards))
     split = split_rows(data, by, plausible_key(detector, by, data), engine) if by else as_one

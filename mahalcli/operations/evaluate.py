@@ -27,6 +27,7 @@ class Scored(NamedTuple):
     file: str
     scores: Array  # of the valid rows
     flagged: float | None  # their share, at the model's own threshold
+    p_values: Array
 
 
 class ClassAlarms(NamedTuple):
@@ -41,6 +42,13 @@ class OodResult(NamedTuple):
     intervals: dict[str, tuple[float, float]]
 
 
+class ForRecall(NamedTuple):
+    """The least alpha that flags the wanted share of some OOD rows."""
+
+    alpha_for_recall: float
+    false_alarms_for_recall: float  # the share of the in-distribution rows that it flags
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     inside: Scored
@@ -49,12 +57,24 @@ class Evaluation:
     threshold: float | None
     accuracy: float | None  # of the nearest class
     by_class: list[ClassAlarms]  # the highest share first
+    recall: float | None = None
+
+    def for_recall(self, result: OodResult) -> ForRecall | None:
+        if self.recall is None:
+            return None
+        alpha = float(np.quantile(result.rows.p_values, self.recall, method="inverted_cdf"))
+        return ForRecall(alpha, float(np.mean(self.inside.p_values <= alpha)))
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal eval --format json` prints."""
 
         def about(rows: Scored) -> dict[str, Any]:
             return {"file": rows.file, "rows": len(rows.scores), "flagged": rows.flagged}
+
+        def measured(result: OodResult) -> dict[str, Any]:
+            wanted = self.for_recall(result)
+            figures = result.metrics._asdict() | (wanted._asdict() if wanted else {})
+            return {**about(result.rows), **figures, "intervals": result.intervals}
 
         return {
             "in_distribution": about(self.inside),
@@ -64,10 +84,7 @@ class Evaluation:
             ],
             "alpha": self.alpha,
             "threshold": self.threshold,
-            "results": [
-                {**about(result.rows), **result.metrics._asdict(), "intervals": result.intervals}
-                for result in self.results
-            ],
+            "results": list(map(measured, self.results)),
         }
 
 
@@ -78,6 +95,7 @@ def evaluate(
     *,
     labels: Data | None = None,
     alpha: float = DEFAULT_ALPHA,
+    recall: float | None = None,
     labels_key: str | None = None,
     engine: Engine | None = None,
     **reading: Unpack[Reading],
@@ -86,16 +104,19 @@ def evaluate(
     check_share("--alpha", alpha)
     if detector.calibration:
         detector.calibration.check_resolves(alpha)
+    if recall is not None:
+        check_share("--recall", recall)
+        detector.require_calibration("--recall")
     engine = engine or Threads()
     request = request_for(reading)
     wish = request._replace(
         labels_key=labels_key, needs_labels=bool(labels_key), takes_labels_if_found=True
     )
-    data = open_batch(detector, in_features, wish, labels)
+    data = open_batch(detector, in_features, wish, engine, labels)
     # Clusters cannot be right or wrong, but the false alarms of true classes still matter.
     is_wanted = not detector.settings.no_labels or labels is not None or labels_key
     labelling = labels_of(data) if is_wanted else None
-    sets = [open_batch(detector, one, request) for one in _as_list(ood_features)]
+    sets = [open_batch(detector, one, request, engine) for one in _as_list(ood_features)]
 
     scorer = detector.for_scoring()
     inside, accuracy, by_class = _score(scorer, data, alpha, labelling, engine)
@@ -104,7 +125,7 @@ def evaluate(
         pair = inside.scores, outside.scores
         results.append(OodResult(outside, metrics(*pair), intervals(*pair)))
     threshold = detector.calibration.threshold(alpha) if detector.calibration else None
-    return Evaluation(inside, results, alpha, threshold, accuracy, by_class)
+    return Evaluation(inside, results, alpha, threshold, accuracy, by_class, recall)
 
 
 def _as_list(sets: Any) -> list[Any]:
@@ -124,6 +145,7 @@ def labels_of(data: Dataset) -> Labelling | None:
 
 class _Counts(NamedTuple):
     scores: Array  # of the valid rows
+    p_values: Array
     rows: Array  # invalid, flagged, labelled, of a known class, and of the nearest class
     by_label: Array  # (2, labels): rows and flagged rows
     matches: TrainingMatches
@@ -140,6 +162,7 @@ def _score_chunk(
     by_label = (labels[labelled], labels[labelled & scores.flagged])
     return _Counts(
         scores.score[valid],
+        scores.p_value[valid],
         np.sum([~valid, *(valid & mark for mark in marks)], axis=1),
         np.array([np.bincount(some, minlength=len(positions)) for some in by_label]),
         detector.provenance.training_matches(chunk.features),
@@ -151,7 +174,7 @@ def _score(
 ) -> tuple[Scored, float | None, list[ClassAlarms]]:
     labels: Array = labelling.classes if labelling else np.empty(0)
     work = partial(_score_chunk, detector, alpha, labelling, positions_in(detector.classes, labels))
-    parts = list(engine.map(work, engine.prepare(data), scoring_pass(detector, "Scoring")))
+    parts = list(engine.map(work, data, scoring_pass(detector, "Scoring")))
     scores = np.concatenate([np.empty(0), *(part.scores for part in parts)])
     if not scores.size:
         raise no_rows(data.name)
@@ -168,7 +191,8 @@ def _score(
         found = zip(labels.tolist(), sizes, strict=False)
         by_class = [ClassAlarms(label, n, flags / n) for label, (n, flags) in found if n]
         by_class.sort(key=lambda alarms: -alarms.flagged)
-    return Scored(data.name, scores, share), right / labelled if labelled else None, by_class
+    scored = Scored(data.name, scores, share, np.concatenate([part.p_values for part in parts]))
+    return scored, right / labelled if labelled else None, by_class
 
 
 def warn_of_invalid(name: str, rows: int) -> None:

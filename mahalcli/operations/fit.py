@@ -21,6 +21,7 @@ from mahalcli.model.settings import IN_MEMORY, Choices, Settings
 from mahalcli.operations.batch import (
     Names,
     Reading,
+    as_features,
     open_ids,
     request_for,
     side_request,
@@ -123,6 +124,7 @@ def open_for_fit(
         from mahalcli.gate.splitting import by_request
 
         request = by_request(request, by)
+    features, request = as_features(features, request, engine)
     may_be_auto = request.auto or (request.auto is None and labels is None)
     reads_again = (
         may_be_auto or asked.covariance == "ledoit-wolf" or asked.clusters or by or ids_key

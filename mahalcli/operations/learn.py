@@ -31,7 +31,7 @@ def with_gate(detector: Detector, training: Training, by: str | None, engine: En
     return replace(detector, history=history_of(past)) if past else detector
 
 
-def found_key(data: Dataset, fewest: int | None = None) -> str | None:
+def found_key(data: Dataset) -> str | None:
     """The column of times that the reader found, with the period that suits it."""
     if not (data.schema and (columns := data.schema.names("batch"))):
         return None
@@ -41,9 +41,7 @@ def found_key(data: Dataset, fewest: int | None = None) -> str | None:
         id(s.features.times): s.features.times for s in data.shards if s.features.times is not None
     }
     seconds = np.concatenate([np.empty(0), *samples.values()])
-    period = suitable_period(
-        seconds, max(data.rows_estimate, len(seconds)), *filter(None, [fewest])
-    )
+    period = suitable_period(seconds, max(data.rows_estimate, len(seconds)))
     return period and f"{columns[0]}:{period}"
 
 

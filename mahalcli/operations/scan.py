@@ -15,9 +15,10 @@ from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores, finite_features, to_verdicts
 from mahalcli.model.settings import CLOSED_FORM, Settings
-from mahalcli.operations.batch import open_ids, side_request
+from mahalcli.operations.batch import as_features, open_ids, side_request
 from mahalcli.operations.fit import Learning, learning_request
-from mahalcli.operations.score import RowOptions, ScoreStream, Selection, check_top
+from mahalcli.operations.score import RowOptions
+from mahalcli.operations.stream import ScoreStream, Selection, check_top
 from mahalcli.training.auto import choose_settings, given_choices
 from mahalcli.training.core_fit import CoreFit, fit_core
 from mahalcli.training.totals import Drawn, Summary, Totals
@@ -29,6 +30,8 @@ ROWS_PER_COLUMN = 10  # in the sample, for wide rows
 
 class ScanOptions(RowOptions, Learning, total=False):
     """The keywords of `scan` and `stream_scan`."""
+
+    review: bool  # whether the stream keeps its strangest rows whole, for `review_report`
 
 
 def scan(features: Data, labels: Data | None = None, **options: Unpack[ScanOptions]) -> Scores:
@@ -53,15 +56,21 @@ def stream_scan(
     engine, ids = options.get("engine") or Threads(), options.get("ids")
     request = learning_request(options, ScanOptions)
     request = side_request(request, options.get("keep", ()), ids, options.get("ids_key"))
+    request = request._replace(watches=options.get("review", False))
     ignored, drop_invalid = options.get("ignore_labels", ()), options.get("drop_invalid", False)
-    training = open_training(features, labels, request, engine, ignored, drop_invalid, False)
+    features, request = as_features(features, request, engine)
+    training = open_training(
+        features, labels, request, engine, ignored, drop_invalid, single_pass=False
+    )
     training.check_classes_repeat()
     data = training.data
     row_ids = open_ids(ids, options.get("ids_key"), data)
     training = replace(training, usable=replace(training.usable, drop_invalid=True))
     settings, reason = choose_settings(training, engine, given, has_outliers=True)
     core = _fit_core(training, settings, engine)
-    detector = core.fitted.detector.with_encoding(columns=data.columns, schema=data.schema)
+    detector = core.fitted.detector.with_encoding(
+        columns=data.columns, schema=data.schema, encoder=data.encoder
+    )
     detector = detector.with_provenance(auto_reason=reason)
     calibration = detector.require_calibration("scan")
     if alpha < calibration.finest_alpha:
@@ -78,8 +87,9 @@ def stream_scan(
         explain=options.get("explain", False),
         scorer=partial(_score, core),
         left_out=True,
+        review=options.get("review", False),
     )
-    return ScoreStream(detector, data, selection, row_ids, engine)
+    return ScoreStream(detector, data.reading("watching"), selection, row_ids, engine)
 
 
 def _fit_core(training: Training, settings: Settings, engine: Engine) -> CoreFit:

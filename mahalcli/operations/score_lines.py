@@ -1,6 +1,7 @@
 """`score --stream`: an answer to each line of JSON Lines, as soon as it has arrived."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
 from mahalcli.operations.batch import Names, for_model, side_request
-from mahalcli.operations.score import BadLine, Selection, check_selection, selected_rows
+from mahalcli.operations.score import check_selection, embedded_values
+from mahalcli.operations.stream import BadLine, Selection, selected_rows
 from mahalcli.training.passes import score_chunk
 
 
@@ -23,6 +25,8 @@ def score_lines(
     keep: Names = (),
     ids_key: str | None = None,
     features_key: str | None = None,
+    text: str | None = None,
+    encoder: str | None = None,
     **options: Any,
 ) -> Iterator[Scores | BadLine]:
     """First no rows, with the fields that all will have. `options` are those of `Selection`."""
@@ -31,7 +35,8 @@ def score_lines(
     check_selection(detector, selection := Selection(**options), dtype)
     detector = detector.for_scoring(dtype)
     request = for_model(side_request(Request(features_key), keep, None, ids_key), detector)
-    reader, bad_lines = LineReader(request, detector.settings.table), 0
+    embedded = partial(_with_vectors, detector, text, encoder)
+    reader, bad_lines = LineReader(request, detector.settings.table, embedded), 0
 
     def answer(chunk: Chunk) -> Scores:
         scores = score_chunk(detector, chunk, selection.alpha, selection.per_class)
@@ -47,3 +52,16 @@ def score_lines(
             yield BadLine(row, error.args[0])
     if bad_lines:
         warn(f"{counted(bad_lines, 'line')} could not be scored, and got an error as the answer.")
+
+
+def _with_vectors(
+    detector: Detector, text: str | None, encoder: str | None, record: dict[str, Any]
+) -> dict[str, Any]:
+    """For a line that holds a text or an image's path under the model's column."""
+    known, names = detector.encoding.encoder, detector.schema and detector.schema.names("vector")
+    column = text or (known and known.column)
+    if not column or column not in record or any(name in record for name in names or ()):
+        return record
+    kind = (known and known.kind) or "text"
+    vectors = embedded_values(detector, kind, [record[column]], encoder)
+    return record | {name: rows[0].tolist() for name, rows in vectors.items()}

@@ -18,7 +18,7 @@ from mahalcli.model.encoding import Encoding
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.scorer import Scorer
 from mahalcli.model.scores import finite_features
-from mahalcli.operations.batch import Reading, for_model, request_for
+from mahalcli.operations.batch import Reading, as_features, for_model, request_for
 from mahalcli.storage.new_classes import holds_new_classes
 from mahalcli.training.assembly import lone_rows, sample_size
 from mahalcli.training.pooled_parts import joined_coding
@@ -52,7 +52,7 @@ def update(
     if labels is not None and not needs_labels:
         raise MahalError("The model was fitted with --no-labels.", "Update it without labels.")
     request = request_for(reading)._replace(labels_key=labels_key, needs_labels=needs_labels)
-    request = for_model(request, detector)
+    features, request = as_features(features, for_model(request, detector), engine)
     training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
     if settings.clusters and not needs_labels:
         training = training.labelled_by(detector.classes, partial(_nearest, detector.for_scoring()))

@@ -80,3 +80,12 @@ def offsets_by(places: Array, values: Array) -> dict[int, Array]:
         is_clear = (np.abs(median - middle) > CLEAR_OFFSET * spread) & (sides.mean(axis=0) > 0.7)
         found[kind] = np.where(is_clear, median - middle, 0.0)
     return found
+
+
+def cell_text(cell: float, texts: dict[float, str], is_time: bool) -> str:
+    """A number, a time, or the text of a code, as a person would write it."""
+    if cell in texts or not np.isfinite(cell):
+        return texts.get(cell, "another type" if cell == cell else "")
+    if is_time and abs(cell) < 6e10:
+        return moment(cell).isoformat().removesuffix("T00:00:00")
+    return str(int(cell)) if cell == int(cell) else f"{cell:.7g}"

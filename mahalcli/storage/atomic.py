@@ -128,6 +128,10 @@ class Output(io.RawIOBase):
     def isatty(self) -> bool:
         return os.isatty(self._descriptor)
 
+    def check_binary(self, form: str) -> None:
+        if self.isatty():
+            raise MahalError(f"{form} is binary, and would garble the terminal.", "Pass -o FILE.")
+
 
 def _descriptor(name: str) -> int | None:
     """These names may lead to a regular file, which the shell has open and must keep."""

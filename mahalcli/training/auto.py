@@ -48,9 +48,10 @@ def check_given(given: dict[str, Any]) -> Settings:
 
 
 def is_textbook(training: Training) -> bool:
-    """Features with labels, unless they are a table with categories or gaps."""
+    """Features with labels, unless they were raw, or are a table with categories or gaps."""
     schema = training.data.schema
-    return training.has_labels and not (schema and (schema.has_categories or schema.has_gaps))
+    is_table = schema and (schema.has_categories or schema.has_gaps)
+    return training.has_labels and not (is_table or training.data.is_raw)
 
 
 def choose_settings(

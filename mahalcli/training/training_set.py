@@ -134,6 +134,7 @@ def open_training(
     ):
         warn("Without labels, --labels-key only keeps that column out of the features.")
     data = open_dataset(features, labels, request, single_pass)
+    drop_invalid |= request.is_raw  # an empty text is no mistake in the features
     if isinstance(engine, Threads):
         check_memory(data.name, data.dim, data.rows, settings)
     data = engine.prepare(data)

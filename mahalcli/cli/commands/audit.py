@@ -4,14 +4,17 @@ from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.row_tables import choose_format, rows_shown, write_table
 from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.model.settings import CLOSED_FORM
 from mahalcli.output.rows.columns import audit_columns
 from mahalcli.output.rows.formats import write_rows
-from mahalcli.storage.atomic import STANDARD_OUTPUT
+from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 
 FORMATS = ("table", "csv", "jsonl", "parquet")
+
+MAIN = "top", "html", "ids", "keep", "output"
 
 
 def command(
@@ -21,6 +24,7 @@ def command(
     top: Annotated[int | None, Option(metavar="K", help="Only the K most suspicious.")] = None,
     side: shared.Side,
     output: shared.RowsOutput = None,
+    html: shared.Page = None,
     form: Annotated[
         str | None, shared.choice("--format", FORMATS, "Default: table on a terminal, else csv.")
     ] = None,
@@ -40,16 +44,21 @@ def command(
     form = choose_format(form, output)
     if form not in FORMATS:
         raise mahalcli.MahalError(f"{form} cannot hold labels.", "Use .csv, .jsonl or .parquet.")
-    check_outputs([output], features, labels, side.get("ids"))
+    check_outputs([output, html], features, labels, side.get("ids"))
+    if form == "table" and not output:
+        side.update(text_to_show(None, [features], side, reading))
     with open_engine(quiet, threads) as engine:
         suspects = mahalcli.audit(
             features,
             labels,
             top=top,
             covariance=covariance,
+            review=bool(html),
             engine=engine,
             **side | whitening | labelling | reading,
         )
+    if html:
+        write_text(html, mahalcli.review_report(suspects))
     if form == "table":
         note = "The margin is how much higher the suggested class scores, with the row left out."
         shown = audit_columns(suspects.select(slice(rows_shown(top))))

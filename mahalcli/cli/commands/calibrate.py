@@ -3,6 +3,8 @@ from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import save_model
 from mahalcli.cli.session import guard_for, model_output, open_engine
 
+MAIN = "model", "output", "by"
+
 
 def command(
     features: shared.Batch,

@@ -9,6 +9,8 @@ from mahalcli.cli.session import open_engine
 if TYPE_CHECKING:
     from mahalcli.operations.compare import Comparison
 
+MAIN = "test", "ood", "test_labels", "labels_key", "no_labels"
+
 
 def command(
     features: shared.Features,
@@ -52,10 +54,14 @@ def command(
     words = ["mahal", "fit", features, *filter(None, [labels])]
     words += comparison.results[0].flags.split()
     words += [f"--ignore-label={label}" for label in labelling.pop("ignore_labels", ())]
-    words += ["--no-header"] * (reading.get("header") is False)
+    if reading.get("header") is False:
+        words.append("--no-header")
     for key, value in (labelling | reading).items():
         flag = f"--{key.replace('_', '-')}"
-        words += [flag] * value if isinstance(value, bool) else [f"{flag}={value}"]
+        if value is True:
+            words.append(flag)
+        elif value is not False:
+            words += [f"{flag}={one}" for one in (value if isinstance(value, list) else [value])]
     best = shlex.join(words) if comparison.results[0].calibrates else None
     if form == "json":
         show_json({**comparison.to_dict(), "command": best})

@@ -20,6 +20,8 @@ from mahalcli.text import shortened
 if TYPE_CHECKING:
     from mahalcli.operations.discover import Discovery
 
+MAIN = "model", "output", "name", "keep", "ids"
+
 
 def command(
     features: shared.Batch,

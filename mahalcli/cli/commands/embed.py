@@ -9,6 +9,8 @@ from mahalcli.cli.display.messages import say
 from mahalcli.cli.session import open_engine
 from mahalcli.errors import counted
 
+MAIN = "output", "text", "encoder", "layers"
+
 
 def command(
     source: Annotated[
@@ -18,21 +20,14 @@ def command(
     output: Annotated[
         str, shared.file("-o", "--output", help="The Parquet file to write.")
     ] = "features.parquet",
-    text: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column with the texts, unless evident.")
-    ] = None,
-    encoder: Annotated[
-        str | None, Option(metavar="NAME", help="A model on the Hugging Face hub, or its folder.")
-    ] = None,
     layers: Annotated[
         bool, Option("--layers", help="Write four of the encoder's layers, not just the last.")
     ] = False,
-    delimiter: shared.Delimiter = None,
-    header: shared.Header = None,
+    reading: shared.RawReading,
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
 ) -> None:
-    """Turn texts or images into features.
+    """Save the features of texts or images, to use them more than once.
 
     \b
     Example:
@@ -40,16 +35,7 @@ def command(
       mahal embed photos/ -o photos.parquet --layers
     """
     with open_engine(quiet, threads) as engine:
-        found = mahalcli.embed(
-            source,
-            output,
-            text=text,
-            encoder=encoder,
-            layers=layers,
-            delimiter=delimiter,
-            header=header,
-            engine=engine,
-        )
+        found = mahalcli.embed(source, output, layers=layers, engine=engine, **reading)
     if not quiet:
         columns = ", ".join(f"{name} ({width:,})" for name, width in found.columns.items())
         flags = "--auto" + " --drop-invalid" * bool(found.invalid)

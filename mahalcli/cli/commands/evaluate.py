@@ -1,7 +1,8 @@
+import math
 import os
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import mahalcli
 from mahalcli.cli import options as shared
@@ -22,6 +23,8 @@ METRICS = {
     "fpr95_ood_positive": "other FPR95: in-dist. flagged when 95% of OOD is",
 }
 
+MAIN = "model", "recall", "alpha", "labels", "plot"
+
 
 def command(
     in_features: Annotated[
@@ -37,6 +40,10 @@ def command(
         shared.file("--labels", help="Of IN_FEATURES, for accuracy and false alarms by class."),
     ] = None,
     alpha: shared.Alpha = DEFAULT_ALPHA,
+    recall: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Find the --alpha that flags this share of the OOD rows."),
+    ] = None,
     plot: Annotated[
         str | None, shared.file("--plot", help="Draw the scores and ROC curves, as PNG or SVG.")
     ] = None,
@@ -65,6 +72,7 @@ def command(
             ood_features,
             labels=labels,
             alpha=alpha,
+            recall=recall,
             labels_key=labels_key,
             engine=engine,
             **reading,
@@ -97,7 +105,8 @@ def _show(evaluation: "Evaluation", with_histograms: bool) -> None:
             for label, count, share in by_class[:SHOWN_CLASSES]
         ]
         show_table(alarms, ("rows", "flagged"))
-    for rows, metrics, intervals in evaluation.results:
+    for result in evaluation.results:
+        rows, metrics, intervals = result
         show("", f"OOD {about(rows)}")
         table = [
             {
@@ -108,6 +117,16 @@ def _show(evaluation: "Evaluation", with_histograms: bool) -> None:
             for key, title in METRICS.items()
         ]
         show_table(table, ("%", "95% interval"))
+        if wanted := evaluation.for_recall(result):
+            show(
+                f"To flag {evaluation.recall:.0%} of them, use --alpha {_rounded_up(wanted[0])}, "
+                f"which flags {wanted.false_alarms_for_recall:.1%} of the in-distribution rows."
+            )
         if with_histograms:
             groups = {"in-distribution": evaluation.inside.scores, "OOD": rows.scores}
             show("", *histogram_lines(groups, evaluation.threshold, width_of(1)))
+
+
+def _rounded_up(alpha: float) -> str:
+    """A p-value that is printed a little too low would not flag its own row."""
+    return f"{math.ceil(alpha * 1e5) / 1e5:g}"

@@ -10,6 +10,8 @@ from mahalcli.cli.session import model_output, open_engine
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.settings import COVARIANCES
 
+MAIN = "output", "text", "exclude", "by", "auto"
+
 
 def command(
     features: shared.Features,
@@ -29,10 +31,10 @@ def command(
         int, Option(metavar="N", help="Calibrate on at most N rows. More allow a finer --alpha.")
     ] = CALIBRATION_ROWS,
     store_rows: Annotated[
-        int, Option(metavar="N", help="Keep N rows, so that update and merge calibrate again.")
+        int, Option(metavar="N", help="Keep N of the rows themselves in the model.")
     ] = 0,
     ids: Annotated[
-        str | None, shared.file("--ids", help="One id per row, to name neighbours in --explain.")
+        str | None, shared.file("--ids", help="One id per row, to name the rows of --store-rows.")
     ] = None,
     ids_key: Annotated[
         str | None, Option(metavar="KEY", help="The array or column of those ids.")
@@ -46,12 +48,14 @@ def command(
 ) -> None:
     """Fit, calibrate and save a model.
 
-    With --by, it also learns how much normal batches vary, for `mahal check`.
+    Features with labels get the textbook method, and anything else the settings that suit it. From
+    a column of times it also learns how normal periods vary, for `mahal check`.
 
     \b
     Example:
       mahal fit train.npy labels.npy
-      mahal fit flights.parquet --auto --by date -o flights.npz
+      mahal fit history.csv
+      mahal fit tickets.csv --text message
     """
     model_output(output, output, force, features, labels, ids)
     if covariance:

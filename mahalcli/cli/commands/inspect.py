@@ -5,6 +5,8 @@ from mahalcli.cli.display.terminal import show, show_json, show_table
 
 SHOWN_COLUMNS = 60
 
+MAIN = "model", "form"
+
 
 def command(
     model: shared.Model = shared.DEFAULT_MODEL,
@@ -23,6 +25,8 @@ def command(
         show_json(about)
     else:
         show(f"{model} (format version {about['format_version']})", *model_lines(detector))
+        if about["facts"]:
+            show("", "What held in training:", *(f"  {x}" for x in about["facts"][:SHOWN_COLUMNS]))
         if about["schema"]:
             show("")
             show_table(about["schema"][:SHOWN_COLUMNS], ())

@@ -12,6 +12,8 @@ from mahalcli.inputs.location import resolved
 from mahalcli.inputs.paths import expand
 from mahalcli.model.detector import Detector
 
+MAIN = ("output",)
+
 
 def command(
     models: Annotated[
@@ -24,8 +26,7 @@ def command(
 ) -> None:
     """Combine models fitted on separate shards.
 
-    The result equals one fit on all the rows. Models fitted with --store-rows calibrate it. For
-    any others, run `mahal calibrate` next.
+    Its Gaussians are those of one fit on all the rows, and it gives verdicts at once.
 
     \b
     Example:

@@ -4,12 +4,16 @@ from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
 from mahalcli.cli.session import open_engine
 from mahalcli.errors import MahalError
-from mahalcli.operations.score import DTYPES, ScoreStream
+from mahalcli.operations.score import DTYPES
+from mahalcli.operations.stream import ScoreStream
 from mahalcli.output.rows.score_files import write_answers
 from mahalcli.storage.atomic import is_stream
+
+MAIN = "model", "output", "top", "only_ood", "alpha"
 
 
 def command(
@@ -51,12 +55,13 @@ def command(
 
         _check_streamable(features, output, form, fdr=fdr, scheduler=scheduler, **selection | side)
         with open_engine(True, threads):
-            options: dict[str, Any] = (
-                selection | side | {"features_key": reading.get("features_key")}
-            )
+            used = {key: reading.get(key) for key in ("features_key", "text", "encoder")}
+            options: dict[str, Any] = selection | side | used
             write_answers(score_lines(detector, features[0], dtype=dtype, **options), output)
         return
     destination = Destination(output, form, *features, model, side.get("ids"))
+    if destination.is_table and not output:
+        side.update(text_to_show(detector, features, side, reading))
     with open_engine(quiet or destination.scrolls, threads, scheduler) as engine:
         stream = mahalcli.stream_scores(
             detector, features, fdr=fdr, dtype=dtype, engine=engine, **selection, **side, **reading

@@ -4,6 +4,8 @@ from mahalcli.cli.display.summaries import save_model
 from mahalcli.cli.session import guard_for, model_output, open_engine
 from mahalcli.errors import MahalError
 
+MAIN = "model", "output", "labels_key"
+
 
 def command(
     features: shared.Features,
@@ -20,8 +22,7 @@ def command(
 ) -> None:
     """Add rows, or new classes, to a model.
 
-    The result equals one fit on all the rows. A model fitted with --store-rows calibrates itself
-    again. For any other, run `mahal calibrate` next.
+    Its Gaussians are then those of one fit on all the rows, and it still gives verdicts.
 
     \b
     Example:

@@ -1,20 +1,33 @@
-"""On a terminal, groups are shown by their rows' texts even without --keep."""
+"""On a terminal, rows are named by their text or path even without --keep."""
 
 import os
 from typing import Any
 
 from mahalcli.inputs.file import is_pipe
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.location import is_folder
 from mahalcli.model.detector import Detector
+from mahalcli.operations.batch import for_model, request_for
+from mahalcli.operations.text_column import evident_text
 
 
 def text_to_show(
-    detector: Detector, features: list[str], side: dict[str, Any], reading: dict[str, Any]
+    detector: Detector | None,
+    features: list[str],
+    side: dict[str, Any],
+    reading: dict[str, Any],
+    is_asked: bool = False,
 ) -> dict[str, Any]:
     """A `keep` option, or none. Logs and files get only the columns that were asked for."""
-    if side or not os.isatty(1) or any(map(is_pipe, features)):
+    is_stream = any(name == "-" or (is_pipe(name) and _is_special(name)) for name in features)
+    if side or is_stream or not (is_asked or os.isatty(1)):
         return {}
-    from mahalcli.operations.text_column import evident_text
-
-    column = evident_text(detector, features, Request(**reading))
+    request = request_for(reading)
+    if request.query and not request.text:  # which would be run twice more
+        return {}
+    request = for_model(request, detector) if detector else request._replace(auto=True)
+    column = evident_text(features, request)
     return {"keep": [column]} if column else {}
+
+
+def _is_special(name: str) -> bool:
+    return os.path.exists(name) and not is_folder(name)  # noqa: PTH110, as a glob may be too long

@@ -7,9 +7,9 @@ import numpy as np
 from mahalcli.cli.display.messages import width_of, wrapped
 from mahalcli.cli.display.terminal import table_text
 from mahalcli.errors import counted
-from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.formats import format_for
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
+from mahalcli.storage.columns import Column
 from mahalcli.text import score_text, visible
 
 TABLE_ROWS = 30

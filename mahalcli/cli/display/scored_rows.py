@@ -12,7 +12,7 @@ from mahalcli.cli.display.terminal import histogram_lines
 from mahalcli.cli.session import check_outputs, stderr_is_terminal
 from mahalcli.errors import counted
 from mahalcli.model.scores import Scores
-from mahalcli.operations.score import ScoreStream
+from mahalcli.operations.stream import ScoreStream
 from mahalcli.output.rows.columns import score_columns
 from mahalcli.output.rows.formats import WRITERS
 from mahalcli.output.rows.score_files import is_directory, write_scores

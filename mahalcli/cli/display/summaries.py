@@ -2,66 +2,88 @@
 
 import os
 import shlex
+from typing import Any
 
 from mahalcli.cli.display.messages import say
 from mahalcli.cli.options import DEFAULT_MODEL
 from mahalcli.errors import counted, listed
 from mahalcli.model.detector import Detector
+from mahalcli.model.settings import Settings
+from mahalcli.schema import Schema
 from mahalcli.storage.atomic import Guard
 from mahalcli.storage.model_file import save_guarded
 
 
-def model_lines(detector: Detector) -> list[str]:
+def model_lines(detector: Detector, in_full: bool = True) -> list[str]:
+    """Without `in_full`, only what a person who has just fitted it needs."""
     about = detector.describe()
-    rank = f"{about['rank']:,}"
-    if about["rank"] < about["dim"]:
-        rank += f" ({counted(about['dim'] - about['rank'], 'direction')} with no real variance)"
-    covariance = about["covariance"] or "supplied with the model"
-    if about["shrinkage"]:
-        covariance += f", shrinkage {about['shrinkage']:.3g}"
-    if about["rcond"] is not None:
-        covariance += f", rcond {about['rcond']:g}"
-    calibration = "none"
+    facts = {"rows": "unknown" if about["rows"] is None else f"{about['rows']:,}"}
+    facts |= _columns(detector) | _method(detector, about, in_full)
+    if detector.history:
+        facts["batches"] = "; ".join(detector.history.summary())
+    if about["facts"] and not in_full:
+        facts["learnt"] = f"{_notable(detector)}. For all of it, run `mahal inspect`"
+    if about["stored_rows"]:
+        facts["stored rows"] = f"{about['stored_rows']:,}: the model holds data, so guard it alike"
+    if about["inputs"] and in_full:
+        facts["fitted on"] = listed((source["file"] for source in about["inputs"]), 4)
+    return [f"  {name:12} {value}" for name, value in facts.items() if value]
+
+
+def _columns(detector: Detector) -> dict[str, str]:
+    """What each was taken for."""
+    schema, encoder = detector.schema or Schema(()), detector.encoding.encoder
+    if detector.table and detector.columns:
+        facts = {"numbers": listed(schema.names("number"))}
+        facts["categories"] = listed(schema.names("category"))
+    else:
+        names = detector.columns or schema.names("vector")
+        facts = {"columns": f"{detector.dim:,}" + (f" ({listed(names, 4)})" if names else "")}
+    if encoder:
+        facts["encoder"] = encoder.encoder + (f", on {encoder.column}" if encoder.column else "")
+    unused = [f for f in schema.fields if f.role == "unused"]
+    unused = [f for f in unused if not (encoder and f.name == encoder.column)]
+    return facts | {
+        "labels": listed(schema.names("label")),
+        "split by": listed(f"{f.name} ({f.reason})" for f in schema.fields if f.role == "batch"),
+        "only watched": listed(f"{f.name} ({f.reason})" for f in unused if f.kind),
+        "left out": listed(f"{f.name} ({f.reason})" for f in unused if not f.kind),
+    }
+
+
+def _method(detector: Detector, about: dict[str, Any], in_full: bool) -> dict[str, str]:
+    settings, classes, facts = detector.settings, about["classes"], {}
+    if about["clusters"] and not detector.table:
+        facts["classes"] = f"{len(classes):,} clusters (--clusters {about['clusters']})"
+    elif not settings.no_labels or not (detector.table or settings.auto):
+        facts["classes"] = f"{len(classes):,} ({listed(classes, 4)})"
+    facts["method"] = about["method"] + (", on normalised rows" if about["normalize"] else "")
+    if settings.auto:
+        facts["method"] = f"for {detector.provenance.auto_reason}: {settings.flags}"
+    elif not in_full and settings == Settings(no_labels=settings.no_labels):
+        facts["method"] += ", the textbook one. --auto usually detects more"
+    if not detector.table and (in_full or not settings.auto):
+        facts["rank"] = f"{about['rank']:,}"
+        if dead := about["dim"] - about["rank"]:
+            facts["rank"] += f" ({counted(dead, 'direction')} with no real variance)"
+        facts["covariance"] = about["covariance"] or "supplied with the model"
+        if about["shrinkage"]:
+            facts["covariance"] += f", shrinkage {about['shrinkage']:.3g}"
+        if about["rcond"] is not None:
+            facts["covariance"] += f", rcond {about['rcond']:g}"
+    facts["layers"], facts["calibration"] = listed(about["layers"] or ()), "none"
     if about["calibration"]:
-        calibration = (
+        facts["calibration"] = (
             f"{about['calibration_rows']:,} {about['calibration']} scores, for alpha down to "
             f"{about['finest_alpha']:.2g}"
         )
-    facts = {
-        "rows": "unknown" if about["rows"] is None else f"{about['rows']:,}",
-        "columns": f"{about['dim']:,}"
-        + (f" ({listed(about['columns'], 4)})" if about["columns"] else ""),
-        "classes": f"{len(about['classes']):,} ({listed(about['classes'], 4)})",
-        "rank": rank,
-        "method": about["method"] + (", on normalised rows" if about["normalize"] else ""),
-        "covariance": covariance,
-        "calibration": calibration,
-    }
-    if about["clusters"]:
-        facts["classes"] = f"{len(about['classes']):,} clusters (--clusters {about['clusters']})"
-    elif detector.settings.no_labels and len(detector.classes) == 1 and not about["auto"]:
-        facts["classes"] = "1. For data of several kinds, --auto detects more"
-    if detector.table:  # whose Gaussian is a detail
-        del facts["rank"], facts["covariance"]
-        if len(detector.classes) == 1 or about["clusters"]:
-            del facts["classes"]
-    if schema := detector.schema:
-        roles = {"categories": "category", "labels": "label", "left out": "unused"}
-        facts |= {title: listed(names) for title, r in roles.items() if (names := schema.names(r))}
-    optional = {
-        "layers": listed(about["layers"] or ()),
-        "neighbours": about["neighbours"],
-        "encoder": about["encoder"],
-        "--auto saw": detector.provenance.auto_reason,
-        "and chose": about["auto"] and detector.settings.flags,
-        "batches": detector.history and "; ".join(detector.history.summary()),
-    }
-    facts |= {name: value for name, value in optional.items() if value}
-    if about["stored_rows"]:
-        facts["stored rows"] = f"{about['stored_rows']:,}: the model holds data, so guard it alike"
-    if about["inputs"]:
-        facts["fitted on"] = listed((source["file"] for source in about["inputs"]), 4)
-    return [f"  {name:12} {value}" for name, value in facts.items()]
+    return facts
+
+
+def _notable(detector: Detector) -> str:
+    """The columns of which most is known."""
+    assert detector.encoding.facts
+    return "; ".join(sorted(detector.encoding.facts.lines(), key=lambda line: -line.count(","))[:2])
 
 
 def model_flag(path: str) -> str:
@@ -75,5 +97,7 @@ def save_model(
 ) -> None:
     save_guarded(detector, path, force, guard)
     if not quiet:
-        step = "score FEATURES" if detector.calibration else "calibrate HELD_OUT_FEATURES"
-        say(f"Saved {path}", *model_lines(detector), f"Next: mahal {step}{model_flag(path)}")
+        step = "check NEW_ROWS" if detector.history else "score NEW_ROWS"
+        step = step if detector.calibration else "calibrate HELD_OUT_ROWS"
+        lines = model_lines(detector, in_full=False)
+        say(f"Saved {path}", *lines, f"Next: mahal {step}{model_flag(path)}")

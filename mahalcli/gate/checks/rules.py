@@ -20,7 +20,7 @@ from mahalcli.gate.base import (
 from mahalcli.gate.column_settings import ColumnRule
 from mahalcli.gate.figures import Axis, percent
 from mahalcli.gate.rows import BatchRows
-from mahalcli.stats.calendar import moment
+from mahalcli.stats.calendar import cell_text
 from mahalcli.text import as_text, shortened
 
 LONGEST_VALUE = 40
@@ -54,11 +54,7 @@ class _Column:
             self.numbers = self.each(_number)
 
     def text(self, cell: float) -> str:
-        if cell in self._texts or not np.isfinite(cell):
-            return self._texts.get(cell, "another type" if cell == cell else "")
-        if self._is_time and abs(cell) < 6e10:
-            return moment(cell).isoformat().removesuffix("T00:00:00")
-        return str(int(cell)) if cell == int(cell) else f"{cell:.7g}"
+        return cell_text(cell, self._texts, self._is_time)
 
     def each(self, function: Any) -> Array:
         return np.array([function(self.text(cell)) for cell in self._distinct.tolist()])[

@@ -1,6 +1,6 @@
 """JSON Lines as they arrive, each turned into a chunk of one row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import IO, Any
 
@@ -51,8 +51,10 @@ def _lines(stream: IO[bytes]) -> Iterator[bytes]:
 class LineReader:
     """Columns get their roles as in a file, once for all the lines that have the same keys."""
 
-    def __init__(self, request: Request, keeps_gaps: bool) -> None:
-        self._request, self._keeps_gaps = request, keeps_gaps
+    def __init__(
+        self, request: Request, keeps_gaps: bool, embedded: Callable[[Record], Record]
+    ) -> None:
+        self._request, self._keeps_gaps, self._embedded = request, keeps_gaps, embedded
         self._record: Record = {}
         self._wanted = lru_cache(REMEMBERED_LAYOUTS)(self._assign_roles)
 
@@ -60,9 +62,11 @@ class LineReader:
         if len(line) > LONGEST_LINE:
             raise MahalError(f"{NAME} is longer than {LONGEST_LINE // 2**20} MiB, the limit.")
         try:
-            self._record = parse_record(line)
+            record = parse_record(line)
         except (RecursionError, ValueError) as error:
             raise unreadable(NAME, error) from error
+        self._record = self._embedded(record)
+        texts: dict[float, str]
         wanted, records, texts = self._wanted(tuple(_keys(self._record))), [self._record], {}
         columns = wanted[Role.FEATURES]
         cells = [_plain_cell(values_at(records, c.path)[0], c, texts) for c in columns]

@@ -26,6 +26,7 @@ from mahalcli.inputs.tables.column_types import recorded_encoder
 from mahalcli.inputs.tables.lookup import check_unique
 from mahalcli.inputs.tables.table import FEWEST_SAMPLED, Table
 from mahalcli.inputs.tables.typed import sample_of_batches, typed_shape
+from mahalcli.schema import LONG_TEXTS
 
 SAMPLED_BYTES = 2**26  # that are read for a sample. Of a larger file, the starts of some row groups
 SAMPLED_GROUPS = 16
@@ -65,6 +66,9 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
     with _open(file) as parquet:
         schema, coded = parquet.schema_arrow, _dictionary_columns(parquet)
         rows, encoder = parquet.metadata.num_rows, recorded_encoder(file.name, schema)
+        # Known only once all the rows were written.
+        if encoder and (count := parquet.metadata.metadata.get(LONG_TEXTS.encode(), b"")).isdigit():
+            encoder = encoder._replace(long_texts=int(count))
     shape = typed_shape(file.name, schema, request, like, coded)
     shape.files.append((rows, partial(_sample, file)))
     source = partial(Source, rows=rows, encoder=encoder)

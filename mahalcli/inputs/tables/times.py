@@ -16,7 +16,7 @@ from mahalcli.inputs.tables.arrow.structure import as_numpy, is_text, matches, t
 # A column's form is one of these, a unit since 1970, or "period:" and a frequency of pandas.
 YEAR_FIRST, DAY_FIRST, MONTH_FIRST, EITHER_FIRST, DIGITS = "ymd", "dmy", "mdy", "?my", "yyyymmdd"
 DAY = 86_400
-_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
 _TIME = (
@@ -109,8 +109,8 @@ def _offset(text: str) -> float:
 def _from_numbers(numbers: Array, form: str, zone: str | None) -> Array:
     if form == DIGITS:
         return _midnights(numbers // 10_000, numbers // 100 % 100, numbers % 100)
-    if form in _UNITS:
-        return _on_the_wall(numbers / _UNITS[form], zone)
+    if form in UNITS:
+        return _on_the_wall(numbers / UNITS[form], zone)
     frequency = form.partition(":")[2].partition("-")[0]
     if frequency[:1] in _MONTHS_IN:
         months = numbers * _MONTHS_IN[frequency[0]]
@@ -127,7 +127,7 @@ def to_seconds(values: Any, form: str, zone: str | None) -> Array:
     """NaN for a gap, and for what is no time."""
     kind = values.type
     if types.is_timestamp(kind):
-        seconds = to_floats(values.view(pa.int64())) / _UNITS[kind.unit]
+        seconds = to_floats(values.view(pa.int64())) / UNITS[kind.unit]
         return _on_the_wall(seconds, kind.tz and (zone or kind.tz))
     if types.is_date(kind):
         return to_floats(values.cast(pa.date32()).view(pa.int32())) * DAY
@@ -140,7 +140,7 @@ def to_seconds(values: Any, form: str, zone: str | None) -> Array:
         )
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     cells = encoded.dictionary
-    if form in (DIGITS, *_UNITS):
+    if form in (DIGITS, *UNITS):
         digits = pc.if_else(pa.array(matches(cells, r"[0-9]+(\.[0-9]*)?")), cells, None)
         seconds = _from_numbers(to_floats(digits.cast(pa.float64())), form, zone)
     else:
@@ -168,7 +168,7 @@ def text_form(cells: Any) -> str:
 
 def numeric_form(numbers: Array) -> str:
     """How most of these numbers are times between 1990 and 2100, or "" if they are not."""
-    for form in DIGITS, *_UNITS:
+    for form in DIGITS, *UNITS:
         seconds = _from_numbers(numbers, form, None)
         if 2 * np.sum((seconds > 6.3e8) & (seconds < 4.1e9)) > len(numbers):
             return form
@@ -181,3 +181,11 @@ def seconds_of_texts(texts: list[str], zone: str | None) -> Array:
     digits = np.array([float(text) for text in texts if text.isdecimal()])
     seconds = to_seconds(cells, numeric_form(digits) or text_form(cells) or YEAR_FIRST, zone)
     return np.where(np.isnan(seconds) & ~np.isin(texts, ("", "NaT")), np.inf, seconds)
+
+
+def placed(seconds: Array, plausible: tuple[float, float]) -> Array:
+    """A row whose time is missing or absurd takes that of the row before it, or else after it."""
+    is_sound = (seconds >= plausible[0]) & (seconds <= plausible[1])
+    places = np.where(is_sound, np.arange(len(seconds)), is_sound.argmax() if len(seconds) else 0)
+    found: Array = np.where(is_sound, seconds, np.nan)[np.maximum.accumulate(places)]
+    return found

@@ -1,4 +1,4 @@
-"""`check`'s report as one web page, without scripts or anything to fetch."""
+"""`check`'s report as one web page."""
 
 from typing import Any
 
@@ -14,33 +14,20 @@ from mahalcli.model.detector import Detector
 from mahalcli.output.reports import content
 from mahalcli.output.reports.group_map import colour, draw_map
 from mahalcli.output.reports.histogram import bin_edges, shares
+from mahalcli.output.reports.pages import render
 from mahalcli.output.reports.trend import trends
-from mahalcli.text import as_text, shortened, visible
-from mahalcli.version import __version__
 
 # These keep the page small whatever the batch.
 MOST_GROUPS = 12
 MOST_CHANGES = 8
 MOST_CLASSES = 15
 MOST_CELLS = 14  # in a row of a table
-LONGEST_TEXT = 200
 LONGEST_REASON = 1500
 BINS = 36
 
 
 def html_report(result: CheckResult) -> str:
     """A page for a teammate: the verdict, what changed, and the rows that show it."""
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    environment = Environment(
-        loader=PackageLoader("mahalcli.output.reports", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["text"] = lambda v, most=LONGEST_TEXT: shortened(visible(as_text(v)), most)
-    environment.filters["counted"] = counted
     evidence, detector = result.evidence, result.evidence.gate.detector
     groups = new_groups(result)
     # A table's rows have no kinds to lay out, unless some are new.
@@ -48,8 +35,11 @@ def html_report(result: CheckResult) -> str:
     dots, captions = draw_map(evidence, groups[:MOST_GROUPS]) if has_map else ([], [])
     lines, changes = [*evidence.story, *evidence.warning_story], _changes(result)
     watched = [field.name for field in evidence.gate.watched("number", "time", "text")]
+    encoder = detector.encoding.encoder
+    paths = (encoder and encoder.kind == "image" and encoder.column) or ""
     worst = content.worst_rows(result, evidence.worst)
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
         result=result,
         name=content.batch_name(result),
         topics={test.name: test.topic for test in TESTS},
@@ -69,6 +59,7 @@ def html_report(result: CheckResult) -> str:
                 "group": g,
                 "colour": colour(g),
                 "examples": [example_parts(e) for e in g.examples],
+                "images": [e[paths] for e in g.examples if paths in e],
                 "presence": presence(g, batch_rows(result)) if g.by_batch else "",
                 "nearest": class_name(evidence.gate.detector, g.nearest_class),
             }
@@ -81,10 +72,10 @@ def html_report(result: CheckResult) -> str:
         change_count=len(changes),
         classes=_classes(result),
         worst=[dict(list(row.items())[:MOST_CELLS]) for row in worst],
-        left_out=listed((name for name in evidence.left_out if name not in watched), 30),
+        left_out=listed((name for name in evidence.left_out if name not in (*watched, paths)), 30),
         constant=listed(_constant_columns(detector), 30),
         model=_model(detector),
-        version=__version__,
+        worst_images=[row.kept[paths] for row in evidence.worst if paths in row.kept],
     )
 
 

@@ -1,47 +1,17 @@
-"""The columns of each kind of row, apart from any file format."""
+"""The columns of each kind of row."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mahalcli.arrays import Array
-from mahalcli.errors import warn
 from mahalcli.model.scores import RowArrays, Scores
-from mahalcli.text import as_text
+from mahalcli.storage.columns import Column, with_kept
 
 if TYPE_CHECKING:
     from mahalcli.operations.audit import Suspects
     from mahalcli.operations.discover import Discovery
 
 _VERDICTS = np.array([False, True], dtype=object)
-
-
-class Column(NamedTuple):
-    """Numbers (NaN for none), Python objects, or indices into `options` (-1 for none).
-
-    Two-dimensional values stand for a column per option, each named `name` plus the option.
-    Without options they are vectors, which only Parquet takes.
-    """
-
-    name: str
-    values: Array
-    options: Array | None = None
-    is_verdict: bool = False  # its options are true and false, not labels
-    stored_type: Any = None  # of a kept column
-    to_text: Callable[[Any], str] = as_text
-    denominator: int = 0  # if all the values are fractions of it, from 0 to 1
-
-    @property
-    def names(self) -> list[str]:
-        if self.values.ndim == 1 or self.options is None:
-            return [self.name]
-        return [f"{self.name}{option}" for option in self.options.tolist()]
-
-    def separate(self) -> list["Column"]:
-        if self.values.ndim == 1 or self.options is None:
-            return [self]
-        return [Column(*pair) for pair in zip(self.names, self.values.T, strict=True)]
 
 
 def score_columns(scores: Scores, stored_types: dict[str, Any] | None = None) -> list[Column]:
@@ -104,17 +74,3 @@ def _with_side(columns: list[Column], rows: RowArrays, types: dict[str, Any]) ->
     if rows.id is not None:
         columns.append(Column("id", rows.id))
     return with_kept(columns, rows.kept, types)
-
-
-def with_kept(columns: list[Column], kept: dict[str, Array], types: dict[str, Any]) -> list[Column]:
-    taken = {name for column in columns for name in column.names} if kept else set()
-    for name, values in kept.items():
-        free = name
-        while free in taken or (free != name and free in kept):
-            free = f"input_{free}"
-        if free != name:
-            warn(
-                f"The kept column '{name}' is written as '{free}', since mahal's own has its name."
-            )
-        columns.append(Column(free, values, stored_type=types.get(name)))
-    return columns

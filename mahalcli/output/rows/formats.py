@@ -1,15 +1,21 @@
 """Choosing a format for rows, and writing them in it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from mahalcli.errors import MahalError, check_choice, warn
-from mahalcli.output.rows.binary import write_npy, write_parquet
-from mahalcli.output.rows.columns import Column
+from mahalcli.output.rows.npy import write_npy
 from mahalcli.output.rows.text import write_csv, write_jsonl
-from mahalcli.storage.atomic import Output, open_output
+from mahalcli.storage.atomic import open_output
+from mahalcli.storage.columns import Column
+from mahalcli.storage.parquet import write_parquet
 
-WRITERS = {"csv": write_csv, "jsonl": write_jsonl, "npy": write_npy, "parquet": write_parquet}
+WRITERS: dict[str, Callable[..., None]] = {
+    "csv": write_csv,
+    "jsonl": write_jsonl,
+    "npy": write_npy,
+    "parquet": write_parquet,
+}
 _SUFFIXES = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", ".pq": "parquet"}
 _ANY_TEXT = ("", ".txt", ".out", ".log", ".dat", ".tmp")
 # CSV under one of these names would mislead whatever opens it next.
@@ -28,14 +34,10 @@ def format_for(path: str) -> str:
     return _SUFFIXES.get(suffix, "csv")
 
 
-def check_binary(output: Output, form: str) -> None:
-    if form in ("npy", "parquet") and output.isatty():
-        raise MahalError(f"{form} is binary, and would garble the terminal.", "Pass -o FILE.")
-
-
 def write_rows(path: str, form: str, header: list[Column], batches: Iterable[list[Column]]) -> None:
     """`header` is a batch without rows."""
     check_choice("--format", form, tuple(WRITERS))
     with open_output(path) as output:
-        check_binary(output, form)
+        if form in ("npy", "parquet"):
+            output.check_binary(form)
         WRITERS[form](output, header, batches)

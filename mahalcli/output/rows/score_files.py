@@ -17,11 +17,12 @@ from mahalcli.inputs.names import public_name
 from mahalcli.inputs.partitions import path_columns
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.score import BadLine, ScoreCounts, ScoreStream, Selection
-from mahalcli.output.rows.columns import Column, score_columns
+from mahalcli.operations.stream import BadLine, ScoreCounts, ScoreStream, Selection
+from mahalcli.output.rows.columns import score_columns
 from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.output.rows.text import write_jsonl
 from mahalcli.storage.atomic import STANDARD_OUTPUT, check_output, open_output
+from mahalcli.storage.columns import Column
 
 
 def is_directory(name: str) -> bool:

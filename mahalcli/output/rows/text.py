@@ -13,9 +13,9 @@ import numpy as np
 import orjson
 
 from mahalcli.arrays import Array
-from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.packed_lines import join_packed, pack_numbers, pack_texts
 from mahalcli.storage.atomic import Output
+from mahalcli.storage.columns import Column
 from mahalcli.text import as_text, csv_cell, json_ready, visible
 
 MOST_PACKED_COLUMNS = 8

@@ -1,8 +1,6 @@
-"""Rows as .npy or Parquet."""
+"""Rows as Parquet."""
 
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC
 from typing import Any
@@ -10,47 +8,20 @@ from typing import Any
 import numpy as np
 
 from mahalcli.errors import MahalError
-from mahalcli.output.rows.columns import Column
-from mahalcli.storage.atomic import Output
+from mahalcli.storage.columns import Column
 from mahalcli.text import as_text
 
 ROW_GROUP_VALUES = 2**21
 
 
-def write_npy(output: Output, header: list[Column], batches: Iterable[list[Column]]) -> None:
-    """The scores alone."""
-    if output.seekable():
-        _write_npy(output, header, batches)
-        return
-    # The header holds the number of rows, which is known only at the end.
-    with tempfile.TemporaryFile() as spool:
-        _write_npy(spool, header, batches)
-        spool.seek(0)
-        shutil.copyfileobj(spool, output)
-
-
-def _write_npy(stream: Any, header: list[Column], batches: Iterable[list[Column]]) -> None:
-    index = next(i for i, column in enumerate(header) if column.name in ("score", "score_"))
-
-    def write_header(rows: int) -> None:  # NumPy pads it so that the row count can grow
-        shape = (rows, *header[index].values.shape[1:])
-        fields = {"descr": "<f8", "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(stream, fields)
-
-    write_header(rows := 0)
-    for columns in batches:
-        stream.write(columns[index].values.astype("<f8").tobytes())
-        rows += len(columns[index].values)
-    stream.seek(0)
-    write_header(rows)
-
-
 def write_parquet(
-    output: Output,
+    output: Any,
     header: list[Column],
     batches: Iterable[list[Column]],
     metadata: dict[str, str] | None = None,
+    last_words: Callable[[], dict[str, str]] = dict,
 ) -> None:
+    """`last_words` gives more metadata, which is known only once all the rows are written."""
     import pyarrow.parquet as pq
 
     groups = map(_table, _row_groups(header, batches))
@@ -59,6 +30,7 @@ def write_parquet(
         writer.write_table(first)
         for table in groups:
             writer.write_table(_conforming(table, first.schema))
+        writer.add_key_value_metadata(last_words())
 
 
 def _row_groups(header: list[Column], batches: Iterable[list[Column]]) -> Iterator[list[Column]]:
