@@ -14,10 +14,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import normal_days
+import embedding_gate
 import numpy as np
 import row_scores
-import strict_gate
+import table_gate
 import tables
 from data_sets import DataSet, embeddings
 from sklearn.exceptions import ConvergenceWarning
@@ -154,11 +154,11 @@ def main() -> None:
         "methods": lambda: methods(both),
         "false_alarms": lambda: false_alarms(both),
         "gate": lambda: gate(text, np.load(directory / "clinc150/val_features.npy")),
-        "clean": lambda: strict_gate.clean(sets),
-        "new_classes": lambda: strict_gate.new_classes(sets),
-        "few_rows": lambda: strict_gate.few_rows(sets),
-        "faults": lambda: strict_gate.faults(sets),
-        "loop": lambda: strict_gate.loop(sets),
+        "clean": lambda: embedding_gate.clean(sets),
+        "new_classes": lambda: embedding_gate.new_classes(sets),
+        "few_rows": lambda: embedding_gate.few_rows(sets),
+        "faults": lambda: embedding_gate.faults(sets),
+        "loop": lambda: embedding_gate.loop(sets),
         "families": lambda: row_scores.families(sets, directory),
         "grown": lambda: row_scores.grown(sets),
         "layers": lambda: row_scores.layers(directory),
@@ -166,8 +166,9 @@ def main() -> None:
         "cells": lambda: tables.wrong_cells(directory),
         "diamonds": lambda: tables.diamonds(directory),
         "table_speed": lambda: table_speed(directory),
-        "flight_days": lambda: normal_days.flight_days(directory),
-        "random_days": lambda: normal_days.random_days(sets),
+        "deliveries": lambda: table_gate.deliveries(directory),
+        "flight_days": lambda: table_gate.flight_days(directory),
+        "monitor": lambda: table_gate.monitor(directory),
         "audit": lambda: audit(text),
         "compare": lambda: cost_of_compare(directory / "clinc150"),
     }

@@ -20,7 +20,7 @@ from mahalcli.arrays import Array
 
 TESTED_SHARE = 0.3
 MOST_TESTED = 8000
-REFERENCE_ROWS = 10_000  # for the peers, as many as mahal stores
+REFERENCE_ROWS = 10_000  # for the peers, as many as mahal samples
 
 
 def month(directory: Path, number: int) -> Any:
@@ -76,7 +76,7 @@ def roles(model: mahalcli.Detector) -> tuple[list[str], list[str]]:
 def wrong_cells(directory: Path) -> None:
     detection, cells = [], []
     for name, train, test in splits(directory):
-        model = mahalcli.fit(train, auto=True, no_labels=True)
+        model = mahalcli.fit(train, auto=True, no_labels=True, by="none")
         numbers, categories = roles(model)
         encode = encoder(numbers, categories).fit(train).transform
         known = encode(train.sample(min(len(train), REFERENCE_ROWS), random_state=0))

@@ -70,9 +70,9 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         try:
             detector = fit(rows, labels, **settings)
         except TooFewRows:
-            plain = {"auto": False, "covariance": "oas", "no_labels": labels is None}
             is_table = not isinstance(rows, np.ndarray) or bool(np.isnan(rows).any())
-            detector = fit(rows, labels, **settings | plain | {"table": is_table})
+            settings.update(auto=False, covariance="oas", no_labels=labels is None, table=is_table)
+            detector = fit(rows, labels, **settings)
         if isinstance(rows, np.ndarray) and hasattr(self, "feature_names_in_"):
             detector = detector.with_encoding(columns=tuple(self.feature_names_in_))
         self.detector_ = detector

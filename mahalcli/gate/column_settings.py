@@ -85,7 +85,9 @@ def column_rules(columns: ColumnSettings) -> tuple[ColumnRule, ...]:
             if not KINDS[key][0](value):
                 raise MahalError(f"columns.{column}.{key} is {value!r}.", f"Give {KINDS[key][1]}.")
         given = {key: value for key, value in settings.items() if key != "allow_drift"}
-        lists = {key: tuple(given[key]) for key in ("allowed", "skip") if key in given}
+        lists: dict[str, Any] = {
+            key: tuple(given[key]) for key in ("allowed", "skip") if key in given
+        }
         rule = ColumnRule(str(column), **given | lists)
         if (
             (low := rule.bound("min")) is not None

@@ -116,7 +116,7 @@ class Extent(NamedTuple):
     earliest: float
     latest: float
 
-    def __add__(self, other: object) -> "Extent":  # type: ignore[override]
+    def __add__(self, other: object) -> "Extent":
         assert isinstance(other, Extent)
         first, earliest = min(self.first, other.first), min(self.earliest, other.earliest)
         last, latest = max(self.last, other.last), max(self.latest, other.latest)

@@ -20,5 +20,5 @@ def background_of(shared: Gaussian, counts: Array) -> Gaussian:
     # Whitened, the covariance is I + BᵀB. QR factors it without squaring classes that lie far
     # apart, and reversing the columns makes the inverse factor lower.
     upper = np.linalg.qr(np.vstack([between, np.eye(shared.rank)])[:, ::-1], mode="r")
-    inverse = triangular_inverse(upper.T).T[::-1, ::-1]
+    inverse = triangular_inverse(np.transpose(upper)).T[::-1, ::-1]
     return Gaussian(mean[None], shared.factor @ inverse)

@@ -33,7 +33,7 @@ def snapshot(root: str) -> Snapshot | None:
     if not (names := location.entries(log)):
         return None
     files: dict[tuple[str, str | None], dict[str, Any]] = {}
-    protocol, about = {}, {}
+    protocol, about = dict[str, Any](), dict[str, Any]()
     try:
         for action in _actions(log, sorted(names)):
             protocol, about = action.get("protocol") or protocol, action.get("metaData") or about

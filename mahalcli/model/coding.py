@@ -31,7 +31,7 @@ class Coding:
 
     @property
     def width(self) -> int:
-        return self.spans[-1].stop
+        return int(self.spans[-1].stop)
 
     @cached_property
     def number_places(self) -> Array:

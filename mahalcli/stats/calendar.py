@@ -21,7 +21,7 @@ def numbered(seconds: Array, period: str) -> Array:
     """The number of the period that holds each finite time."""
     if period == "month":
         return seconds.astype(np.int64).view("M8[s]").astype("M8[M]").view(np.int64)
-    return ((seconds - _FIRST_MONDAY) // _SECONDS[period]).astype(np.int64)
+    return np.asarray((seconds - _FIRST_MONDAY) // _SECONDS[period], np.int64)
 
 
 def start_of(number: int, period: str) -> float:

@@ -79,4 +79,4 @@ def _near_heads(centred: Array, labels: Array) -> Array:
     heads = np.minimum(linked(heads).min(axis=1), heads)
     while (heads[heads] != heads).any():
         heads = heads[heads]
-    return heads
+    return np.asarray(heads)

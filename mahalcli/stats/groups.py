@@ -94,7 +94,7 @@ def _tightest(rows: Residuals) -> tuple[Array, Array]:
 
 def _spread_out(alike: Array, ranked: Array, near: int) -> Array:
     """The best seeds, and then the best that lie outside them, so that no group hides another."""
-    seeds, covered = [], np.zeros(len(alike), bool)
+    seeds, covered = list[int](), np.zeros(len(alike), bool)
     for row in ranked[: 20 * SEEDS].tolist():
         if len(seeds) < SEEDS // 3 or (len(seeds) < SEEDS and not covered[row]):
             seeds.append(row)

@@ -72,7 +72,8 @@ def choose_settings(
     labels = counted(classes, "class") if classes > 1 else "no labels"
     why, rows = ("as asked", 0) if given.get("table") else _why_a_table(training, engine)
     if given.get("covariance") in IN_MEMORY and not facts["table"]:  # which leave no row out
-        return Choice(Settings(**facts | {"no_labels": classes < 2} | given | {"auto": False}))
+        facts["no_labels"], given["auto"] = classes < 2, False
+        return Choice(Settings(**facts | given))
     if why and (facts["table"] or not given.get("normalize")):
         neighbours = given.get("neighbours", SCAN_NEIGHBOURS if has_outliers else NEIGHBOURS)
         method = "neighbours" if neighbours else "mahalanobis"

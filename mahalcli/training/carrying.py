@@ -112,7 +112,8 @@ def pooled_scales(parts: list[tuple[int, Array]], weights: Array) -> Array:
     shares = np.array([rows for rows, _ in parts]) / sum(rows for rows, _ in parts)
     means, deviations = np.array([scales for _, scales in parts]).transpose(2, 0, 1)
     mean = shares @ means
-    return np.c_[mean, np.sqrt(shares @ (deviations**2 + ((means - mean) / weights) ** 2))]
+    spread = np.sqrt(shares @ (deviations**2 + ((means - mean) / weights) ** 2))
+    return np.column_stack([mean, spread])
 
 
 @np.errstate(all="ignore")

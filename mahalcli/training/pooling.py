@@ -123,7 +123,7 @@ def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
         )
         moments.merge(own, part.places)
     check_finite(NAME, moments)
-    summary = Summary(NAME, classes, moments, NO_ROWS, table and table.counts)
+    summary = Summary(NAME, classes, moments, NO_ROWS, table.counts if table else None)
     template = ours.with_encoding(table=table).with_scorer(
         epsilon=max(ours.scorer.epsilon, theirs.scorer.epsilon),
         taught=np.unique(np.concatenate(taught)),
@@ -218,7 +218,9 @@ def _from_statistics(
     parts = [carrying.rescored(part, detector.scorer.term_scales) for part in parts]
     if has_new_rows:
         rows = summary.sample.features[families.heads]
-        measured = measured._replace(adjustment=table and table.adjustments(rows, left_out=True))
+        measured = measured._replace(
+            adjustment=table.adjustments(rows, left_out=True) if table else None
+        )
         scores, lengths = detector.scorer.to_scores(measured), detector.row_lengths(rows)
         records = Records(scores, measured.distance, lengths, measured.nearest)
         parts.append(Carried(second.moments.rows, records, np.empty(0), 0 * parts[0].lifts))

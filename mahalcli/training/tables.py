@@ -89,7 +89,8 @@ def fit_table(counts: ColumnCounts, coding: Coding, cells: Array) -> TableModel:
     ridge = min(max(RIDGE, (dim / rows) ** 2), 1.0)  # few rows show relations that are not there
     mean, covariance = gaussian_with_gaps(encoded.clip(-GROSS_DEVIATIONS, GROSS_DEVIATIONS), ridge)
     most_gaps = int(np.quantile(np.isnan(cells).sum(axis=1), USUAL_GAPS, method="higher"))
-    return TableModel(counts, coding, mean, covariance, ~(cells < 0).any(axis=0), most_gaps + 1)
+    never_negative = np.asarray(~(cells < 0).any(axis=0))
+    return TableModel(counts, coding, mean, covariance, never_negative, most_gaps + 1)
 
 
 def encoded_rows(table: TableModel, cells: Array) -> Array:

@@ -105,6 +105,7 @@ def _statistics(
         return f"{name} {how_changed(before[j], after[j], ties[j], medians)}"
 
     def statistic(name: str, values: Array, chance: Array | float, **more: Any) -> Statistic:
+        more.setdefault("leeway", SEASONAL_SHIFT)
         return Statistic(
             prefix + name,
             np.where(is_tested, values, np.nan),
@@ -115,7 +116,7 @@ def _statistics(
             chart=lambda j: Quantiles(before[j].copy(), after[j].copy()),
             subject=NUMBERS,
             is_drift=True,
-            **{"leeway": SEASONAL_SHIFT} | more,
+            **more,
         )
 
     (shift, spread), bounds = (

@@ -1,6 +1,7 @@
 """Fails where codes or texts take a form that they hardly ever had."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -17,7 +18,7 @@ from mahalcli.gate.shares import Kind, Marks, ShareTest
 RARE = 0.05  # the usual share of rows, at most, of a form that is a sign of a fault
 HARMLESS = 0.03
 OUTER_SHARE = 0.01  # of the values, at each end, that may be shorter or longer than is usual
-_FORMS = {
+_FORMS: dict[str, tuple[str, Callable[[str], object]]] = {
     "lower case": ("starts in lower case", lambda text: text[:1].islower()),
     "upper case": ("starts in upper case", lambda text: text[:1].isupper()),
     "no letters": ("has no letters", lambda text: text.lower() == text.upper()),
@@ -76,7 +77,7 @@ class Formats(ShareTest):
                 yield "shorter", column, ((sizes > 0) & (sizes < low))[places]
                 yield "longer", column, (sizes > high)[places]
                 for kind in filter(partial(self._is_watched, gate, column), _FORMS):
-                    has_form = np.fromiter(map(bool, map(_FORMS[kind][1], texts)), bool, len(texts))
+                    has_form = np.array([bool(_FORMS[kind][1](text)) for text in texts])
                     yield kind, column, (has_form & (sizes > 0))[places]
 
     def _is_watched(self, gate: Gate, column: str, kind: str) -> bool:

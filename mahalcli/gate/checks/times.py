@@ -23,7 +23,7 @@ FEWEST_ROWS = 200  # that show which hours are quiet
 
 
 def _hours(seconds: Array) -> Array:
-    return (np.where(np.isfinite(seconds), seconds, 0) % DAY // 3600).astype(int)
+    return np.asarray(np.where(np.isfinite(seconds), seconds, 0) % DAY // 3600, int)
 
 
 class Times(ShareTest):

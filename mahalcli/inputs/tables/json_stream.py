@@ -12,7 +12,7 @@ from mahalcli.inputs.dataset import Chunk
 from mahalcli.inputs.file import as_file, is_pipe, open_pipe
 from mahalcli.inputs.opening import check_same_width
 from mahalcli.inputs.paths import expand
-from mahalcli.inputs.source import Request, Role, Source
+from mahalcli.inputs.source import Block, Request, Role, Source
 from mahalcli.inputs.tables.arrow.categories import category_text
 from mahalcli.inputs.tables.arrow.values import block_of
 from mahalcli.inputs.tables.cells import digits_epsilon
@@ -76,7 +76,7 @@ class LineReader:
             features, texts = block[Role.FEATURES], block[Role.TEXTS]
         else:
             features = np.array([cells])
-        side = {
+        side: Block = {
             key: as_objects(values_at(records, some[0].path))
             for key, some in wanted.items()
             if key is not Role.FEATURES

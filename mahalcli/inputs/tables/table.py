@@ -96,7 +96,7 @@ class Table:
             self.shape.choices[key] = self._choose(request)
         choice = self.shape.choices[key]
         wanted, facts = choice.wanted[""], choice.facts
-        others = {
+        others: dict[Key, Source] = {
             key: self._values(key, columns[0])
             for key, columns in wanted.items()
             if isinstance(key, str) or key in (Role.LABELS, Role.IDS)
@@ -113,7 +113,9 @@ class Table:
             label = replace(label, value_names=())
         dim = sum(column.width for column in chosen)
         check_width(self.name, dim)
-        wanted: Wanted = {Role.FEATURES: chosen} | ({Role.LABELS: [label]} if label else {})
+        wanted: Wanted = {Role.FEATURES: chosen}
+        if label:
+            wanted[Role.LABELS] = [label]
         for key, name in request.side_keys.items():
             wanted[key] = [require_column(self.name, self.columns, name, flag_for(key))]
         facts = {

@@ -72,7 +72,7 @@ def _from_text(cells: Any, order: str, zone: str | None) -> Array:
         part = pc.replace_substring(pc.struct_field(parts, key), ",", ".")
         month = pc.index_in(pc.utf8_slice_codeunits(part, 0, 3), pa.array(_MONTHS, part.type))
         digits = pc.if_else(pa.array(matches(part, "[0-9.]+")), part, None)
-        return np.fmax(to_floats(digits.cast(pa.float64())), to_floats(month) + 1)
+        return np.asarray(np.fmax(to_floats(digits.cast(pa.float64())), to_floats(month) + 1))
 
     def has(key: str, pattern: str) -> Array:
         return matches(pc.struct_field(parts, key), pattern)
@@ -91,7 +91,7 @@ def _from_text(cells: Any, order: str, zone: str | None) -> Array:
     seconds = _midnights(year, month, day) + 3600 * hour + 60 * minute + second
     seconds[matches(cells, _VERSION) | (hour > 24) | (minute > 59)] = np.nan
     if zone is None:
-        return seconds
+        return np.asarray(seconds)
     written = pc.dictionary_encode(pc.fill_null(pc.struct_field(parts, "zone"), ""))
     offsets = np.array(list(map(_offset, written.dictionary.to_pylist())))[
         as_numpy(written.indices)

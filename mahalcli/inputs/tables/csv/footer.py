@@ -37,7 +37,7 @@ def footer_start(
             if not _is_totals(parser, cells, above, earlier, request):
                 break
             warn(f"{name}: took the last row as the totals of its columns, and no data.")
-            return start
+            return int(start)
         elif words:
             break
         else:

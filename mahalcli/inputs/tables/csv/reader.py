@@ -47,10 +47,8 @@ def open_file(file: File, request: Request, like: Container | None) -> Container
 def _columns(parser: Parser, request: Request, parts: list[list[bytes]]) -> list[Column]:
     layout, records = parser.layout, [record for part in parts for record in part]
     warn_of_swallowed_rows(parser.file.name, records, layout.delimiter, layout.width)
-    table, names = (
-        parser.as_text(b"".join(records), None)[0],
-        layout.header or [None] * layout.width,
-    )
+    table = parser.as_text(b"".join(records), None)[0]
+    names: list[Any] = list(layout.header or ()) or [None] * layout.width
     columns = [
         replace(text_column(j, name, table.column(j).combine_chunks(), request), stored_as=str(j))
         for j, name in enumerate(names)

@@ -1,4 +1,4 @@
-"""`check --strict` and `discover`, beside a domain classifier and an MMD test."""
+"""`check` and `discover` on embeddings, beside a domain classifier and an MMD test."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,8 +15,8 @@ from mahalcli.arrays import Array
 
 MODELS: dict[str, dict[str, Any]] = {
     "`--auto`": {"auto": True},
-    "Default": {},
-    "`combined`, normalised": {"method": "combined", "normalize": True},
+    "Textbook": {},
+    "`--auto --store-rows 10000`": {"auto": True, "store_rows": 10_000},
 }
 BATCHES = 60
 REFERENCE_ROWS = 1000
@@ -67,7 +67,7 @@ def peers(data: DataSet, rows: int) -> list[Callable[[Array], bool]]:
 
 
 def fails(model: mahalcli.Detector, some: Iterator[Array]) -> float:
-    return 100 * float(np.mean([not mahalcli.check(model, b, strict=True).passed for b in some]))
+    return 100 * float(np.mean([not mahalcli.check(model, b).passed for b in some]))
 
 
 def with_means(results: dict[str, list[list[float]]]) -> list[list[str]]:
@@ -99,7 +99,7 @@ def new_classes(sets: dict[str, DataSet]) -> None:
         for share in 0.02, 0.03, 0.05:
             failed = []
             for batch in batches(data, size, share):
-                found = {name: mahalcli.check(m, batch, strict=True) for name, m in models.items()}
+                found = {name: mahalcli.check(m, batch) for name, m in models.items()}
                 failed.append([not r.passed for r in found.values()] + [t(batch) for t in others])
                 for name, result in found.items():
                     members = (np.array(g.rows) for g in result.groups if g.significant)
@@ -128,9 +128,7 @@ def few_rows(sets: dict[str, DataSet]) -> None:
                 model = mahalcli.fit(data.train[train], data.labels[train], auto=True)
                 pool = data.new_classes[index % len(data.new_classes)]
                 mixed = np.vstack([batch[50:], random.choice(pool, 50, replace=False)])
-                failed.append(
-                    [not mahalcli.check(model, b, strict=True).passed for b in (batch, mixed)]
-                )
+                failed.append([not mahalcli.check(model, b).passed for b in (batch, mixed)])
             rows.append((data.name, f"{size:,}", *map(percent, np.transpose(failed))))
     title = f"% of {BATCHES} 1,000-row batches that fail, with 30 classes and --auto"
     table(title, "Data | Training rows | Clean | 5% new", rows)
@@ -160,23 +158,16 @@ def faults(sets: dict[str, DataSet]) -> None:
                 for batch in batches(data, 500):
                     column = random.choice(live)
                     batch[:, column] = change(batch[:, column])
-                    found = mahalcli.check(model, batch, strict=True).changed_columns
+                    found = mahalcli.check(model, batch).changed_columns
                     named.append(found[:1] == [str(column)])
                 cells.append(percent(named))
             doubled = (np.repeat(batch, 2, axis=0) for batch in batches(data, 250))
-            cells.append(
-                percent([not mahalcli.check(model, b, strict=True).passed for b in doubled])
-            )
+            cells.append(percent([not mahalcli.check(model, b).passed for b in doubled]))
             model = mahalcli.fit(data.train[few], data.labels[few], **options)
             pools = (data.test[test & (data.test_labels != c)] for c in np.resize(classes, BATCHES))
             missing = (random.choice(pool, min(500, len(pool)), replace=False) for pool in pools)
             cells.append(
-                percent(
-                    [
-                        bool(mahalcli.check(model, b, strict=True).failures["classes"])
-                        for b in missing
-                    ]
-                )
+                percent([bool(mahalcli.check(model, b).failures["classes"]) for b in missing])
             )
             rows.append((data.name, name, *cells))
     headings = f"Data | Model | {' | '.join(changes)} | rows doubled | class missing"
@@ -189,7 +180,7 @@ def loop(sets: dict[str, DataSet]) -> None:
     rows = []
     for data in (sets[name] for name in ("clinc150 near", "banking77")):
         for name, options in MODELS.items():
-            model = mahalcli.fit(data.train, data.labels, store_rows=10_000, **options)
+            model = mahalcli.fit(data.train, data.labels, **options)
             shares = []
             for pool, batch in zip(data.new_classes, batches(data, 1000, 0.05, 10), strict=False):
                 if groups := mahalcli.discover(model, batch).groups:
