@@ -32,8 +32,9 @@ class TableModel:
     gap_patterns: Array = field(default_factory=lambda: np.empty((0, 0), bool))
     gap_offsets: Array = field(default_factory=lambda: np.zeros(1))
     penalty: float = 0.0  # off the score, for each cell that is `unheard_of`
-    # The (column, code) of each value that `update` added. Nothing tells how common it should be.
-    taught: frozenset[tuple[str, float]] = frozenset()
+    # Under (column, code), each value that `update` added. Nothing tells how common it should be.
+    # Its few rows lie further apart than the others, and get this offset to bring them level.
+    taught: dict[tuple[str, float], float] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -102,7 +103,10 @@ class TableModel:
         change: Array = -self.penalty * events
         for pattern, rows in patterns_of(gaps):
             change[rows] += self.gap_offsets[self._pattern_places.get(pattern.tobytes(), -1)]
-        return change
+        offsets = np.zeros(len(cells))
+        for (column, code), offset in self.taught.items():
+            offsets = np.maximum(offsets, offset * (cells[:, self.names.index(column)] == code))
+        return change + offsets
 
     @cached_property
     def _pattern_places(self) -> dict[bytes, int]:
@@ -137,7 +141,8 @@ class TableModel:
             for j, name in enumerate(counts.names)
         ]
         # JSON keeps any text whole, where NumPy's strings would drop a final NUL.
-        about = {"rows": counts.rows, "most_gaps": self.most_gaps, "taught": sorted(self.taught)}
+        taught = sorted((*value, offset) for value, offset in self.taught.items())
+        about = {"rows": counts.rows, "most_gaps": self.most_gaps, "taught": taught}
         keys = "mean", "covariance", "gap_patterns", "gap_offsets", "penalty"
         arrays = {f"table_{key}": getattr(self, key) for key in keys}
         return arrays | {"table_columns": json.dumps(about | {"columns": columns})}
@@ -171,7 +176,7 @@ class TableModel:
                 patterns,
                 saved.get("table_gap_offsets", "f", (len(patterns) + 1,)),
                 saved.scalar("table_penalty", "f"),
-                frozenset((str(column), float(code)) for column, code in stored["taught"]),
+                {(str(name), float(code)): float(lift) for name, code, lift in stored["taught"]},
             )
 
 

@@ -95,7 +95,7 @@ def _table(old: Saved) -> Arrays:
     taught = []
     if "taught_values" in old:
         with old.parsing("taught_values") as pairs:
-            taught = [(column, category_code(text)) for column, text in pairs]
+            taught = [(column, category_code(text), 0.0) for column, text in pairs]
     rows = old.get("stored_features", "biuf", (None, None), has_gaps=True)
     with old.parsing("table_columns") as about:
         for column, cells in zip(about["columns"], rows.T, strict=True):

@@ -25,7 +25,7 @@ from mahalcli.training.covariance import estimate
 from mahalcli.training.pooled_parts import joined_baseline, joined_reference, joined_table
 from mahalcli.training.prototypes import with_reference
 from mahalcli.training.self_calibration import BASELINE_ROWS, left_out, with_term_scales
-from mahalcli.training.tables import estimate_encoded
+from mahalcli.training.tables import estimate_encoded, with_taught_offsets
 from mahalcli.training.totals import Summary, check_finite, to_store
 
 NAME = "The combined model"
@@ -111,9 +111,8 @@ def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
         first = replace(first, mapping=ours.table.coding.map_to(table.coding, first.order))
         second = replace(second, mapping=theirs.table.coding.map_to(table.coding, second.order))
         if teaches:
-            table = replace(
-                table, taught=table.taught | table.known_values - ours.table.known_values
-            )
+            new_values = table.known_values - ours.table.known_values
+            table = replace(table, taught=dict.fromkeys(new_values, 0.0) | table.taught)
     moments = Moments.empty(len(classes), table.coding.width if table else ours.dim)
     for part in first, second:
         own = (
@@ -133,7 +132,7 @@ def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
     else:
         detector = _from_statistics(template, summary, first, second, teaches)
     if table and detector.table:
-        table = replace(detector.table, taught=table.taught)
+        table = replace(detector.table, taught=table.taught | detector.table.taught)
     encoding, provenance = replace(ours.encoding, table=table), ours.provenance + theirs.provenance
     return replace(detector, encoding=encoding, history=ours.history, provenance=provenance)
 
@@ -218,9 +217,11 @@ def _from_statistics(
     parts = [carrying.rescored(part, detector.scorer.term_scales) for part in parts]
     if has_new_rows:
         rows = summary.sample.features[families.heads]
-        measured = measured._replace(
-            adjustment=table.adjustments(rows, left_out=True) if table else None
-        )
+        if table:
+            plain = detector.scorer.to_scores(measured._replace(adjustment=None))
+            table = with_taught_offsets(table, rows, plain, parts[0].records.score)
+            detector = detector.with_encoding(table=table)
+            measured = measured._replace(adjustment=table.adjustments(rows, left_out=True))
         scores, lengths = detector.scorer.to_scores(measured), detector.row_lengths(rows)
         records = Records(scores, measured.distance, lengths, measured.nearest)
         parts.append(Carried(second.moments.rows, records, np.empty(0), 0 * parts[0].lifts))

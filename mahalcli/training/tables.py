@@ -4,13 +4,14 @@ Only the counts of gaps and values come from all the rows. The rest comes from a
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mahalcli.arrays import FEWEST_BEHIND, Array
 from mahalcli.gaussian.conditional import gaussian_with_gaps, patterns_of
 from mahalcli.gaussian.moments import Moments
-from mahalcli.model.calibration import FEWEST_ROWS
+from mahalcli.model.calibration import FEWEST_ROWS, FEWEST_TO_LIFT
 from mahalcli.model.coding import Coding
 from mahalcli.model.settings import Settings
 from mahalcli.model.table import TableModel
@@ -129,9 +130,7 @@ def with_adjustments(table: TableModel, cells: Array, scores: Array) -> TableMod
     others = np.asarray(gaps.any(axis=1))
     complete = scores[~others] if np.sum(~others) >= FEWEST_ALIKE else scores
 
-    def offset(rows: Array) -> float:
-        return float(np.mean(np.quantile(complete, LOW_SCORES) - np.quantile(rows, LOW_SCORES)))
-
+    offset = partial(_offset, complete)
     patterns, offsets = [], []
     for pattern, rows in patterns_of(gaps):
         if len(rows) >= 2 * FEWEST_ALIKE:
@@ -147,3 +146,17 @@ def with_adjustments(table: TableModel, cells: Array, scores: Array) -> TableMod
         # may well be worse.
         penalty=float(scores.max() - np.quantile(scores, 0.005, method="higher")) + 1e-3,
     )
+
+
+def _offset(usual: Array, scores: Array) -> float:
+    return float(np.mean(np.quantile(usual, LOW_SCORES) - np.quantile(scores, LOW_SCORES)))
+
+
+def with_taught_offsets(table: TableModel, cells: Array, scores: Array, usual: Array) -> TableModel:
+    """From the left-out scores of new rows, and those of the earlier ones."""
+    taught = dict(table.taught)
+    for column, code in taught:
+        own = scores[(cells[:, table.names.index(column)] == code) & (scores > -1e300)]
+        if len(own) >= FEWEST_TO_LIFT:
+            taught[column, code] = max(_offset(usual[usual > -1e300], own), 0.0)
+    return replace(table, taught=taught)

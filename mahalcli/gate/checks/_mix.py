@@ -68,7 +68,11 @@ class Mix:
         self._usual: Array = counts * ~is_taught / self._usual_mix_rows
         self._now: Array = now * ~is_taught / self._mix_rows
         self._gone = self._usual * (self._now == 0)
-        self._gaps = np.abs(share_gap(self._now, self._usual))
+        # Half a row towards the usual share, without which a count of 0 would look too sure.
+        half = 0.5 / self._mix_rows
+        self._gaps = np.abs(
+            share_gap(self._now + (self._usual - self._now).clip(-half, half), self._usual)
+        )
         self.usually_new = float(table.new_rows[j]) / self._usual_rows
 
     def _named(self, k: Any) -> str:

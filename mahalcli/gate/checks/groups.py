@@ -27,6 +27,7 @@ from mahalcli.stats.groups import FEWEST_ROWS
 RESCALED_FLAGS = 0.2  # share of rows with p <= 0.05, from which a change of scale is considered
 RESCALED_GAP = 0.2  # at most, between the quartiles of the p-values scaled back and uniform ones
 PER_BATCHES = 0.1  # that the limit rises each time the batches of a run grow e-fold
+IN_TABLES = 1.5  # the limit there, since in few columns more rows point alike by chance
 AXIS = Axis("The strength of the clearest group", two_digits)
 
 
@@ -43,7 +44,7 @@ class Groups(GateTest):
         strength = Statistic(
             "groups: tightness",
             found.strongest,
-            1 + PER_BATCHES * log(gate.batches),
+            (IN_TABLES if gate.detector.table else 1) + PER_BATCHES * log(gate.batches),
             lambda *_: "",
             AXIS,
             # One customer's order is a group of rows too, so in a table this only warns.
