@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from mahalcli.inputs.tables.arrow.columns import SPARK_SCHEMA
 from scipy import sparse
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.inputs.arrays import hdf5
+from mahalcli.inputs.tables.column_types import SPARK_SCHEMA
 from tests.inputs.support import assert_clean_fit, read, write
 from tests.inputs.test_schema import cells, opened
 from tests.support import X, y

@@ -1,0 +1,176 @@
+"""--query. PostgreSQL's tests need MAHAL_TEST_POSTGRES, the URL of a server that may be written."""
+
+import os
+import socket
+import sqlite3
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import mahalcli
+from mahalcli import MahalError
+from mahalcli.inputs.tables import database
+from tests.gate.orders import midnight, order_log
+from tests.support import apart, assert_close, refusal, run
+
+LOG = order_log(range(40), lambda day: 60)
+NAME = 'daily "orders"; --'
+SERVER = os.environ.get("MAHAL_TEST_POSTGRES", "")
+
+
+def execute(*statements):
+    from adbc_driver_postgresql import dbapi
+
+    with dbapi.connect(SERVER, autocommit=True) as connection, connection.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(statement)
+
+
+@pytest.fixture(scope="module")
+def server():
+    if not SERVER:
+        pytest.skip("needs a PostgreSQL server, whose URL is in MAHAL_TEST_POSTGRES")
+    from adbc_driver_postgresql import dbapi
+
+    schema = f"mahal_{os.getpid()}"
+    execute(f"CREATE SCHEMA {schema}")
+    with dbapi.connect(SERVER, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.adbc_ingest("orders", pa.table(LOG), db_schema_name=schema)
+    execute(f"CREATE VIEW {schema}.{database.quoted(NAME)} AS SELECT * FROM {schema}.orders")
+    yield schema
+    execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgresql"])
+def shop(request):
+    """A database, and the name of its table."""
+    if request.param == "postgresql":
+        return SERVER, f"{request.getfixturevalue('server')}.{NAME}"
+    if request.param == "sqlite":
+        with closing(sqlite3.connect("shop.db")) as connection:
+            LOG.to_sql(NAME, connection, index=False)
+    else:
+        with duckdb.connect("shop.db") as connection:
+            connection.register("given", pa.table(LOG))
+            connection.execute(f"CREATE TABLE {database.quoted(NAME)} AS SELECT * FROM given")
+    return "shop.db", NAME
+
+
+def in_sql(table):
+    return ".".join(map(database.quoted, table.split(".")))
+
+
+def test_a_table_and_a_query_give_what_the_same_rows_do(shop):
+    address, table = shop
+    model, expected = mahalcli.fit(address, query=table), mahalcli.fit(LOG)
+    assert model.describe()["facts"] == expected.describe()["facts"]
+    assert_close(mahalcli.score(model, address).score, mahalcli.score(expected, LOG).score)
+    query = f"select * from {in_sql(table)} where items > 6;"
+    assert len(mahalcli.score(model, address, query=query)) == (LOG["items"] > 6).sum()
+    with pytest.raises(MahalError, match="is a database"):
+        mahalcli.fit(address)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "delete from {} returning *",
+        "with gone as (delete from {} returning *) select * from gone",
+        "select 1) as a; delete from {}; select * from (select 1",
+    ],
+)
+def test_nothing_is_ever_written(shop, query):
+    address, table = shop
+    with pytest.raises(MahalError):
+        mahalcli.scan(address, query=query.format(in_sql(table)))
+    assert mahalcli.fit(address, query=table, by="none").describe()["rows"] == len(LOG)
+
+
+def test_monitor_asks_only_for_its_window(shop, monkeypatch):
+    (address, table), asked, selection = shop, [], database._selection
+
+    def noted(*arguments):
+        asked.append(selection(*arguments))
+        return asked[-1]
+
+    monkeypatch.setattr(database, "_selection", noted)
+    options = {"now": midnight(39), "window": 14}
+    found = mahalcli.monitor(address, query=table, **options)
+    assert found.batches == mahalcli.monitor(LOG, **options).batches
+    assert all("LIMIT" in clauses for clauses in asked[:-1]) and midnight(23) in asked[-1]
+
+
+def test_decimals_zones_and_nulls(server):
+    query = f"""select price::numeric(9, 2) as price, shop, nullif(items, 3) as items,
+        placed at time zone 'Asia/Tokyo' as placed from {server}.orders"""
+    zoned = LOG.placed.dt.tz_localize("Asia/Tokyo").dt.tz_convert("UTC")
+    rows = LOG[["price", "shop"]].assign(items=LOG["items"].mask(LOG["items"] == 3), placed=zoned)
+    found = mahalcli.fit(SERVER, query=query, timezone="Asia/Tokyo")
+    expected = mahalcli.fit(rows, timezone="Asia/Tokyo")
+    assert_close(found.means, expected.means)
+    assert found.history.rows.tolist() == LOG.groupby(LOG.placed.dt.date).size().tolist()
+
+
+@pytest.mark.parametrize("form", ["array[{}]::float8[]", "array[{}]::numeric[]", "'[{}]'::text"])
+def test_vectors(server, form):
+    rows = apart(60, dim=20)[0].round(4)
+    values = ", ".join(f"({form.format(','.join(map(str, row)))})" for row in rows)
+    model = mahalcli.fit(
+        SERVER, query=f"select * from (values {values}) v(embedding)", no_labels=True
+    )
+    assert_close(model.means[0], rows.mean(axis=0), 1e-6)
+
+
+def test_a_password_reaches_no_message_report_or_model(server):
+    parts = urlsplit(SERVER)
+    if not parts.password:
+        pytest.skip("the server takes no password")
+    bare = SERVER.replace(f":{parts.password}@", "@")
+    run("fit", bare, "--query", f"{server}.orders", env={"PGPASSWORD": parts.password})
+    shown = run("fit", SERVER, "--query", f"{server}.orders").err + run("inspect").out
+    shown += run("check", SERVER, "--html=r.html", "--format=json", code=1).out
+    wrong = SERVER.replace(parts.password, f"{parts.password}@x/y")
+    shown += refusal("check", wrong, "--junit=r.xml") + refusal("check", SERVER, "--query=nowhere")
+    shown += "".join(Path(name).read_text("utf-8") for name in ("r.html", "r.xml"))
+    with np.load("model.npz") as model:
+        shown += "".join(str(array.tolist()) for array in model.values() if array.dtype.kind == "U")
+    assert parts.password not in shown
+
+
+def test_a_connection_that_drops_is_an_error_and_no_small_batch(server):
+    parts, listener = urlsplit(SERVER), socket.create_server(("127.0.0.1", 0))
+
+    def forward(source, target, most):
+        with suppress(OSError):
+            while most > 0 and (data := source.recv(2**14)):
+                target.sendall(data)
+                most -= len(data)
+            target.shutdown(socket.SHUT_RDWR)
+
+    def relay():
+        with listener, listener.accept()[0] as client:
+            with socket.create_connection((parts.hostname, parts.port)) as upstream:
+                threading.Thread(
+                    target=forward, args=(client, upstream, 2**30), daemon=True
+                ).start()
+                forward(upstream, client, 2 * 10**6)
+
+    threading.Thread(target=relay, daemon=True).start()
+    address = SERVER.replace(f":{parts.port}", f":{listener.getsockname()[1]}")
+    mahalcli.save(mahalcli.fit(LOG, by="none"), "model.npz")
+    query = f"select o.* from {server}.orders o, generate_series(1, 100)"
+    assert "the query failed" in refusal("check", address, "--query", query)
+
+
+def test_a_query_of_no_rows_is_an_empty_batch(shop):
+    address, table = shop
+    model = mahalcli.fit(pd.DataFrame(LOG[["shop", "price"]]))
+    result = mahalcli.check(model, address, query=f"select * from {in_sql(table)} where items < 0")
+    assert result.reasons == ["The batch is empty."]
