@@ -1,6 +1,7 @@
 """The base data, and ways to run the real program."""
 
 import csv
+import inspect
 import io
 import json
 import os
@@ -9,7 +10,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pytest
@@ -130,3 +131,16 @@ def on_terminal(*arguments, columns=100, command=MAHAL, **env):
 
 def unstyled(text):
     return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", text)
+
+
+def keywords(function):
+    """Its parameters' names, with those of the TypedDict that its further keywords unpack."""
+    found = set()
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            found |= {
+                key for kind in get_args(parameter.annotation) for key in kind.__annotations__
+            }
+        else:
+            found.add(parameter.name)
+    return found

@@ -3,23 +3,28 @@
 import re
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from typer.main import get_command
 
 import mahalcli
 from mahalcli.cli.app import app
+from mahalcli.gate.checks import TESTS
+from tests.gate.orders import order_log, orders
 from tests.gate.tables import deliveries, log
 from tests.support import ROOT, X, on_terminal, shell, unstyled, y
 
 PAGES = {
     path.name: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
 }
 
 
@@ -40,9 +45,11 @@ def test_commands_print_what_the_page_shows(page):
     session = "".join(blocks(page, "console")).replace("\\\n", "")
     for command, *shown in (step.splitlines() for step in session.split("$ mahal ")[1:]):
         printed = unstyled(on_terminal(*shlex.split(command)))
-        assert "error" not in printed.lower() and "warning" not in printed
+        assert not re.search("^(error|warning):", printed, re.MULTILINE)
         assert set(shown) - {"..."} <= {line.rstrip() for line in printed.splitlines()}
     assert all(Path(name).exists() for name in re.findall(r"--(?:plot|html) (\S+)", session))
+    for code in re.findall("```python\n(.*?)```", PAGES[page], re.DOTALL):
+        assert subprocess.check_output([sys.executable, "-c", code])
 
 
 @pytest.mark.parametrize("page", ["python.md", "model-file.md"])
@@ -52,21 +59,33 @@ def test_the_python_examples_run(page):
     assert subprocess.check_output([sys.executable, "-c", "".join(blocks(page, "python"))])
 
 
-def test_the_ci_recipes_gate_a_day():
-    mahalcli.save(mahalcli.fit(log(range(14)), auto=True, by="date"), "model.npz")
-    Path("mahal.toml").write_text(blocks("ci.md", "toml")[0])
-    github, gitlab = map(yaml.safe_load, blocks("ci.md", "yaml"))
+def test_the_recipes_gate_a_day():
+    page = "gate-a-table.md"
+    Path("mahal.toml").write_text(blocks(page, "toml")[0])
+    github, gitlab = map(yaml.safe_load, blocks(page, "yaml"))
     install, check = gitlab["data-check"]["script"]
-    steps = github["jobs"]["data-check"]["steps"][-1]["run"], check
-    reports = "summary", gitlab["data-check"]["artifacts"]["reports"]["junit"]
-    day = deliveries(30)
-    for step, report in zip(steps, reports, strict=True):
-        for code, rows in enumerate([day, day.assign(km=day.km * 1.6)]):
-            rows.to_parquet("latest.parquet")
-            assert shell(f"GITHUB_STEP_SUMMARY=summary; {step}").code == code
-            assert ("column km" in Path(report).read_text(encoding="utf-8")) == code
+    monitor = github["jobs"]["data-check"]["steps"][-1]["run"] + " --now 2026-02-16"
+    reports = {monitor: "summary", check: gitlab["data-check"]["artifacts"]["reports"]["junit"]}
+    past, day = log(range(14)), deliveries(14)
+    mahalcli.save(mahalcli.fit(past), "model.npz")
+    for code, rows in enumerate([day, day.assign(km=day.km * 1.6)]):
+        rows.to_parquet("latest.parquet")
+        with closing(sqlite3.connect("shop.db")) as shop:
+            pd.concat([past, rows]).to_sql("orders", shop, index=False, if_exists="replace")
+        for step, report in reports.items():
+            assert shell(f"GITHUB_STEP_SUMMARY=summary SHOP_URL=shop.db; {step}").code == code
+            assert ("km is about 1.6 times" in Path(report).read_text(encoding="utf-8")) == code
     # Exit code 1 may be allowed to pass, so a failed installation must not give it.
     assert shell(f"pip() {{ return 1; }}; {install}").code == 2
+
+
+def test_a_new_test_of_the_gate_takes_one_file(monkeypatch):
+    names = {}
+    exec(blocks("development.md", "python")[0], names)
+    for module in "gate.learning", "operations.check":
+        monkeypatch.setattr(f"mahalcli.{module}.TESTS", [*TESTS, names["TEST"]])
+    model = mahalcli.fit(order_log(day for day in range(14) if day % 7 < 5), by="none")
+    assert "placed falls on a weekend" in mahalcli.check(model, orders(19)).reasons[0]
 
 
 def test_every_command_and_flag_is_documented():
@@ -80,7 +99,7 @@ def test_every_command_and_flag_is_documented():
 def test_every_public_name_and_model_array_is_documented():
     for name in set(dir(mahalcli)) - {"__version__"}:
         assert re.search(rf"[`#] ?{name}\b", PAGES["python.md"]), name
-    table = mahalcli.fit(log(range(6)), auto=True, by="date", ids_key="depot")
+    table = mahalcli.fit(log(range(6)))
     for detector in (
         mahalcli.fit(X, y, method="combined", rcond=1e-12, store_rows=50),
         mahalcli.calibrate(table, deliveries(9)),
@@ -92,7 +111,7 @@ def test_every_public_name_and_model_array_is_documented():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    folder = ROOT if page == "README.md" else ROOT / "docs"
+    folder = ROOT if page in ("README.md", "CHANGELOG.md") else ROOT / "docs"
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", PAGES[page]):
         assert (folder / target).exists()
         if anchor:

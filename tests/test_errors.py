@@ -11,7 +11,7 @@ import pytest
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.errors import SWITCHES, VALUED, in_python
-from tests.support import X, refusal, y
+from tests.support import X, keywords, refusal, y
 
 
 def test_one_error_in_both_spellings():
@@ -46,26 +46,18 @@ def test_spelling(flags, keywords):
 
 def test_every_respelled_flag_is_a_keyword_of_some_function():
     functions = filter(inspect.isfunction, (getattr(mahalcli, name) for name in mahalcli.__all__))
-    keywords = {name for function in functions for name in inspect.signature(function).parameters}
-    assert set(f"{SWITCHES}|{VALUED}".replace("-", "_").split("|")) <= keywords
+    known = {name for function in functions for name in keywords(function)}
+    assert set(f"{SWITCHES}|{VALUED}".replace("-", "_").split("|")) <= known
 
 
 def test_help_works_without_dask(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "class Cluster" in pydoc.plain(pydoc.render_doc(mahalcli))
-    with pytest.raises(MahalError, match=r"mahalcli\[dask\]"):
+    with pytest.raises(MahalError, match=r"\.\[dask\]"):
         mahalcli.Cluster("local")
 
 
 def test_score_types_every_option_of_the_stream():
-    from mahalcli.operations.scan import ScanOptions
-    from mahalcli.operations.score import ScoreOptions
-
-    for options, function in (
-        (ScoreOptions, mahalcli.stream_scores),
-        (ScanOptions, mahalcli.stream_scan),
-    ):
-        parameters = inspect.signature(function).parameters.values()
-        assert set(options.__annotations__) == {
-            p.name for p in parameters if p.kind is p.KEYWORD_ONLY
-        }
+    assert keywords(mahalcli.score) - {"texts"} == keywords(mahalcli.stream_scores)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'aplha'"):
+        mahalcli.fit(X, y, aplha=0.1)

@@ -23,8 +23,8 @@ LEAST_FACTOR = 1.4
 
 def times_too(factor: float) -> str:
     """Such as "about 60 times too large", or "" for what may be a mere change of level."""
-    size = max(factor, 1 / factor)
-    if size < LEAST_FACTOR:
+    size = max(factor, 1 / factor) if factor else np.inf
+    if not LEAST_FACTOR <= size < np.inf:
         return ""
     round_ones = [
         unit
@@ -71,25 +71,29 @@ def diagnosis(detector: Detector, sample: BatchRows, column: str) -> str | None:
     if not table or column not in table.names or table.is_category[j := table.names.index(column)]:
         return None
     cells = cells_of(table, sample.features)
-    values, expected = sample.features[:, j], cells.expected[:, j]
-    is_wrong = cells.surprise[:, j] > WRONG
-    place = f" in {is_wrong.mean():.0%} of rows" if is_wrong.mean() < NEARLY_ALL else ""
-    if holder := _holder(detector, sample, is_wrong, column):
-        place, rows = holder
-        is_wrong = rows & ~np.isnan(values) if is_wrong[rows].mean() > 0.5 else is_wrong
-    if is_wrong.sum() < FEWEST_ROWS:
+    values, expected, surprise = sample.features[:, j], cells.expected[:, j], cells.surprise[:, j]
+    is_wrong, is_there = surprise > WRONG, ~np.isnan(values)
+    # Rows that are only just wrong are the tail of a change in all of them.
+    if is_wrong.sum() < FEWEST_ROWS or np.median(surprise[is_wrong]) < 1.5 * WRONG:
         return None
-    values, expected = values[is_wrong], expected[is_wrong]
+    places = {"": is_there, f" in {is_wrong.mean():.0%} of rows": is_wrong}
+    if holder := _holder(detector, sample, is_wrong, column):
+        places = {holder[0]: holder[1] & is_there, f" in some rows{holder[0]}": is_wrong}
+    for place, rows in places.items():
+        if is_wrong[rows].mean() > 0.5 and (
+            words := _how_far_off(values[rows], expected[rows], surprise[rows])
+        ):
+            return f"{column} is {words}{place}"
+    return None
+
+
+def _how_far_off(values: Array, expected: Array, surprise: Array) -> str:
+    """Empty unless nearly all the values share one offset or one factor."""
     low, factor, high = np.quantile(np.nan_to_num(np.log(values / expected)), [0.15, 0.5, 0.85])
     least, offset, most = np.quantile(values - expected, [0.15, 0.5, 0.85])
     # An offset leaves the spread as it was, which a factor does not.
-    noise = np.median(np.abs(values - expected) / cells.surprise[is_wrong, j])
-    if (
-        most - least < min(abs(offset) / 2, 4 * noise)
-        and 0.5 < np.std(values) / np.hypot(np.std(expected), noise) < 1.5
-    ):
-        rounded = float(f"{abs(offset):.2g}")
-        return f"{column} is about {rounded:,g} too {'high' if offset > 0 else 'low'}{place}"
-    if high - low < abs(factor) / 2 and (words := times_too(float(np.exp(factor)))):
-        return f"{column} is {words}{place}"
-    return None
+    noise = np.median(np.abs(values - expected) / surprise)
+    keeps_spread = 0.5 < np.std(values) / np.hypot(np.std(expected), noise) < 1.5
+    if keeps_spread and most - least < min(abs(offset) / 2, 4 * noise):
+        return f"about {float(f'{abs(offset):.2g}'):,g} too {'high' if offset > 0 else 'low'}"
+    return times_too(float(np.exp(factor))) if high - low < abs(factor) / 2 else ""

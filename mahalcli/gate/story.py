@@ -7,11 +7,13 @@ from mahalcli.errors import counted, listed
 from mahalcli.gate.figures import percent
 from mahalcli.gate.groups import Group, class_name
 from mahalcli.gate.result import CheckResult, Failure, Line
+from mahalcli.stats.calendar import period_of
 from mahalcli.text import as_text, shortened
 
 FEW_COLUMNS = 3  # with more changed in an embedding, no one column is the story
 LONGEST_EXAMPLE = 80
 MOST_GROUPS = 5
+OF_VALUES = "columns", "relations", "categories"  # the tests whose faults make rows look new
 
 
 def example_parts(example: dict[str, Any]) -> tuple[str, str]:
@@ -67,12 +69,12 @@ def _failure_text(result: CheckResult, failure: Failure, clause: str) -> str:
     batches, names = failure.batches, [result.batches[index].file for index in failure.batches]
     if len(result.batches) == 1:
         is_shard = failure.worst_batch != result.batches[0].file and len(result.files) > 1
-        is_empty_period = failure.worst.statistic == "times: no rows"
-        return f"In {failure.worst_batch}, {clause}" if is_shard or is_empty_period else clause
+        if not (is_shard or period_of(failure.worst_batch)):
+            return clause
     if clause.split()[0] in ("The", "There", "Too", "A", "All", "Some"):
         clause = clause[0].lower() + clause[1:]
     if len(batches) < 2:
-        return f"In {names[0] if batches else 'all the batches together'}, {clause}"
+        return f"In {failure.worst_batch if batches else 'all the batches together'}, {clause}"
     # Names without a digit, such as regions, are in no order of time.
     is_timeline = not result.evidence.by or any(map(str.isdigit, names[0]))
     if is_timeline and batches == list(range(batches[0], batches[-1] + 1)):
@@ -89,8 +91,8 @@ def _failure_text(result: CheckResult, failure: Failure, clause: str) -> str:
 
 def new_groups(result: CheckResult) -> list[Group]:
     """The significant ones. In a table, those that a broken column explains are told as that."""
-    is_explained = any(not failure.test.is_symptom for failure in result.evidence.failures)
-    if result.evidence.gate.detector.table and is_explained:
+    failed = {failure.test.name for failure in result.evidence.failures}
+    if "encoder" in failed or (result.evidence.gate.detector.table and failed & {*OF_VALUES}):
         return []
     return [group for group in result.groups if group.significant]
 
@@ -107,22 +109,27 @@ def _once_each(failures: list[Failure]) -> list[Failure]:
     return list(found.values())
 
 
+def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[Failure]:
+    """Those among the other failures of which this one may be only a sign."""
+    test, others = failure.test, [cause for cause in causes if cause is not failure]
+    names = ["encoder"] if test.is_symptom or test.name in ("columns", "duplicates") else []
+    if test.name in ("keys", "rows"):
+        names = ["duplicates", "repeated"]
+    elif is_table and test.name == "groups":
+        names += OF_VALUES
+    elif is_table and test.is_symptom:
+        return [cause for cause in others if not cause.test.is_symptom]
+    elif is_table and failure.worst.statistic.startswith(("relations: beyond", "relations: far")):
+        # A wrong number makes its relatives look odd too. Where it moved as well, it is the one.
+        if not failure.worst.is_diagnosed:
+            return [cause for cause in others if cause.worst.is_diagnosed]
+        return [c for c in others if c.worst.is_diagnosed and c.test.name == "columns"]
+    return [cause for cause in others if cause.test.name in names]
+
+
 def _is_explained(failure: Failure, causes: list[Failure], is_table: bool) -> bool:
-    """By other failures in the same batches, of which it is only a sign."""
-    name = failure.test.name
-    if name in ("keys", "rows"):
-        causes = [cause for cause in causes if cause.test.name in ("duplicates", "repeated")]
-    elif is_table and (
-        failure.test.is_symptom or failure.worst.statistic.startswith("relations: beyond")
-    ):
-        causes = [c for c in causes if c is not failure and not c.test.is_symptom]
-        if name == "relations":  # a wrong number makes its relatives look odd too
-            causes = [c for c in causes if c.worst.is_diagnosed and not failure.worst.is_diagnosed]
-    else:
-        return False
-    return bool(causes) and set(failure.batches) <= {
-        batch for cause in causes for batch in cause.batches
-    }
+    own = _causes_of(failure, causes, is_table)
+    return bool(own) and set(failure.batches) <= {batch for cause in own for batch in cause.batches}
 
 
 def _moved_as_a_whole(result: CheckResult, changed: list[Failure]) -> Line:

@@ -77,7 +77,7 @@ def open_dataset(
         reading = (
             Request(labels_key=request.labels_key, encoding=request.encoding)
             if is_text
-            else request
+            else request._replace(auto=False)
         )
         sources = [open_labels(file, reading) for file in label_files]
         shards = pair_labels(shards, sources or [in_memory("labels", labels).labels(None)])

@@ -40,6 +40,8 @@ class History:
     rows: Array  # in each
     fingerprints: Array  # of each one's rows, or 0
     series: dict[str, Series]
+    # The names and fingerprints of further batches, which were too broken to learn from.
+    set_aside: dict[str, int] = field(default_factory=dict)
     _usual: dict[object, tuple[UsualRange, list[dict[int, Array]]]] = field(
         default_factory=dict, init=False
     )
@@ -51,6 +53,11 @@ class History:
     @property
     def period(self) -> str:
         return calendar.period_of(self.names[0]) or "value"
+
+    @property
+    def deliveries(self) -> dict[str, int]:
+        """The fingerprint of every batch that came."""
+        return dict(zip(self.names, self.fingerprints.tolist(), strict=True)) | self.set_aside
 
     @cached_property
     def usual_rows(self) -> float:
@@ -95,7 +102,7 @@ class History:
 
     @cached_property
     def _idle_places(self) -> set[tuple[int, ...]]:
-        numbers = {n for n in map(calendar.number_of, self.names) if n is not None}
+        numbers = {n for n in map(calendar.number_of, self.deliveries) if n is not None}
         span = range(min(numbers), min(max(numbers), min(numbers) + 10 * len(numbers)))
         idle = (calendar.name_of(n, self.period) for n in span if n not in numbers)
         return {calendar.places_in_calendar(name)[:2] for name in idle}
@@ -122,13 +129,6 @@ class History:
             told = listed((f"{name} ({listed(what, 2)})" for name, what in odd.items()), 3)
             lines.append(f"these stand out, and do not widen the limits: {told}")
         return lines
-
-    def select(self, kept: Array) -> "History":
-        series = {
-            k: Series(s.columns, s.values[kept], s.chance[kept]) for k, s in self.series.items()
-        }
-        names = tuple(np.array(self.names)[kept].tolist())
-        return History(self.by, names, self.rows[kept], self.fingerprints[kept], series)
 
     def __add__(self, other: "History") -> "History":
         series = {}

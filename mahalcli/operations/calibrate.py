@@ -94,6 +94,7 @@ def _calibrated(detector: Detector, data: Dataset, usable: Usable, engine: Engin
     detector.provenance.warn_of_training_rows(data.name, seen, harm)
     _, moved, *fields = measures.columns()
     records = Records(*fields)
+    baseline = detector.calibration.baseline if detector.calibration else None
     if detector.calibration:
         flagged = float(np.mean(detector.calibration.p_values(records.score) <= 0.05))
         if flagged > 0.5:
@@ -108,7 +109,8 @@ def _calibrated(detector: Detector, data: Dataset, usable: Usable, engine: Engin
     detector = detector.with_provenance(format_version=FORMAT_VERSION)
     numbers, features, scores, nearest = whole_rows.columns()
     if detector.reference:
-        return with_baseline(detector, features, residuals_of(detector, features, scores))
+        residuals = residuals_of(detector, features, scores)
+        return with_baseline(detector, features, residuals, baseline.groups if baseline else None)
     moments = Moments.empty(*detector.means.shape)
     moments.add(detector.prepare(features), nearest)
     sample, families = Rows(numbers, features, nearest), Families.of_lone_rows(len(numbers))

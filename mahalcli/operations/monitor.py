@@ -137,13 +137,21 @@ def _measured(log: Log, number: int, detector: Detector, engine: Engine) -> Past
 
 
 def _gate(log: Log, past: list[Past], window: list[int], options: Any, engine: Engine) -> Gate:
-    """A period that fails by the limits of the others is left out of the fit."""
-    history = history_of(past)
+    """A period that fails by the limits of the others is left out of the fit.
+
+    A run of broken ones would widen those limits. So the latest are judged by the earlier ones
+    alone, and also stay out of the limits, until they are too many to count as the latest.
+    """
     assert log.model
-    judge = Gate(replace(log.model[1], history=history))
+    earlier = past[: max(len(past) - int(MOST_BROKEN * len(window)), FEWEST_BATCHES)]
+    judge = Gate(replace(log.model[1], history=history_of(earlier)))
     excess = {each.history.names[0]: _excess(judge, each) for each in past}
-    ranked = sorted(excess, key=lambda name: -excess[name])[: int(MOST_BROKEN * len(window))]
-    sound = [n for n in window if not (log.name_of(n) in ranked and excess[log.name_of(n)])]
+    ranked = sorted(filter(excess.get, excess), key=lambda name: -excess[name])
+    sound = [n for n in window if log.name_of(n) not in ranked[: int(MOST_BROKEN * len(window))]]
+    later = [each for each in past[len(earlier) :] if not excess[each.history.names[0]]]
+    history = history_of(earlier + later)
+    # A period that failed must still be known again, and its weekday still has rows.
+    history = replace(history, set_aside=history_of(past).deliveries)
     return gate_for(replace(_model(log, sound, options, engine), history=history), options)
 
 

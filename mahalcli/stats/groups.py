@@ -19,11 +19,10 @@ CHANCE_ROWS = 3000  # in the largest batch on which chance is measured
 FEWEST_ROWS = 20
 
 # Above the tightness that chance gives, from which a group is significant. It is wider for a few
-# rows, which may be one person's paraphrases, and beyond MARGIN_ROWS it widens with the batch,
-# in which any real split of a data set has some lumps of its own.
-MARGINS = 0.31 * (SIZES / 20) ** -0.5
-MARGIN_ROWS = 1000
-STEEPEST = 0.15  # rise of that tightness with the logarithm of the rows, where it is not known
+# members, which may be one person's paraphrases.
+MARGINS = 0.28 * (SIZES / 20) ** -0.35
+MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
+UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
 MEMBER_MARGIN = 0.9  # a member's d² to its group is under this share of that to its prototypes
 FEWEST_MEMBERS = 6  # enough to read what they have in common
 
@@ -44,15 +43,26 @@ class Chance(NamedTuple):
     tightness: Array  # (batches, SIZES)
 
     def at(self, rows: int) -> Array:
-        """It grows with the logarithm of the rows, also beyond the largest batch."""
+        """Beyond the largest batch, a natural lump keeps its share of the rows and its cosines."""
         known, wanted = np.log(self.rows), np.log(rows)
         inside = np.array([np.interp(wanted, known, column) for column in self.tightness.T])
         if wanted <= known[-1]:
             return inside
-        slope = np.full(len(SIZES), STEEPEST)
-        if len(known) > 1:
-            slope = (self.tightness[-1] - self.tightness[-2]) / (known[-1] - known[-2])
-        return np.asarray(inside + slope.clip(0) * (wanted - known[-1]))
+        # The closest two rows may be as alike as the cap allows.
+        sizes, cosines = np.log([2, *SIZES]), [MOST_ALIKE, *inside**2 / SIZES]
+        grown = np.interp(np.log(SIZES) + known[-1] - wanted, sizes, cosines)
+        return np.asarray(np.maximum(inside, np.sqrt(grown * SIZES)))
+
+    def margins(self, rows: int) -> Array:
+        lumps = max(min(rows, self.rows[-1]) / MARGIN_ROWS, 1) ** 0.4
+        return np.asarray(MARGINS * lumps * (1 + (UNSURE_ROWS / self.rows[-1]) ** 2))
+
+    def renewed(self, new: "Chance | None") -> "Chance":
+        """Fewer rows than these figures came from can only raise them."""
+        if new is None or new.rows[-1] >= self.rows[-1]:
+            return new or self
+        theirs = [new.at(min(rows, new.rows[-1])) for rows in self.rows]
+        return Chance(self.rows, np.maximum(self.tightness, theirs))
 
 
 class Candidate(NamedTuple):
@@ -118,7 +128,7 @@ def chance_of(rows: Residuals) -> Chance | None:
 def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:
     """Those of at least this strength, the strongest first, and the strength of the strongest."""
     (members, tightness), count = _tightest(rows), len(rows.scores)
-    excess = (tightness - chance.at(count)) / (MARGINS * max(count / MARGIN_ROWS, 1) ** 0.4)
+    excess = (tightness - chance.at(count)) / chance.margins(count)
     found, taken = [], np.zeros(len(rows.scores), bool)
     for seed in np.argsort(-excess.max(axis=1), kind="stable"):
         core, strength = members[seed, : SIZES[excess[seed].argmax()]], float(excess[seed].max())

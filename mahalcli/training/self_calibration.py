@@ -18,7 +18,7 @@ from mahalcli.model.scorer import Measured
 from mahalcli.model.settings import IN_MEMORY, MERGEABLE
 from mahalcli.stats.column_profile import profile_of
 from mahalcli.stats.families import Families
-from mahalcli.stats.groups import Residuals, chance_of
+from mahalcli.stats.groups import Chance, Residuals, chance_of
 from mahalcli.stats.repeats import occurrences, row_hashes
 from mahalcli.stats.sampling import Rows, drawn, lottery
 from mahalcli.training.covariance import Estimate, estimate
@@ -61,7 +61,9 @@ def calibrated(
     return with_term_scales(detector)
 
 
-def with_baseline(detector: Detector, rows: Array, residuals: Residuals) -> Detector:
+def with_baseline(
+    detector: Detector, rows: Array, residuals: Residuals, known: Chance | None = None
+) -> Detector:
     """From clean rows as they were read, and the residuals of some that the reference lacks."""
     if detector.calibration is None:
         return detector
@@ -70,7 +72,7 @@ def with_baseline(detector: Detector, rows: Array, residuals: Residuals) -> Dete
         len(rows),
         tuple(map(profile_of, detector.views(rows))),
         occurrences(row_hashes(rows)),
-        chance_of(residuals),
+        known.renewed(chance_of(residuals)) if known else chance_of(residuals),
         UsualCells.of(detector.table, rows) if detector.table else None,
     )
     return replace(detector, calibration=replace(detector.calibration, baseline=baseline))

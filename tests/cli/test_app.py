@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ def test_help_has_an_example_and_no_colour_in_ci(command):
     text = run(command, "-h", env={"GITHUB_ACTIONS": "true"}).out
     assert f"Example:\n    mahal {command} " in text
     assert "-q, --quiet" in text
+    assert 1 <= text.split("Main options:")[1].split("\n\n")[0].count("\n  -") <= 5
     assert "\x1b" not in text
 
 
@@ -94,14 +96,14 @@ def test_the_default_path_imports_nothing_heavy(base, command):
 @pytest.mark.parametrize(
     ("module", "extra", "command"),
     [
-        ("pyarrow", "tables", "score X.csv"),
-        ("pyarrow", "tables", "score X.npy -o out.parquet"),
+        ("adbc_driver_postgresql", "db", "score postgresql://127.0.0.1/shop --query orders"),
+        ("torch", "embed", "embed X.txt"),
         ("matplotlib", "plot", "eval X.npy X.npy --plot out.png"),
         ("distributed", "dask", "score X.npy --scheduler local"),
     ],
 )
 def test_a_missing_extra_says_how_to_install_it(base, module, extra, command):
-    np.savetxt("X.csv", X, delimiter=",")
+    Path("X.txt").write_text("hello")
     without = python(f"import sys; sys.modules['{module}'] = None")
     done = subprocess.run([*without, *command.split()], capture_output=True, text=True)
     assert done.returncode == 2

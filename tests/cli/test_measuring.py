@@ -33,6 +33,22 @@ def test_eval_gives_a_result_per_ood_file():
         assert all(f"{100 * result[key]:.2f}" in text for key in ("auroc", "aupr", "fpr95"))
 
 
+def test_eval_finds_the_alpha_for_a_recall():
+    (found,) = run("eval", "in.npy", "near.npy", "--recall=0.6", "--format=json").json["results"]
+    inside, near = (
+        np.array(run("score", f).column("p_value", float)) for f in ("in.npy", "near.npy")
+    )
+    alpha = found["alpha_for_recall"]
+    assert np.mean(near < alpha) < 0.6 <= np.mean(near <= alpha)
+    assert found["false_alarms_for_recall"] == np.mean(inside <= alpha)
+    told = (
+        run("eval", "in.npy", "near.npy", "--recall=0.6").out.split("use --alpha ")[1].split(",")[0]
+    )
+    assert len(run("score", "near.npy", "--only-ood", "--alpha", told).rows) == np.sum(
+        near <= alpha
+    )
+
+
 def test_eval_draws_on_a_terminal_and_to_a_file():
     shown = on_terminal("eval", "in.npy", "far.npy", "--plot=eval.png")
     assert "█" in shown and "threshold" in shown
@@ -44,7 +60,7 @@ def test_compare_prints_a_command_that_reproduces_the_winner():
     command = "compare", "X.npy", "y.npy", "--test=in.npy", "--ood=near.npy"
     results = run(*command, "--format=json").json["results"]
     aurocs = [result["auroc"] for result in results]
-    assert len({result["flags"] for result in results}) == 13
+    assert len({result["flags"] for result in results}) == 15
     assert aurocs == sorted(aurocs, reverse=True)
     best = run(*command).out.splitlines()[-1]
     assert best == f"Best: mahal fit X.npy y.npy {results[0]['flags']}"

@@ -25,7 +25,14 @@ def test_fit_writes_a_model_and_a_summary():
     Path("model.npz").unlink()
     result = run("fit", "X.npy", "y.npy")
     assert not result.data
-    for fact in ("rows +300", "columns +8", "classes +3", "rank +8", "Next: mahal score"):
+    for fact in (
+        "rows +300",
+        "columns +8",
+        "classes +3",
+        "rank +8",
+        "--auto usually",
+        "Next: mahal score",
+    ):
         assert re.search(fact, result.err)
     assert_close(scores_of("model.npz"), EXPECTED)
     assert run("fit", "X.npy", "y.npy", "-q").err == ""
@@ -40,7 +47,7 @@ def test_fit_with_each_covariance(covariance):
 
 def test_fit_stores_its_settings_and_inspect_shows_them():
     run("fit", "X.npy", "y.npy", "--method=relative", "--normalize", "--ignore-label=2")
-    expected = {"format_version": 3, "rows": 200, "dim": 8, "rank": 8, "classes": [0, 1]}
+    expected = {"format_version": 4, "rows": 200, "dim": 8, "rank": 8, "classes": [0, 1]}
     expected |= {"method": "relative", "covariance": "empirical", "normalize": True}
     expected |= {"calibration_rows": 200}
     assert expected.items() <= run("inspect", "--format=json").json.items()
@@ -77,7 +84,7 @@ def test_calibrate_in_place_or_to_another_file():
         assert_close(found, reference.p_values(calibration, EXPECTED.max(axis=1)))
 
 
-def test_update_and_merge_equal_one_fit_and_drop_the_calibration():
+def test_update_and_merge_equal_one_fit_and_keep_their_verdicts():
     first = (y == 0) | ((y == 1) & (np.arange(300) < 100))
     for name, rows in {"a": first, "b": ~first}.items():
         np.savez(f"{name}-rows.npz", X[rows], y[rows])
@@ -85,8 +92,8 @@ def test_update_and_merge_equal_one_fit_and_drop_the_calibration():
     merged = run("merge", "a.npz", "b.npz", "-o", "merged.npz", "-q")
     updated = run("update", "b-rows.npz", "-m", "a.npz", "-q")
     for result, model in (merged, "merged.npz"), (updated, "a.npz"):
-        assert "mahal calibrate" in result.err
-        assert mahalcli.load(model).calibration is None
+        assert result.err == ""
+        assert 0.02 < mahalcli.score(mahalcli.load(model), blobs(2000)[0]).ood.mean() < 0.09
         assert_close(scores_of(model), EXPECTED)
 
 
@@ -114,10 +121,11 @@ def test_a_change_made_meanwhile_is_not_lost(command):
     rows = npy_bytes(blobs(300)[0], *[X[:0]] * 3000)  # more than a pipe holds
     with subprocess.Popen([*MAHAL, *command.split()], stdin=PIPE, stderr=PIPE) as slow:
         slow.stdin.write(rows)  # returns once it is reading, and so has loaded the model
-        run("update", "X.npy", "y.npy")
+        np.save("more.npy", X + 0.1)
+        run("update", "more.npy", "y.npy")
         message = slow.communicate()[1]
     assert slow.returncode == 2 and b"changed it meanwhile" in message
-    assert mahalcli.load("model.npz").moments.rows == 600
+    assert mahalcli.load("model.npz").scorer.moments.rows == 600
     assert not list(Path().glob(".*"))
 
 
@@ -131,11 +139,11 @@ def test_merging_into_the_directory_twice_doubles_nothing():
     for again in ["parts"], Path("parts").iterdir():
         assert "among the models" in refusal("merge", *again, "-o", "parts/all.npz")
     run("merge", "parts/all.npz", "3.npz", "-o", "parts/all.npz")
-    assert mahalcli.load("parts/all.npz").moments.rows == 300
+    assert mahalcli.load("parts/all.npz").scorer.moments.rows == 300
 
 
 def test_the_suggested_command_reads_the_model_just_saved():
-    assert "FEATURES -m model.npz" in run("fit", "X.npy", "y.npy", env={"MAHAL_MODEL": "other"}).err
+    assert "NEW_ROWS -m model.npz" in run("fit", "X.npy", "y.npy", env={"MAHAL_MODEL": "other"}).err
 
 
 def test_no_option_is_ignored_in_silence():

@@ -23,7 +23,7 @@ def test_the_file_gives_defaults_and_a_flag_wins(base):
     read('model = "other.npz"\n[check]\nstrict = true\nformat = "json"\n[columns.0]\nmax = 5')
     result = run("check", "new.npy", code=1)
     assert "mahal.toml" in result.err and {"groups", "rules"} < set(result.json["failures"])
-    assert "groups" not in run("check", "new.npy", "--no-strict", "--skip=rules").json["failures"]
+    assert "rules" not in run("check", "new.npy", "--no-strict", "--skip=rules").json["failures"]
     assert "model.npz" in refusal("check", "new.npy", "--no-config")
     Path("team.toml").write_text("[check]\nstrickt = true")
     assert "team.toml: Unknown key check.strickt" in refusal("inspect", "--config", "team.toml")

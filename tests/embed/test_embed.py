@@ -53,7 +53,7 @@ def pictures(folder, count=12):
 def test_from_a_csv_of_messages_to_a_verdict(mini):
     lines = [f"{index:03},{text},{topic}" for index, (text, topic) in enumerate(REQUESTS)]
     Path("a.csv").write_text("\n".join(["ticket,body,label", *lines, "999, ,card"]))
-    assert "mahal embed a.csv" in refusal("fit", "a.csv", "--auto")
+    assert "--text body" in refusal("fit", "a.csv", "--auto")
     assert "row 48" in run("embed", "a.csv", "-o", "a.parquet").err
     table = pq.read_table("a.parquet")
     assert table.column_names == ["embedding", "ticket", "body", "label"]
@@ -127,7 +127,6 @@ def test_images_get_verdicts():
     shutil.copy("photos/ellipse/3.png", "new/a.png")
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     Image.fromarray(noise).save("new/b.png")
-    assert "mahal embed photos" in refusal("fit", "photos")
     mahalcli.embed("photos", "a.parquet")
     mahalcli.embed("new", "b.parquet")
     scores = mahalcli.score(mahalcli.fit("a.parquet", auto=True), "b.parquet")

@@ -52,7 +52,7 @@ def test_unsorted_rows_give_the_same_verdicts_in_bounded_passes(model, requests,
 @pytest.mark.parametrize(
     ("values", "by", "names"),
     [
-        (["2026-03-04T23:30:00-05:00", "2026-03-04 10:00"], "t:day", ["2026-03-04", "2026-03-05"]),
+        (["2026-03-04T23:30:00-05:00", "2026-03-05 10:00"], "t:day", ["2026-03-04", "2026-03-05"]),
         (pd.to_datetime(["2026-03-04 09:30", None]), "t:hour", ["2026-03-04T09", "(missing)"]),
         (pd.to_datetime(["2027-01-01", "2027-01-04"]), "t:week", ["2026-W53", "2027-W01"]),
         ([20260304, 20260404], "t:month", ["2026-03", "2026-04"]),
@@ -66,7 +66,7 @@ def test_the_names_of_batches(model, values, by, names):
 
 
 def test_what_cannot_be_split_is_refused(model, monkeypatch):
-    rows = frame(apart(30, 5)[0], t=1701011200123 + np.arange(30))
+    rows = frame(apart(30, 5)[0], t=np.arange(30))
     with pytest.raises(MahalError, match="is not a time"):
         mahalcli.check(model, rows, by="t:day")
     monkeypatch.setattr(splitting, "MOST_BATCHES", 20)
@@ -118,8 +118,8 @@ def test_overlapping_windows_are_seen_without_the_duplicates_test(model):
 @pytest.mark.parametrize(
     ("usual", "now", "words"),
     [
-        ((0.21, 0.005), (0.027, 0.0003), "moved from a median of 0.2"),
-        ((2e-9, 1e-10), (3e-9, 1e-10), "moved from a median of"),
+        ((0.21, 0.005), (0.027, 0.0003), "is about 7.8 times too small"),
+        ((2e-9, 1e-10), (3e-9, 1e-10), "is about 1.5 times too large"),
     ],
 )
 def test_the_greater_change_of_a_column_is_told_whatever_its_unit(usual, now, words):

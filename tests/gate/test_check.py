@@ -35,7 +35,7 @@ def test_clean_batches_rarely_fail_even_with_a_small_calibration(model):
         rows = blobs(1100, 32, seed=seed)[0]
         return mahalcli.check(mahalcli.calibrate(model, rows[:100]), rows[100:], tolerance=0).passed
 
-    assert sum(not passes(seed) for seed in range(10, 310)) <= 8
+    assert sum(not passes(seed) for seed in range(10, 110)) <= 3
 
 
 def test_max_rate_is_a_plain_limit(model):
@@ -63,7 +63,8 @@ def test_max_rate_is_a_plain_limit(model):
 def test_each_kind_of_bad_batch_has_its_reason(model, batch, reason):
     result = mahalcli.check(model, batch)
     assert not result.passed
-    assert [reason in found for found in result.reasons] == [True]
+    assert reason in result.reasons[-1]
+    assert len(result.reasons) == 1 or "Too many" in reason
 
 
 @pytest.mark.parametrize(("scale", "reason"), [(0.1, "half as long"), (0.7, "shorter than")])
@@ -91,5 +92,5 @@ def test_a_bad_file_cannot_hide_among_good_ones(model):
     np.save("bad.npy", 2 * CLEAN[:100])
     result = mahalcli.check(model, ["good.npy", "bad.npy"])
     assert result.flagged <= result.max_flagged
-    assert [reason.split(":")[0] for reason in result.reasons] == ["bad.npy"]
+    assert {reason.split(",")[0] for reason in result.reasons} == {"In bad.npy"}
     assert {(row.file, row.row - row.file_row) for row in result.worst} == {("bad.npy", 20_000)}

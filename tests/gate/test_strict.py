@@ -27,8 +27,7 @@ def test_clean_batches_pass(model):
 
 def test_a_new_class_that_the_flagged_share_misses(model):
     batch = np.vstack([CLEAN, apart([6] * 25, seed=3)[0]])
-    assert mahalcli.check(model, batch).passed
-    result = mahalcli.check(model, batch, strict=True)
+    result = mahalcli.check(model, batch)
     assert set(failed(result)) == {"groups"}
     assert result.groups[0].size >= 22 and min(result.groups[0].rows) >= 1000
     assert mahalcli.check(model, batch, strict=True, skip=["groups"]).passed
@@ -65,12 +64,11 @@ def test_a_missing_class_and_a_changed_mix(model):
 
 def test_doubled_rows_fail_unless_training_repeats_as_much(model):
     reason = failed(mahalcli.check(model, np.tile(CLEAN[:250], (2, 1)), strict=True))["duplicates"]
-    assert "250 of 500" in reason and "row 250 is row 0" in reason
+    assert "250 of 500" in reason and "row 250 repeats row 0" in reason
     rows = np.random.default_rng(0).integers(4, size=(12_000, 5))
     discrete = mahalcli.fit(rows[:3000], no_labels=True)
     for batch in rows[3000:3500], rows[3000:]:
-        with pytest.warns(MahalWarning, match="one class"):
-            assert mahalcli.check(discrete, batch, strict=True).passed
+        assert mahalcli.check(discrete, batch, strict=True).passed
 
 
 def test_invalid_rows_name_their_columns_and_may_be_allowed(model):
@@ -87,26 +85,19 @@ def test_invalid_rows_name_their_columns_and_may_be_allowed(model):
 
 @pytest.mark.parametrize("rows", [0, 1, 8])
 def test_a_tiny_batch_says_what_was_not_tested(model, rows):
-    with pytest.warns(MahalWarning, match="Not tested"):
-        result = mahalcli.check(model, CLEAN[:rows], strict=True)
-    assert [t.name for t in result.tests if not t.tested] == [
-        "groups",
-        "columns",
-        "classes",
-        "duplicates",
-    ]
+    untested = [test for test in mahalcli.check(model, CLEAN[:rows]).tests if not test.tested]
+    assert {test.name for test in untested} == {"groups", "columns", "classes", "duplicates"}
+    assert all(test.reason.startswith("Not tested") for test in untested)
 
 
 def test_format_1_needs_calibrating_for_more():
     from tests.released.record import rows
 
     old = mahalcli.load(ROOT / "tests/released/format-1/mahalanobis-held-out.npz")
-    for call in (
-        lambda: mahalcli.check(old, rows(99, 7)[0], strict=True),
-        lambda: mahalcli.discover(old, rows(99, 7)[0]),
-    ):
-        with pytest.raises(MahalError, match=r"format 1.*calibrate.*fit again"):
-            call()
+    with pytest.warns(MahalWarning, match="A new fit would give this old model the tests"):
+        assert mahalcli.check(old, rows(99, 7)[0]).passed
+    with pytest.raises(MahalError, match=r"old model.*calibrate.*fit again"):
+        mahalcli.discover(old, rows(99, 7)[0])
     mahalcli.save(mahalcli.calibrate(old, rows(900, 8)[0]), "new.npz")
     assert mahalcli.check(mahalcli.load("new.npz"), rows(500, 9)[0], strict=True).passed
 
@@ -125,18 +116,18 @@ def test_shards_threads_and_saving_change_nothing(model):
     assert whole.groups[0].size == pytest.approx(800, rel=0.2)
 
 
-def test_each_argument_is_judged_as_it_would_be_alone(model):
-    limit = mahalcli.check(model, CLEAN).max_flagged
-    ordinary = CLEAN[~mahalcli.score(model, CLEAN).ood]
-    just_over = np.vstack(
-        [np.resize(ordinary, (999 - limit, 32)), apart([6] * (limit + 1))[0] * 1.5]
-    )
-    for name, rows in {"a": CLEAN, "b": CLEAN[::-1], "c": just_over}.items():
+def test_each_argument_is_judged_and_may_not_repeat_another(model):
+    for name, rows in {
+        "a": CLEAN,
+        "b": apart(999, 3)[0],
+        "c": 1.3 * CLEAN,
+        "d": CLEAN[::-1],
+    }.items():
         np.save(f"{name}.npy", rows)
-    result = mahalcli.check(model, ["a.npy", "b.npy", "c.npy"])
-    assert [batch.passed for batch in result.batches] == [True, True, False]
-    assert (result.files[2].flagged, result.files[2].max_flagged) == (limit + 1, limit)
-    assert mahalcli.check(model, ["a.npy", "b.npy"], strict=True).passed
+    result = mahalcli.check(model, ["a.npy", "b.npy", "c.npy", "d.npy"], skip="encoder")
+    assert [batch.passed for batch in result.batches[:2]] == [True, True]
+    assert result.batches[3].failed == ["repeated"]
+    assert result.batches[2].passed == model.settings.normalize
 
 
 def test_a_few_zero_rows_fail_a_small_batch():
@@ -211,10 +202,10 @@ def test_small_arguments_add_up_and_a_tiny_one_changes_no_verdict(model):
     for name, part in zip(names, np.array_split(CLEAN[LABELS != 4], 30), strict=True):
         np.save(name, part)
     assert "All files" in failed(mahalcli.check(model, names, strict=True))["classes"]
-    for name, rows in {"a": CLEAN, "b": CLEAN[::-1], "tiny": CLEAN[:5]}.items():
+    for name, rows in {"a": CLEAN, "b": apart(999, 3)[0], "tiny": CLEAN[:5]}.items():
         np.save(f"{name}.npy", rows)
-    with pytest.warns(MahalWarning, match="tiny.npy: Not tested"):
-        assert mahalcli.check(model, ["a.npy", "b.npy", "tiny.npy"], strict=True).passed
+    result = mahalcli.check(model, ["a.npy", "b.npy", "tiny.npy"], strict=True)
+    assert result.passed and "tiny.npy: Not tested" in str(result.tests)
 
 
 def test_rolling_windows_count_no_row_as_several(model):
@@ -222,4 +213,4 @@ def test_rolling_windows_count_no_row_as_several(model):
     for start, name in zip(range(0, 150, 5), names, strict=True):
         np.save(name, np.random.default_rng(0).permutation(CLEAN)[start : start + 120])
     result = mahalcli.check(model, names, strict=True, skip="flagged")
-    assert result.passed and "share rows" in result.tests[-1].reason
+    assert result.passed and "share rows" in str(result.tests)

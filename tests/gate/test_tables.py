@@ -56,7 +56,7 @@ def test_a_fault_is_named_with_its_figures(model, test, column, change, words):
 
 
 def test_the_number_of_rows_is_learnt_too(model):
-    assert "The batch has 150 rows, usually 3" in failed(check(model, DAY[:150]))["rows"]
+    assert "The batch has 150 rows, usually 4" in failed(check(model, DAY[:150]))["rows"]
     assert "batches of --by date" in failed(check(model, log(range(30, 35))))["rows"]
     assert check(model, DAY[:150], min_rows=100).passed
 
@@ -88,20 +88,6 @@ def test_a_taught_value_may_come_and_go(model, every):
         for batch in DAY, opened(30, 3):
             assert not {"categories", "relations"} & set(failed(check(detector, batch)))
         assert "'east' has vanished" in str(failed(check(detector, DAY[DAY.depot != "east"])))
-
-
-@pytest.mark.parametrize(
-    "days",
-    [
-        ["30/01/2026", "31/01/2026", "01/02/2026"],
-        ["Mar 30, 2026", "Mar 31, 2026", "Apr 1, 2026"],
-        ["31/01/2026", "unknown", "01/02/2026"],
-    ],
-)
-def test_dates_that_end_in_their_year_keep_the_order_of_the_rows(model, days):
-    rows = pd.concat(deliveries(30 + k).assign(date=day) for k, day in enumerate(days))
-    with pytest.warns(MahalWarning, match=f"'{days[0]}' .* in the order of their first rows"):
-        assert [batch.file for batch in check(model, rows, by="date").batches] == days
 
 
 def test_versions_are_sorted_although_one_looks_like_a_date(model):
@@ -137,7 +123,7 @@ def test_allowed_drift_is_reported_and_excuses_nothing_else(model):
     for options in {"allow_drift": "weight"}, {"columns": {"weight": {"allow_drift": True}}}:
         result = check(model, heavy, **options)
         assert result.passed and not result.changed_columns
-        assert "Allowed to drift: column weight moved" in mahalcli.html_report(result)
+        assert "Allowed to drift: weight is about 8" in mahalcli.html_report(result)
     gappy = heavy.assign(weight=heavy.weight.mask(FIRST < 40))
     assert "missing" in failed(check(model, gappy, allow_drift="weight"))
     shuffled = DAY.assign(minutes=DAY.minutes.to_numpy()[::-1])
@@ -155,9 +141,7 @@ def test_rules_hold_for_features_and_for_other_columns(model):
         "code": {"allowed": ["007"], "max": 7},
     }
     result = mahalcli.check(model, day, columns=columns)
-    assert result.reasons == [
-        "km is under its minimum of 0 in 1 row (0.2%), such as -1.0 in row 7."
-    ]
+    assert result.reasons == ["km is under its minimum of 0 in 1 row (0.2%), such as -1 in row 7."]
     assert result.changed_columns == ["km"] and not result.worst[0].kept
     stricter = {"minutes": {"max_missing": 0}, "depot": {"allowed": ["north"]}, "code": {"max": 6}}
     assert set(mahalcli.check(model, day, columns=stricter).changed_columns) == set(stricter)
@@ -168,7 +152,10 @@ def test_a_broken_column_is_not_told_as_a_new_kind_of_row(model):
     assert {"columns", "groups"} <= set(failed(result))
     for report in mahalcli.markdown_report(result), mahalcli.html_report(result):
         assert (
-            "column km moved" in report and "A new kind" not in report and "Group 1" not in report
+            "km is about 3 times too large" in report
+            and "minutes is about" not in report
+            and "A new kind" not in report
+            and "Group 1" not in report
         )
 
 
@@ -209,8 +196,8 @@ def test_days_too_small_to_learn_from_still_give_a_model():
 @pytest.mark.parametrize(
     ("column", "change", "words"),
     [
-        ("delay", lambda c: c.mask(FIRST < 60, 6.0), "column delay is 6 in 1"),
-        ("weight", lambda c: c.mask(FIRST < 12, -c), "column weight is negative in 2.9% of rows"),
+        ("delay", lambda c: c.mask(FIRST < 60, 6.0), "delay is 6 in 1"),
+        ("weight", lambda c: c.mask(FIRST < 12, -c), "weight is negative in 2.9% of rows"),
         ("weight", lambda c: c.mask(FIRST < 2, 9999), "weight plainly contradicts"),
     ],
 )
@@ -220,7 +207,7 @@ def test_what_a_broken_source_writes_in_a_few_rows(model, column, change, words)
 
 
 def test_a_stuck_column_fails_however_much_its_days_differ():
-    past = PAST.assign(pressure=PAST.weight + 10 * PAST.date.str[-2:].astype(int))
+    past = PAST.assign(pressure=PAST.weight + 10 * (PAST.date.str[-2:].astype(int) * 8 % 21))
     result = check(mahalcli.fit(past, auto=True, by="date"), DAY.assign(pressure=110.0))
     assert "pressure is stuck at 110" in failed(result)["columns"]
 

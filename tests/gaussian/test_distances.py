@@ -55,7 +55,7 @@ def test_leave_one_out_equals_brute_force_refits(covariance):
     rows = X[:60] * np.linspace(1, 4, 8)
     labels = np.append(y[:59], 3)  # the last row is a class of its own
     detector = mahalcli.fit(rows, labels, covariance=covariance)
-    fast = left_out_distances(detector.gaussian, detector.moments.counts, rows, labels)
+    fast = left_out_distances(detector.gaussian, detector.scorer.moments.counts, rows, labels)
     expected = reference.left_out_scores(rows, labels, covariance)
     np.testing.assert_allclose(-0.5 * fast, expected, rtol=1e-10)
     np.testing.assert_allclose(detector.calibration.scores, np.sort(expected.max(1)), rtol=1e-10)

@@ -53,10 +53,11 @@ def test_the_unit_does_not_matter(scale):
     assert_close(per_class(mahalcli.fit(X * scale, y), X * scale), EXPECTED)
 
 
-def test_a_tiny_column_is_dropped_unless_rcond_keeps_it():
-    rows = X * [1e-7, 1, 1, 1, 1, 1, 1, 1]
-    assert mahalcli.fit(rows, y).describe()["rank"] == 7
-    assert mahalcli.fit(rows, y, rcond=1e-15).describe()["rank"] == 8
+def test_a_tiny_column_is_noise_only_where_the_others_share_one_unit():
+    wide = np.random.default_rng(0).normal(size=(300, 40)) * np.r_[1e-7, np.ones(39)]
+    assert mahalcli.fit(wide, y).describe()["rank"] == 39
+    assert mahalcli.fit(wide, y, rcond=1e-15).describe()["rank"] == 40
+    assert mahalcli.fit(wide[:, :8], y).describe()["rank"] == 8
 
 
 def test_rcond_is_a_plain_eigenvalue_cutoff():

@@ -97,7 +97,6 @@ def test_appended_arrays_are_all_read(parts):
         {"arr_0": X, "arr_1": y},
         {"arr_0": y, "arr_1": X},
         {"arr_0": X, "arr_1": np.eye(3)[y]},
-        {"pooled": X, "intent": y, "seed": np.array(7)},
         {"features": X, "labels": y, "meta": np.array({"never": "unpickled"})},
     ],
 )
@@ -107,12 +106,18 @@ def test_an_archive_with_usual_names_or_one_choice(save, contents):
     assert_close(mahalcli.score(detector, "both.npz").score, EXPECTED.max(axis=1))
 
 
+def test_labels_of_another_name_are_guessed_only_for_the_textbook_method():
+    np.savez("both.npz", pooled=X, intent=y, seed=np.array(7))
+    assert_clean_fit("both.npz", auto=False)
+    assert mahalcli.fit("both.npz").settings.no_labels
+
+
 def test_an_ambiguous_archive_lists_its_arrays_and_names_the_flag():
     np.savez("many.npz", layer1=-X, layer2=X, coarse=y // 2, fine=y)
     with pytest.raises(MahalError, match=r"layer1 \(300, 8\), layer2 .*features_key"):
-        mahalcli.fit("many.npz")
+        mahalcli.fit("many.npz", auto=False)
     with pytest.raises(MahalError, match=r"coarse \(300,\), fine .*labels_key"):
-        mahalcli.fit("many.npz", features_key="layer2")
+        mahalcli.fit("many.npz", features_key="layer2", auto=False)
     with pytest.raises(MahalError, match="has no array 'layer3'"):
         mahalcli.fit("many.npz", features_key="layer3")
     assert_clean_fit("many.npz", features_key="layer2", labels_key="fine")

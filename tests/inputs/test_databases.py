@@ -155,12 +155,10 @@ def test_a_connection_that_drops_is_an_error_and_no_small_batch(server):
             target.shutdown(socket.SHUT_RDWR)
 
     def relay():
-        with listener, listener.accept()[0] as client:
-            with socket.create_connection((parts.hostname, parts.port)) as upstream:
-                threading.Thread(
-                    target=forward, args=(client, upstream, 2**30), daemon=True
-                ).start()
-                forward(upstream, client, 2 * 10**6)
+        target = parts.hostname, parts.port
+        with listener, listener.accept()[0] as client, socket.create_connection(target) as upstream:
+            threading.Thread(target=forward, args=(client, upstream, 2**30), daemon=True).start()
+            forward(upstream, client, 2 * 10**6)
 
     threading.Thread(target=relay, daemon=True).start()
     address = SERVER.replace(f":{parts.port}", f":{listener.getsockname()[1]}")

@@ -11,14 +11,14 @@ from PIL import Image
 
 import mahalcli
 from mahalcli import MahalError
-from mahalcli.embedding.raw_inputs import open_raw
+from mahalcli.embedding.raw_inputs import loaded, open_raw
 from mahalcli.inputs.source import Request
 from tests.support import X, refusal, y
 
 
 def items(name, text=None):
-    raw = open_raw(name, text, Request())
-    return [raw.load(value) for batch in raw.batches() for value in batch[raw.key]]
+    raw = open_raw(name, Request(text=text))
+    return [loaded(raw.kind, value) for batch in raw.batches() for value in batch[raw.key]]
 
 
 def test_texts_of_a_table_and_of_lines():
@@ -40,17 +40,25 @@ def test_images_take_their_folders_name_and_a_broken_one_keeps_its_row():
         Path("pets", folder).mkdir(parents=True)
         Image.new("L", (4, 4)).save(f"pets/{folder}/1.png")
     Path("pets/cat/2.jpg").write_bytes(b"no image")
-    (batch,) = open_raw("pets", None, Request()).batches()
+    (batch,) = open_raw("pets", Request()).batches()
     assert batch["label"].tolist() == ["cat", "cat", "dog"]
     assert [image and image.mode for image in items("pets")] == ["RGB", None, "RGB"]
-    assert "mahal embed" in refusal("fit", "pets")
 
 
-def test_raw_texts_point_to_embed():
+def test_a_splits_folder_is_no_label():
+    for folder in "train/ants", "train/bees", "val/ants":
+        Path("photos", folder).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(f"photos/{folder}/1.png")
+    with pytest.warns(mahalcli.MahalWarning, match=r"as labels: ants \(2\), bees \(1\)"):
+        (batch,) = open_raw("photos", Request()).batches()
+    assert batch["label"].tolist() == ["ants", "bees", "ants"]
+
+
+def test_raw_texts_point_to_their_flag():
     Path("log.csv").write_text(
         "text,label\n" + "where is my new card,card\nplay a song,music\n" * 30
     )
-    assert "mahal embed" in refusal("fit", "log.csv")
+    assert "--text text" in refusal("fit", "log.csv")
 
 
 def test_another_encoders_rows_are_refused_at_the_same_width():
@@ -60,7 +68,7 @@ def test_another_encoders_rows_are_refused_at_the_same_width():
         pq.write_table(table, f"{encoder}.parquet")
     mahalcli.save(mahalcli.fit("first.parquet"), "model.npz")
     model = mahalcli.load("model.npz")
-    assert model.encoder == "first"
+    assert model.describe()["encoder"] == "first"
     assert np.array_equal(
         mahalcli.score(model, "first.parquet").score, mahalcli.score(model, X).score
     )

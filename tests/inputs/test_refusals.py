@@ -115,7 +115,7 @@ def test_missing_files_and_wrong_widths(base):
     assert "No such file: gone.npy" in refusal("score", "gone.npy")
     assert "No file matches part-*" in refusal("score", "part-*")
     assert "No model at gone.npz. Make one" in refusal("score", "X.npy", "-m", "gone.npz")
-    assert "holds no labels. Give a LABELS file" in refusal("fit", "X.npy")
+    assert "holds no labels. Give a LABELS file" in refusal("fit", "X.npy", "--no-auto")
     np.save("narrow.npy", X[:, :7])
     assert "narrow.npy has 7 columns, but the model has 8" in refusal("score", "narrow.npy")
     assert "narrow.npy has 7 columns, but X.npy has 8" in refusal("score", "X.npy", "narrow.npy")

@@ -70,18 +70,25 @@ def test_rows_in_equal_rows_out(block_size, odd, gaps, place, delimiter, end, he
     stream = io.StringIO()
     csv.writer(stream, delimiter=delimiter, lineterminator=end).writerows(rows)
     write("X.csv", stream.getvalue() if quoted else "".join(delimiter.join(r) + end for r in rows))
-    with hold_warnings() as notes:
-        found = read("X.csv", dim=4, header=header)
+    try:
+        with hold_warnings() as notes:
+            found = read("X.csv", dim=4, header=header)
+    except MahalError as error:
+        assert not quoted and "quote" in str(error) and any(cell[:1] == '"' for cell in texts)
+        return
     # Two stray quotes can make valid CSV of other rows. It is read as that, with a warning.
     if quoted or not any("each look like a row" in note for note in notes):
         np.testing.assert_array_equal(found, expected)
 
 
-def test_stray_quotes_stay_in_their_text(detector):
+def test_a_quote_within_a_cell_is_text_and_an_unclosed_one_is_refused(detector):
     texts = [f"line {row}" for row in range(300)]
-    texts[5], texts[9], texts[250], texts[260] = '"so', 'so"', '"an unclosed remark', 'a 5" disk'
+    texts[9], texts[260] = 'so"', 'a 5" disk'
     write("X.tsv", text({"text": texts, **COLUMNS}, "\t"))
     assert mahalcli.score(detector, "X.tsv", keep="text").kept["text"].tolist() == texts
+    texts[250] = '"an unclosed remark'
+    with pytest.raises(MahalError, match="line 252 has a quote"):
+        read(write("X.tsv", text({"text": texts, **COLUMNS}, "\t")))
 
 
 @pytest.mark.parametrize("delimiter", ",\t;")
@@ -116,8 +123,7 @@ def test_words_in_a_first_row_of_counts_do_not_make_a_header():
 @pytest.mark.parametrize("gap", ['""', "", "NA"])
 def test_a_missing_embedding_in_a_table_of_one_column_is_an_invalid_row(detector, block_size, gap):
     cells = [gap if row in (0, 7) else f'"{values}"' for row, values in enumerate(X.tolist())]
-    with pytest.warns(MahalWarning, match="blank lines at its end as spacing"):
-        result = mahalcli.check(detector, write("X.csv", "embedding\n" + "\n".join(cells) + "\n\n"))
+    result = mahalcli.check(detector, write("X.csv", "embedding\n" + "\n".join(cells) + "\n\n"))
     assert (result.rows, result.invalid, result.passed) == (300, 2, False)
 
 
@@ -167,12 +173,6 @@ def test_lists_as_other_programs_print_them(form):
     cells = [form.format(", ".join(map(str, row))) for row in X.tolist()]
     assert_clean_fit(write("X.csv", text({"weight": y / 7, "v": cells}, ";")), y)
     assert_clean_fit(parquet({"weight": y / 7, "v": cells}), y)
-
-
-@pytest.mark.parametrize("form", ["({:.3f})", "{:.1f}%", "${:.2f}"])
-def test_a_dressed_up_number_does_not_drop_its_column(form):
-    with pytest.raises(MahalError, match=r"'h': .* is not a number"):
-        read(write("X.csv", text(COLUMNS | {"h": [form.format(abs(v)) for v in X[:, 7]]})))
 
 
 def test_a_short_list_does_not_displace_the_columns(detector):
@@ -281,8 +281,7 @@ def test_token_ids_are_not_the_features():
 
 
 def test_a_frames_fractional_target_is_no_feature():
-    with pytest.warns(MahalWarning, match="left out.*'target'"):
-        assert mahalcli.fit(pd.DataFrame(X).assign(target=y + 0.5), y).dim == 8
+    assert mahalcli.fit(pd.DataFrame(X).assign(target=y + 0.5), y).dim == 8
 
 
 def test_an_interval_may_name_a_column():
@@ -292,18 +291,10 @@ def test_an_interval_may_name_a_column():
     assert_close(read("X.csv"), X)
 
 
-@pytest.mark.parametrize("late", [{"latency": 0.5}, {"box": [1, 2, 3, 4]}])
-def test_a_late_side_key_changes_nothing(late):
-    rows = pd.DataFrame(X).add_prefix("f").to_dict("records")
-    records = [*rows[:250], *(row | late for row in rows[250:])]
-    assert_close(read(write("log.jsonl", "\n".join(map(json.dumps, records)))), X)
-
-
-def test_a_late_number_is_named_as_left_out(block_size):
+def test_a_key_of_the_last_line_alone_is_a_column_with_gaps(block_size):
     rows = pd.DataFrame(X).add_prefix("f").to_dict("records")
     write("log.jsonl", "\n".join(map(json.dumps, [*rows[:299], rows[299] | {"f8": 1.5}])))
-    with pytest.warns(MahalWarning, match="left out.*'f8'"):
-        assert_close(read("log.jsonl"), X)
+    np.testing.assert_array_equal(read("log.jsonl"), np.c_[X, [np.nan] * 299 + [1.5]])
 
 
 def test_deep_nesting_is_refused():

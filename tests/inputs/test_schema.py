@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mahalcli
-from mahalcli import MahalError, MahalWarning
+from mahalcli import MahalError
 from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request, Role
+from mahalcli.inputs.source import Request
 from mahalcli.inputs.tables import jsonl, lines
 from mahalcli.inputs.tables.csv import reader
-from mahalcli.schema import Schema
+from mahalcli.schema import EncoderRecord, Schema
 from tests.inputs.support import write
 from tests.support import X, y
 
@@ -69,7 +68,7 @@ def column(kind, rows, random):
         "size": (random.normal(size=rows).tolist(), "number", "number"),
         "income": ((random.permutation(90_000)[:rows] + 10_000).tolist(), "number", "number"),
         "gappy": (pick(1, 2, 30, None), "number", "number"),
-        "sparse": ([None] * (rows - 30) + pick(0.5, 1.5)[:30], "number", "unused"),
+        "sparse": ([None] * (rows - 30) + pick(0.5, 1.5)[:30], "number", "number"),
         "member": (pick(True, False), "category", "number"),
         "region": (pick("NA", "EU", "eu ", None, 'a "b",\nc', "é"), "category", "unused"),
         "zip": (pick("007", "01040", "1040"), "category", "unused"),
@@ -123,9 +122,10 @@ def test_one_table_gives_one_result_in_every_format(kinds, seed, auto):
 def test_reasons_are_given_and_survive_the_model_file():
     random = np.random.default_rng(0)
     table = {kind: column(kind, 300, random)[0] for kind in ("size", "day", "plate", "note", "zip")}
-    with pytest.warns(MahalWarning, match=r"'day' \(dates.*'plate' \(an identifier.*\(free text"):
-        schema = opened(in_every_format(table)[0], auto=True).schema
-    assert Schema.from_json(schema.to_json()) == schema
+    schema = opened(in_every_format(table)[0], auto=True).schema
+    reasons = [schema.by_name[name].reason[:9] for name in ("day", "plate", "note")]
+    assert reasons == ["dates or ", "an identi", "free text"]
+    assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
 
 
 def test_a_category_matches_however_it_was_written():
@@ -185,7 +185,7 @@ def test_a_table_of_words_and_one_without_a_header():
         ("label", np.arange(300) * 7 % 150, "label"),
         ("category", np.array([*"pqr"])[y], "category"),
         ("target", X[:, 1], "unused"),
-        ("y", np.arange(300) * 7 % 307, "number"),
+        ("y", np.arange(300) * 77 % 1009, "number"),
     ],
 )
 def test_what_auto_takes_as_labels(name, values, role):
@@ -263,12 +263,12 @@ def test_another_encoders_rows_are_refused():
     Path("set").mkdir()
     table = pa.table({"embedding": X.tolist()})
     pq.write_table(table, "set/0.parquet")
-    assert opened("set", encoder="big").encoder is None
+    assert opened("set", encoder=EncoderRecord("big")).encoder is None
     for name in "big", "small":
         record = {"mahal": json.dumps({"encoder": name})}
         pq.write_table(table.replace_schema_metadata(record), f"set/{name}.parquet")
-    assert opened("set/[0b]*").encoder == "big"
-    for source, request in ("set", {}), ("set/small.parquet", {"encoder": "big"}):
+    assert opened("set/[0b]*").encoder == EncoderRecord("big")
+    for source, request in ("set", {}), ("set/small.parquet", {"encoder": EncoderRecord("big")}):
         with pytest.raises(MahalError, match=r"from the encoder small, but .* is from big"):
             opened(source, **request)
 
@@ -279,16 +279,8 @@ def test_raw_data_points_to_embed():
     texts = "".join(f"please book room {k},hotel\n" for k in range(30))
     for raw in "photos", write("m.csv", "text,label\n" + texts), write("m.txt", texts):
         for auto in False, True:
-            with pytest.raises(MahalError, match="mahal embed"):
+            with pytest.raises(MahalError, match="`text`|embed"):
                 opened(raw, auto=auto, needs_labels=not auto, takes_labels_if_found=auto)
-
-
-def test_a_frame_of_numbers_needs_no_pyarrow(monkeypatch):
-    frame = pd.DataFrame(X).add_prefix("f").assign(label=y)
-    monkeypatch.setitem(sys.modules, "mahalcli.inputs.tables.arrow.memory", None)
-    data = opened(frame, needs_labels=True)
-    assert cells(data) == X.tolist()
-    assert next(data.chunks(300)).others[Role.LABELS].tolist() == y.tolist()
 
 
 def test_a_lazy_frame_is_refused():

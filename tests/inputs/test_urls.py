@@ -262,7 +262,7 @@ def test_a_signed_links_secret_is_never_shown(base):
     try:
         site = f"http://127.0.0.1:{server.server_port}"
         mahalcli.save(assert_clean_fit(f"{site}/X.npy?sig=secret", y), "model.npz")
-        assert np.load("model.npz")["input_files"].tolist() == ["X.npy"]
+        assert mahalcli.load("model.npz").provenance.inputs == (("X.npy", 300),)
         copy = pickle.loads(pickle.dumps(opened(f"{site}/X.npy?sig=secret")))
         assert np.array_equal(next(copy.chunks(300)).features, X)
         for attempt, cause in (

@@ -52,7 +52,7 @@ def test_a_value_that_contradicts_its_row_gets_the_value_that_would_fit(model):
 def test_an_expected_value_is_the_gaussians_conditional_mean():
     rows = TRAIN.dropna()[["km", "minutes", "delay", "weight"]].to_numpy()
     table = mahalcli.fit(rows, auto=True).table
-    centres, units, covariance = table.encoding.centres, table.encoding.units, table.covariance
+    centres, units, covariance = table.coding.centres, table.coding.units, table.covariance
     centred, rest = (rows[:9] - centres) / units - table.mean, [0, 2, 3]
     weights = np.linalg.solve(covariance[np.ix_(rest, rest)], covariance[rest, 1])
     expected = centres[1] + units[1] * (table.mean[1] + centred[:, rest] @ weights)
@@ -66,8 +66,9 @@ def test_units_and_the_order_of_columns_do_not_matter(rows):
 
     found = mahalcli.score(mahalcli.fit(changed(TRAIN[:rows]), auto=True), changed(TEST))
     expected = mahalcli.score(mahalcli.fit(TRAIN[:rows], auto=True), TEST)
-    np.testing.assert_allclose(found.score, expected.score, atol=1e-3)
-    assert np.mean(found.p_value != expected.p_value) < 0.01
+    # Rounding may put a row into another group, which moves two prototypes a little.
+    assert np.mean(np.abs(found.score - expected.score) > 1e-3) < 0.05
+    assert np.mean(found.ood != expected.ood) < 0.005
 
 
 def test_rare_values_and_sparse_columns_do_not_take_all_the_flags():
@@ -81,7 +82,7 @@ def test_rare_values_and_sparse_columns_do_not_take_all_the_flags():
 def test_values_beyond_the_limit_are_pooled():
     shops = [f"shop {number}" for number in np.random.default_rng(0).integers(400, size=len(TRAIN))]
     fitted = mahalcli.fit(TRAIN.assign(shop=shops), auto=True, categories=["shop"])
-    assert len(fitted.table.encoding.common[-1]) == 200
+    assert len(fitted.table.coding.common[-1]) == 200
     rarest = pd.Series(shops).value_counts().index[-1]
     assert not explained(fitted, shop=rarest).ood[0] and explained(fitted, shop="other").ood[0]
 

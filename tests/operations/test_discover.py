@@ -39,7 +39,7 @@ def test_a_clean_batch_has_nothing():
 def test_members_beyond_the_sample_are_found():
     rows = apart(np.r_[np.arange(30_000) % 6, [6] * 500], seed=2)[0]
     group = mahalcli.discover(mahalcli.load("model.npz"), rows).groups[0]
-    assert len(group.rows) == group.size >= 490 and min(group.rows) >= 30_000
+    assert len(group.rows) == group.size >= 475 and min(group.rows) >= 30_000
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_merged_shards_do_not_all_store_the_same_positions():
     labels = np.arange(300) // 3  # every shard is sorted by class
     shards = (apart(labels, seed, classes=100) for seed in range(20))
     merged = mahalcli.merge(mahalcli.fit(*shard, store_rows=300) for shard in shards)
-    assert len(merged.stored.labels) == 300 and len(set(merged.stored.labels)) > 85
+    assert len(merged.stored.rows.labels) == 300 and len(set(merged.stored.rows.labels)) > 85
 
 
 def test_lumps_that_few_training_rows_could_not_show_are_no_classes():

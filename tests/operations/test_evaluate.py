@@ -8,6 +8,7 @@ import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.stats.metrics import intervals, metrics
 from tests import reference
+from tests.gate.tables import deliveries, log
 from tests.support import X, assert_close, blobs, y
 
 INSIDE, INSIDE_LABELS = blobs(400)
@@ -43,7 +44,7 @@ def test_intervals_match_a_plain_bootstrap():
 
 def test_compare_gives_what_fit_and_eval_would():
     results = mahalcli.compare(X, y, test=INSIDE, ood=OUTSIDE).results
-    assert len({result.settings for result in results}) == 13
+    assert len({result.settings for result in results}) == 15
     assert sorted(results, key=lambda result: -result.metrics.auroc) == results
     for settings, found, _ in results:
         scores = [
@@ -66,16 +67,22 @@ def test_compare_holds_out_rows_and_classes_and_says_so():
 
 def test_compare_without_labels_ranks_the_plain_method():
     results = mahalcli.compare(X, ood=OUTSIDE, no_labels=True).results
-    assert sorted(r.settings.method for r in results) == ["mahalanobis"] * 4 + ["neighbours"]
+    assert sorted(r.settings.method for r in results) == ["mahalanobis"] * 4 + ["neighbours"] * 3
     assert "--auto --no-labels" in [result.flags for result in results]
     with pytest.raises(MahalError, match="with `ood`"):
         mahalcli.compare(X, no_labels=True)
 
 
+def test_compare_takes_a_table_with_categories_and_gaps():
+    strange = deliveries(9).assign(km=lambda rows: 3 * rows.km)
+    results = mahalcli.compare(log(range(4)), ood=strange).results
+    assert len(results) == 3 and results[0].metrics.auroc > 0.95
+
+
 def test_compare_puts_what_cannot_be_calibrated_last():
     rows, labels = blobs(30, 40)
     results = mahalcli.compare(rows, labels, test=blobs(99, 40, seed=2)[0], ood=9 * rows).results
-    assert [result.calibrates for result in results] == [True] * 7 + [False] * 6
+    assert [result.calibrates for result in results] == [True] * 9 + [False] * 6
 
 
 @pytest.mark.parametrize("covariance", ["empirical", "ledoit-wolf"])

@@ -28,9 +28,11 @@ def test_scores_match_the_definition_after_a_save(covariance, method, normalize)
     rows, test = (reference.unit(ROWS), reference.unit(TEST)) if normalize else (ROWS, TEST)
     expected = plain = reference.fit_and_score(rows, y, test, covariance)
     if method != "mahalanobis":
-        expected = relative = plain - reference.fit_and_score(rows, 0 * y, test, covariance)
+        means, precision = reference.fit(rows, y, covariance)
+        overall = np.linalg.inv(np.linalg.inv(precision) + np.cov(means.T, ddof=0))
+        expected = relative = plain - reference.scores(test, [means.mean(axis=0)], overall)
     if method == "combined":
-        (mean, deviation), (relative_mean, relative_deviation) = detector.constants
+        (mean, deviation), (relative_mean, relative_deviation) = detector.scorer.term_scales
         expected = (plain - mean) / deviation + (relative - relative_mean) / relative_deviation
     per_class = mahalcli.score(detector, TEST, per_class=True).per_class
     assert_close(per_class, expected, 1e-7)
@@ -39,9 +41,8 @@ def test_scores_match_the_definition_after_a_save(covariance, method, normalize)
     assert mahalcli.check(detector, (fresh - 2 * labels[:, None]) @ MIX).passed
 
 
-@pytest.mark.parametrize("covariance", CLOSED_FORM)
-def test_relative_and_combined_calibrate_on_brute_force_refits(covariance):
-    rows, labels = ROWS[:60], y[:60]
+def test_relative_and_combined_calibrate_on_brute_force_refits():
+    rows, labels, covariance = ROWS[:60], y[:60], "empirical"
     plain = reference.left_out_scores(rows, labels, covariance).max(axis=1)
     relative = plain - reference.left_out_scores(rows, 0 * labels, covariance)[:, 0]
     combined = sum((part - part.mean()) / part.std() for part in (plain, relative))

@@ -58,7 +58,9 @@ def test_clusters_find_a_row_between_the_others():
     random = np.random.default_rng(0)
     rows = random.normal(size=(1500, 4)) + 12 * random.choice([-1, 1], (1500, 2)).repeat(2, axis=1)
     rows[0] = 0
-    assert mahalcli.scan(rows, clusters="auto").ood[0] and not mahalcli.scan(rows).ood[0]
+    assert (
+        mahalcli.scan(rows, clusters="auto").ood[0] and not mahalcli.scan(rows, auto=False).ood[0]
+    )
 
 
 def test_beyond_the_sample_a_rare_class_is_still_known(monkeypatch):
@@ -100,4 +102,4 @@ def test_what_the_scores_cannot_show_gets_a_warning():
     with pytest.warns(MahalWarning, match="all zeros.*row 9"):
         mahalcli.scan(rows)
     with pytest.warns(MahalWarning, match="ignores 1 direction"):
-        mahalcli.scan(X * (np.arange(8) > 0), covariance="empirical")
+        mahalcli.scan(X * (np.arange(8) > 0), covariance="empirical", auto=False)

@@ -3,7 +3,7 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
-from tests.support import X, assert_close, blobs, y
+from tests.support import X, apart, assert_close, blobs, y
 
 pytestmark = pytest.mark.filterwarnings("ignore:The new model has no calibration")
 
@@ -27,13 +27,12 @@ def test_update_and_merge_equal_one_fit(covariance, method, normalize):
     for grown in updated, mahalcli.merge(shards):
         assert grown.classes.tolist() == ["a", "bbbb", "c", "dd", "e"]
         assert_close(mahalcli.score(grown, ROWS, per_class=True).per_class, expected)
-    assert shards[0].moments.rows == 300
+    assert shards[0].scorer.moments.rows == 300
 
 
 def test_one_row_of_a_new_class_can_be_added(detector):
-    with pytest.warns(MahalWarning, match="calibrate"):
-        grown = mahalcli.update(detector, X[:1] + 50, [-7])
-    assert grown.calibration is None
+    grown = mahalcli.update(detector, X[:1] + 50, [-7])
+    assert 0.02 < mahalcli.score(grown, blobs(2000)[0]).ood.mean() < 0.09
     assert_close(grown.means, np.vstack([X[0] + 50, detector.means]))
     assert_close(grown.precision, detector.precision * 301 / 300)
 
@@ -63,8 +62,20 @@ def test_named_columns_are_merged_by_name():
     assert_close(mahalcli.update(first, "second.csv", y).precision, first.precision)
     unnamed = mahalcli.fit(X, y)
     assert_close(mahalcli.merge([unnamed, first, second]).precision, first.precision)
-    twice = mahalcli.update(mahalcli.update(unnamed, "first.csv", y), "second.csv", y)
-    assert_close(twice.precision, first.precision)
+
+
+def test_rows_that_come_again_leave_the_model_as_it_is(detector):
+    grown = mahalcli.update(detector, *blobs(200))
+    with pytest.warns(MahalWarning, match="in the model already"):
+        assert mahalcli.update(grown, *blobs(200)) is grown
+
+
+@pytest.mark.parametrize("auto", [False, True])
+def test_false_alarms_stay_near_alpha_without_stored_rows(auto):
+    halves = apart(400, dim=130), apart(900, 2, dim=130)
+    first, second = (mahalcli.fit(*half, auto=auto) for half in halves)
+    for grown in mahalcli.update(first, *halves[1]), mahalcli.merge([first, second]):
+        assert 0.03 < mahalcli.score(grown, apart(4000, 3, dim=130)[0]).ood.mean() < 0.07
 
 
 def test_relative_models_of_one_class_merge_but_do_not_score():

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mahalcli
-from mahalcli.output.rows import binary
 from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.formats import write_rows
+from mahalcli.storage import parquet
 from tests.support import blobs
 
 LABELS = np.array(["a", "a much longer label", "é,"])
@@ -44,7 +44,7 @@ def test_numbers_read_back_exactly(batches, with_ids):
 
 
 def test_parquet_is_written_a_row_group_at_a_time(monkeypatch):
-    monkeypatch.setattr(binary, "ROW_GROUP_VALUES", 4)
+    monkeypatch.setattr(parquet, "ROW_GROUP_VALUES", 4)
     write_rows("out", "parquet", columns([]), (columns([(row, 0)]) for row in range(5)))
     assert pq.ParquetFile("out").num_row_groups == 3
     assert pq.read_table("out")["score"].to_pylist() == [0, 1, 2, 3, 4]

@@ -37,13 +37,13 @@ def test_a_bare_model_scores(dtype, rows):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 4}, "format version 4.*Upgrade"),
+        ({"format_version": 5}, "format version 5.*Upgrade"),
         ({"format_version": None}, "'format_version' is missing"),
         ({"calibration_scores": None}, "'calibration_scores' is missing"),
         ({"precision": np.eye(8)}, "disagree"),
         ({"means": np.full((3, 8), np.nan)}, "'means' holds NaN"),
         ({"counts": np.arange(4)}, "'counts' is int64 of shape"),
-        ({"method": "knn"}, "Upgrade mahal"),
+        ({"settings": '{"method": "knn"}'}, "Upgrade mahal"),
         ({"classes": np.array([0, 1, None])}, "object array"),
     ],
 )

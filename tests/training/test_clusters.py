@@ -34,7 +34,7 @@ def test_update_adds_to_the_nearest_and_merge_keeps_clusters_apart():
     first, second = (mahalcli.fit(rows, clusters=6, store_rows=500) for rows in np.split(ROWS, 2))
     added = np.bincount(mahalcli.score(first, ROWS[1500:]).nearest)
     grown = mahalcli.update(first, ROWS[1500:])
-    assert np.array_equal(grown.moments.counts, first.moments.counts + added)
+    assert np.array_equal(grown.scorer.moments.counts, first.scorer.moments.counts + added)
     assert np.array_equal(
         mahalcli.merge([first, second]).means, np.vstack([first.means, second.means])
     )
@@ -42,7 +42,7 @@ def test_update_adds_to_the_nearest_and_merge_keeps_clusters_apart():
 
 def test_compare_suggests_them():
     result = mahalcli.compare(ROWS, clusters=12, ood=apart([6] * 100)[0])
-    assert len(result.results) == 13 and "--clusters 12" in result.results[0].settings.flags
+    assert len(result.results) == 15 and "--clusters 12" in result.results[0].settings.flags
 
 
 @pytest.mark.parametrize(

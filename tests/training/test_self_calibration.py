@@ -41,9 +41,12 @@ def test_directions_that_rcond_cuts_raise_no_false_alarms(covariance):
     assert 0.005 < scores.ood.mean() < 0.12 and not scores.moved.any()
 
 
-def test_duplicated_training_rows_get_a_warning():
-    with pytest.warns(MahalWarning, match="100 of 200 calibration rows repeat another"):
-        mahalcli.fit(np.tile(X[:100], (2, 1)), np.tile(y[:100], 2))
+@pytest.mark.parametrize("jitter", [0, 1e-4])
+def test_repeated_training_rows_do_not_tighten_the_threshold(jitter):
+    (rows, labels), random = blobs(300, 100), np.random.default_rng(0)
+    copies = np.tile(rows, (3, 1)) + jitter * random.normal(size=(900, 100))
+    detector = mahalcli.fit(copies, np.tile(labels, 3))
+    assert mahalcli.score(detector, blobs(1000, 100, seed=2)[0]).ood.mean() < 0.1
 
 
 def test_a_second_fit_that_lands_elsewhere_does_not_skew_the_calibration(monkeypatch):
@@ -58,7 +61,10 @@ def test_a_second_fit_that_lands_elsewhere_does_not_skew_the_calibration(monkeyp
 
 @pytest.mark.parametrize(
     ("rows", "dim", "reason"),
-    [(15, 2, "15 rows is too few.*mahalcli.calibrate"), (50, 47, "47 columns.*covariance='oas'")],
+    [
+        (15, 2, "15 distinct rows is too few.*mahalcli.calibrate"),
+        (50, 47, "47 columns.*covariance='oas'"),
+    ],
 )
 def test_fit_succeeds_where_calibration_is_impossible(rows, dim, reason):
     features, labels = blobs(rows, dim)
@@ -97,7 +103,7 @@ def test_calibrate_keeps_the_held_out_scores(detector):
 def test_a_move_along_a_direction_that_never_varied_is_flagged(extra, covariance):
     rows = np.column_stack([X, extra(X)]).astype(np.float32)
     detector = mahalcli.fit(rows, y, covariance=covariance)
-    moved = rows + 0.2 * detector.fixed.basis[:, 0]
+    moved = rows + 0.2 * detector.scorer.fixed.basis[:, 0]
     scores = mahalcli.score(detector, moved, explain=True)
     assert scores.ood.all()
     assert set(scores.reason) == {"direction never varied in training"}

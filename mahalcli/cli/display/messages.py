@@ -1,6 +1,7 @@
 """Lines of text for people, wrapped between words to their terminal."""
 
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterable
@@ -28,7 +29,8 @@ def wrapped(lines: Iterable[str], descriptor: int) -> str:
         if not os.isatty(descriptor) or len(line) <= width or line.startswith(UNBROKEN):
             shown.append(line)
             continue
-        indent = " " * (len(line) - len(line.lstrip(" -")) or 2)
+        heading = re.match(r"  [a-z][a-z ]{11} (?=\S)|[ -]*", line)  # as in a model's summary
+        indent = " " * ((heading and heading.end()) or 2)
         options = {
             "subsequent_indent": indent,
             "break_long_words": False,

@@ -59,7 +59,8 @@ def _method(detector: Detector, about: dict[str, Any], in_full: bool) -> dict[st
         facts["classes"] = f"{len(classes):,} ({listed(classes, 4)})"
     facts["method"] = about["method"] + (", on normalised rows" if about["normalize"] else "")
     if settings.auto:
-        facts["method"] = f"for {detector.provenance.auto_reason}: {settings.flags}"
+        facts = {"taken for": detector.provenance.auto_reason} | facts
+        facts["method"] = settings.flags.removeprefix("--auto ")
     elif not in_full and settings == Settings(no_labels=settings.no_labels):
         facts["method"] += ", the textbook one. --auto usually detects more"
     if not detector.table and (in_full or not settings.auto):

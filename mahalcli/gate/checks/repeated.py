@@ -30,8 +30,8 @@ class Repeated(GateTest):
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         known = {gate.learnt(self.name): "those that the model was fitted on"}
         if history := gate.detector.history:
-            told = (f"those of {name}, which the model has learnt" for name in history.names)
-            known |= zip(history.fingerprints.tolist(), told, strict=True)
+            for name, key in history.deliveries.items():
+                known[key] = f"those of {name}, which the model has learnt"
         known |= {key: f"those of {name}" for key, name in batch.earlier.items()}
         if (own := fingerprint(counts)) and own in known and not batch.is_whole:
             return Measurement([fault("repeated: batch", f"The rows are {known[own]}")], "")

@@ -199,7 +199,8 @@ class NamedArrays:
         fitting = [key for key in rest if self._shape(key)[:1] == (rows,)]
         named = [key for key in fitting if _is(key, LABEL_NAMES)]
         # savez(file, X, y) has no names to give.
-        is_pair = request.takes_labels_if_found and request.auto is None and rest == ["arr_1"]
+        is_pair = request.takes_labels_if_found and request.auto is None
+        is_pair = is_pair and {features, *rest} == {"arr_0", "arr_1"}
         if (request.needs_labels and rest) or is_pair:
             key = self._guess_label(rest, fitting)
         elif (

@@ -3,6 +3,7 @@
 A flag decides first, then the model's schema, and only then a guess.
 """
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from mahalcli.inputs.tables.times import EITHER_FIRST
 from mahalcli.schema import FEATURE_ROLES, FLAG, Field, Schema
 
 EXCLUDED = "named by --exclude"
+MAY_BE_NUMBERS = re.compile("target|y$", re.IGNORECASE)  # though named as labels are
 Roles = dict[Column, tuple[str, str]]  # each one's role and reason
 
 
@@ -161,11 +163,11 @@ def _features(
     elif request.auto and (numbered := numbered_layers(c.key for c in free if c.kind == "list")):
         return list(with_names(free, numbered).values()), "a layer, by its name", True
     elif chosen := _guessed(name, free, named_categories, request):
-        # Beside free text, a lone category is rather the labels of texts that are yet to embed.
+        # A lone category is rather texts that are yet to embed, or their labels.
         is_lone = (
             len(chosen) == 1 and chosen[0].kind == "text" and not (named_categories or request.dim)
         )
-        if not (is_lone and any(c.is_prose for c in free if c not in chosen)):
+        if not (is_lone and any(column.is_prose for column in free)):
             return chosen, "", False
     if texts := [column for column in free if column.is_prose]:
         raise MahalError(
@@ -261,7 +263,7 @@ def _label(
     if request.auto:
         named = [c for c in named if not (c.fractional or c.is_blank)]
         if not has_vector:  # in a plain table, a target may be a price
-            named = [c for c in named if c.has_few_values or not c.key.lower().startswith("target")]
+            named = [c for c in named if c.has_few_values or not MAY_BE_NUMBERS.match(c.key)]
     return (named[0], "named as labels") if len(named) == 1 else None
 
 

@@ -4,6 +4,7 @@ import csv
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from mahalcli.errors import MahalError
@@ -33,6 +34,7 @@ class CsvLayout:
     epsilon: float  # of a typical number's digits
     is_padded: bool  # with a space after every separator
     quotes_text: bool  # as R does, so that NA without quotes is a missing value and not a word
+    has_blank_gaps: bool  # as one column of numbers has, unless blank lines space its rows
     stated_rows: int | None  # by the first line of word2vec and fastText files
 
     @property
@@ -75,18 +77,20 @@ def sniff(file: File, request: Request) -> CsvLayout:
     preamble = b"".join(lines[: records[first - 1][0] if first else 0])
     text, separator = b"".join(lines)[len(preamble) :], delimiter.encode()
     is_quoted = preamble.rstrip().endswith(b'"') and preamble.count(b'"') >= 2 * width - 2
+    columns = ([row[j] for row in body[:20]] for j in range(width))
+    is_numeric = [kind_of(cells) in ("number", "list") for cells in columns]
+    is_spaced = len(records) > 2 and all(b[0] - a[0] == 2 for a, b in pairwise(records[first:]))
     return CsvLayout(
         delimiter=delimiter,
         has_quotes=has_quotes,
         preamble=preamble,
         header=header,
-        is_numeric=[
-            kind_of([row[j] for row in body[:20]]) in ("number", "list") for j in range(width)
-        ],
+        is_numeric=is_numeric,
         line_bytes=sum(map(len, lines)) // len(lines) + 1,
         epsilon=digits_epsilon(items or numbers),
         is_padded=text.count(separator + b" ") == text.count(separator) > 0,
         quotes_text=is_quoted and b'"' in text,
+        has_blank_gaps=is_numeric == [True] and not is_spaced,
         stated_rows=stated_rows,
     )
 

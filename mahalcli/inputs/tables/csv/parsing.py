@@ -62,6 +62,8 @@ class Parser:
         is_aligned = layout.delimiter == ALIGNED  # pyarrow then reads whole lines
         delimiter = "\x1f" if is_aligned else layout.delimiter
         parse = _parse_options(delimiter, layout.has_quotes, sum(layout.is_numeric), offset is None)
+        if layout.has_blank_gaps and offset is not None and layout.has_quotes:
+            text = re.sub(rb"(?m)^(?=\r?\n)", b'""', text)
         kinds = dict.fromkeys(_names(width), pa.string())
         convert = csv.ConvertOptions(column_types=kinds, **_gaps(layout.quotes_text))
         try:

@@ -21,6 +21,8 @@ from mahalcli.inputs.tables.csv.records import Records, records_of, warn_of_swal
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, parsed_ahead, sampled_records
 from mahalcli.inputs.tables.table import Shape, Table, sample_rows
 
+SPARE_LINES = 3  # blank ones that may end a table of one column. More are gaps
+
 
 def open_file(file: File, request: Request, like: Container | None) -> Container:
     shape = like.shape if isinstance(like, Table) else None
@@ -70,7 +72,9 @@ class _Reader:
         """Without the footer."""
         last = None
         for block in self._every_record():
-            if last and len(block.ends) < 2:  # so that the last block holds all of a footer
+            if last and (
+                len(block.ends) < 2 or not block.text.strip()
+            ):  # so that the last block holds all of a footer
                 block = Records(last.offset, last.text + block.text, _joined_ends(last, block))
             elif last:
                 yield last
@@ -83,6 +87,8 @@ class _Reader:
             end = footer_start(
                 self.parser, last, lambda: before(self._every_record()), self.request
             )
+            if last.text[len(last.text.rstrip()) :].count(b"\n") <= 1 + SPARE_LINES:
+                end = min(end, last.text.find(b"\n", len(last.text.rstrip())) + 1 or end)
             yield Records(last.offset, last.text[:end], last.ends[last.ends <= end])
 
     def sample(self, count: int) -> tuple[list[bytes], int]:
