@@ -10,6 +10,7 @@ import numpy as np
 from mahalcli.arrays import Array, members_of
 from mahalcli.engines.base import Engine
 from mahalcli.gate.base import Counts, Gate, GateTest, add_counts
+from mahalcli.gate.checks import duplicates
 from mahalcli.gate.overview import Overview
 from mahalcli.gate.rows import SAMPLE_ROWS, BatchRows, RowSample
 from mahalcli.gate.splitting import Split
@@ -34,7 +35,9 @@ class Tally:
     def of(cls, gate: Gate, tests: Sequence[GateTest], rows: BatchRows) -> "Tally":
         invalid = rows.scores.invalid
         valid = rows.select(~invalid) if invalid.any() else rows
-        counts = {t.name: t.gather(gate, rows if t.sees_invalid else valid) for t in tests}
+        # The distinct rows show whether batches overlap, and so are counted even under --skip.
+        gathering = dict.fromkeys([*tests, duplicates.TEST])
+        counts = {t.name: t.gather(gate, rows if t.sees_invalid else valid) for t in gathering}
         flagged = (valid if gate.max_invalid else rows).scores.flagged
         return cls(counts, None, rows.count, int(invalid.sum()), int(flagged.sum()))
 

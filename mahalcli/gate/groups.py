@@ -104,7 +104,7 @@ def rescaled_sentence(scale: float) -> str:
 
 
 def renumbered(groups: list[Group]) -> list[Group]:
-    ranked = sorted(groups, key=lambda group: -group.strength)
+    ranked = sorted(groups, key=lambda g: (not g.significant, g.column is not None, -g.strength))
     return [replace(group, group=number) for number, group in enumerate(ranked, 1)]
 
 

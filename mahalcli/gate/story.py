@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from mahalcli.errors import counted, listed
+from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import percent
 from mahalcli.gate.groups import Group, class_name
 from mahalcli.gate.result import CheckResult, Failure, Line
@@ -90,11 +91,12 @@ def _failure_text(result: CheckResult, failure: Failure, clause: str) -> str:
 
 
 def new_groups(result: CheckResult) -> list[Group]:
-    """The significant ones. In a table, those that a broken column explains are told as that."""
+    """The significant ones. Those that a broken column explains are told as that."""
     failed = {failure.test.name for failure in result.evidence.failures}
     if "encoder" in failed or (result.evidence.gate.detector.table and failed & {*OF_VALUES}):
         return []
-    return [group for group in result.groups if group.significant]
+    broken = {f.worst.subject for f in result.evidence.failures if f.test.name == "columns"}
+    return [g for g in result.groups if g.significant and NUMBERS.format(g.column) not in broken]
 
 
 def _once_each(failures: list[Failure]) -> list[Failure]:
@@ -132,6 +134,13 @@ def _is_explained(failure: Failure, causes: list[Failure], is_table: bool) -> bo
     return bool(own) and set(failure.batches) <= {batch for cause in own for batch in cause.batches}
 
 
+def unexplained(
+    result: CheckResult, failures: list[Failure], causes: list[Failure]
+) -> list[Failure]:
+    is_table = result.evidence.gate.detector.table is not None
+    return [failure for failure in failures if not _is_explained(failure, causes, is_table)]
+
+
 def _moved_as_a_whole(result: CheckResult, changed: list[Failure]) -> Line:
     """An embedding's columns mean nothing one by one."""
     greatest = max(changed, key=lambda failure: failure.worst.excess)
@@ -151,7 +160,7 @@ def _moved_as_a_whole(result: CheckResult, changed: list[Failure]) -> Line:
 def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) -> tuple[Line, ...]:
     """A line for each problem. What explains the others and lasts longest comes first."""
     is_table, lines = result.evidence.gate.detector.table is not None, list[Line]()
-    failures = [f for f in failures if not _is_explained(f, causes, is_table)]
+    failures = unexplained(result, failures, causes)
     changed = [failure for failure in failures if failure.test.name == "columns"]
     are_many = len(changed) > FEW_COLUMNS and not (
         is_table or result.evidence.gate.detector.columns
@@ -159,7 +168,7 @@ def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) 
     if are_many:
         lines.append(_moved_as_a_whole(result, changed))
     for failure in failures:
-        if failure.test.name == "groups" and (new := new_groups(result)):
+        if failure.test.name == "groups" and ((new := new_groups(result)) or changed):
             lines += [Line(_group_text(result, g), failure, g) for g in new[:MOST_GROUPS]]
         elif failure.test.name != "columns" or not are_many:
             lines.append(Line(_failure_text(result, failure, failure.worst.clause), failure))

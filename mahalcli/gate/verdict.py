@@ -267,6 +267,5 @@ class Verdict:
 
 
 def _distinct_rows(tally: Tally) -> float:
-    """0 where they are not counted."""
     distinct = tally.counts.get("duplicates", {}).get("distinct")
     return distinct.estimate if distinct else 0

@@ -67,7 +67,7 @@ def open_dataset(
     if is_unasked and taken and (request.auto or (schema and schema.has_categories)):
         warn(
             f"{first.name}: took '{taken[0]}' as the labels, so a row is normal if it fits any of "
-            "its classes. If that marks outliers, or holds no classes, pass --auto --no-labels."
+            "its classes. If that marks outliers, or holds no classes, pass --no-labels."
         )
 
     is_text = any(shard.features.from_text for shard in shards)

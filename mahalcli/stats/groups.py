@@ -14,13 +14,14 @@ from mahalcli.stats.sampling import lottery
 SIZES = np.array([8, 12, 20, 32, 48, 64])  # of the groups that are tried
 MOST_ALIKE = 0.25  # a cosine. Capped, a few paraphrases weigh no more than any rows of one class
 LAST_WEIGHT = 0.5  # of the most ordinary row that is searched. The oddest has 1
+FULLY_ALIKE = 0.75 * MOST_ALIKE  # once weighted, as the members of a clear class are
 SEEDS = 60
 CHANCE_ROWS = 3000  # in the largest batch on which chance is measured
 FEWEST_ROWS = 20
 
 # Above the tightness that chance gives, from which a group is significant. It is wider for a few
 # members, which may be one person's paraphrases.
-MARGINS = 0.28 * (SIZES / 20) ** -0.35
+MARGINS = 0.28 * (np.minimum(SIZES, 32) / 20) ** -0.35
 MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
 MEMBER_MARGIN = 0.9  # a member's d² to its group is under this share of that to its prototypes
@@ -55,7 +56,7 @@ class Chance(NamedTuple):
 
     def margins(self, rows: int) -> Array:
         lumps = max(min(rows, self.rows[-1]) / MARGIN_ROWS, 1) ** 0.4
-        return np.asarray(MARGINS * lumps * (1 + (UNSURE_ROWS / self.rows[-1]) ** 2))
+        return np.asarray(MARGINS * lumps * (1 + min(UNSURE_ROWS / self.rows[-1], 1.2) ** 2))
 
     def renewed(self, new: "Chance | None") -> "Chance":
         """Fewer rows than these figures came from can only raise them."""
@@ -108,14 +109,14 @@ def _spread_out(alike: Array, ranked: Array, near: int) -> Array:
     for row in ranked[: 20 * SEEDS].tolist():
         if len(seeds) < SEEDS // 3 or (len(seeds) < SEEDS and not covered[row]):
             seeds.append(row)
-            covered[alike[row].argpartition(-near)[-near:]] = True
+            covered |= alike[row] >= min(np.partition(alike[row], -near)[-near], FULLY_ALIKE)
     return np.array(seeds)
 
 
 def chance_of(rows: Residuals) -> Chance | None:
     """From clean rows, each against prototypes that were made without it."""
     order = np.argsort(lottery(np.arange(len(rows.scores)), seed=4))
-    sizes = [min(len(order), CHANCE_ROWS) // 3**step for step in (3, 2, 1, 0)]
+    sizes = [min(len(order), CHANCE_ROWS) // 2**step for step in (5, 4, 3, 2, 1, 0)]
     if not (sizes := [size for size in sizes if size >= FEWEST_ROWS]):
         return None
     means = []

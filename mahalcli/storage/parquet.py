@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC
 from typing import Any
 
 import numpy as np
@@ -72,13 +71,11 @@ def _of_objects(values: list[Any], kind: Any) -> Any:
     import pyarrow as pa
 
     kind = pa.from_numpy_dtype(kind) if isinstance(kind, np.dtype) else kind
-    if any(isinstance(value, np.datetime64) for value in values):  # in nanoseconds
-        # The rest of them became datetimes, which NumPy takes only in UTC and unmarked.
-        plain = [
-            v.astimezone(UTC).replace(tzinfo=None) if getattr(v, "tzinfo", None) else v
-            for v in values
-        ]
-        return pa.array(np.array(plain, "M8[ns]"), kind, from_pandas=True)
+    # A datetime has no nanoseconds, so such a time came as text with its zone, or as NumPy's.
+    if getattr(kind, "tz", None) and kind.unit == "ns":
+        return pa.array([value and str(value) for value in values], pa.string()).cast(kind)
+    if any(isinstance(value, np.datetime64) for value in values):
+        return pa.array(np.array(values, "M8[ns]"), kind, from_pandas=True)
     kinds = {type(value) for value in values if value is not None}
     if (bool in kinds and kind != pa.bool_()) or (float in kinds and kind == pa.int64()):
         kind = None  # a log's first lines had it, and pyarrow would convert without a word

@@ -95,7 +95,7 @@ def test_the_json_of_a_strict_check():
     tests = {test["name"]: test["passed"] for test in report["tests"]}
     assert "encoder" not in tests and tests["duplicates"] and not tests["columns"]
     assert report["changed_columns"][0] == "7"
-    assert ("0", True) in {(g["column"], min(g["rows"]) >= 400) for g in report["groups"]}
+    assert "0" in {g["column"] for g in report["groups"] if np.median(g["rows"]) >= 400}
 
 
 def test_long_kept_texts_leave_the_summary_small():

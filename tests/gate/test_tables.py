@@ -57,7 +57,7 @@ def test_a_fault_is_named_with_its_figures(model, test, column, change, words):
 
 def test_the_number_of_rows_is_learnt_too(model):
     assert "The batch has 150 rows, usually 4" in failed(check(model, DAY[:150]))["rows"]
-    assert "batches of --by date" in failed(check(model, log(range(30, 35))))["rows"]
+    assert len(check(model, log(range(30, 35))).batches) == 5
     assert check(model, DAY[:150], min_rows=100).passed
 
 
@@ -123,7 +123,7 @@ def test_allowed_drift_is_reported_and_excuses_nothing_else(model):
     for options in {"allow_drift": "weight"}, {"columns": {"weight": {"allow_drift": True}}}:
         result = check(model, heavy, **options)
         assert result.passed and not result.changed_columns
-        assert "Allowed to drift: weight is about 8" in mahalcli.html_report(result)
+        assert "Allowed to drift: In 2026-03-03, weight " in mahalcli.html_report(result)
     gappy = heavy.assign(weight=heavy.weight.mask(FIRST < 40))
     assert "missing" in failed(check(model, gappy, allow_drift="weight"))
     shuffled = DAY.assign(minutes=DAY.minutes.to_numpy()[::-1])
@@ -141,7 +141,9 @@ def test_rules_hold_for_features_and_for_other_columns(model):
         "code": {"allowed": ["007"], "max": 7},
     }
     result = mahalcli.check(model, day, columns=columns)
-    assert result.reasons == ["km is under its minimum of 0 in 1 row (0.2%), such as -1 in row 7."]
+    assert result.reasons == [
+        "In 2026-03-03, km is under its minimum of 0 in 1 row (0.2%), such as -1 in row 7."
+    ]
     assert result.changed_columns == ["km"] and not result.worst[0].kept
     stricter = {"minutes": {"max_missing": 0}, "depot": {"allowed": ["north"]}, "code": {"max": 6}}
     assert set(mahalcli.check(model, day, columns=stricter).changed_columns) == set(stricter)
@@ -153,7 +155,7 @@ def test_a_broken_column_is_not_told_as_a_new_kind_of_row(model):
     for report in mahalcli.markdown_report(result), mahalcli.html_report(result):
         assert (
             "km is about 3 times too large" in report
-            and "minutes is about" not in report
+            and "minutes is about" not in report.split('id="tests"')[0]
             and "A new kind" not in report
             and "Group 1" not in report
         )

@@ -29,7 +29,9 @@ def table(seed, rows):
             "shop": np.sort(random.choice(["north", "south", "west"], rows)),
             "amount": random.lognormal(3, 1, rows).round(2),
             "late": np.where(number < 0.8 * rows, np.nan, random.normal(size=rows).round(3)),
-            "code": np.where(number < 0.7 * rows, number % 4, "x").astype(str),
+            "code": np.where(
+                number < 0.7 * rows, number % 4, np.where(number % 2, "S", "XL")
+            ).astype(str),
             "gift": random.random(rows) < 0.3,
             "note": [f"leave it at door {n}" for n in random.integers(10**6, size=rows)],
         }

@@ -55,7 +55,7 @@ def test_anndata(form):
         with pytest.raises(MahalError, match="a sparse matrix"):
             read("cells.h5ad")
     else:
-        assert_clean_fit("cells.h5ad", classes="pqr")
+        assert_clean_fit("cells.h5ad", classes="pqr", auto=False)
 
 
 def test_packed_numbers_and_named_codes():
@@ -97,7 +97,7 @@ def test_labels_come_from_the_features_own_group():
     with h5py.File("g.h5", "w") as file:
         file.update({"train/features": X, "test/features": X, "test/labels": y[::-1]})
     with pytest.raises(MahalError, match="holds no labels"):
-        mahalcli.fit("g.h5", features_key="train/features")
+        mahalcli.fit("g.h5", features_key="train/features", auto=False)
     with h5py.File("g.h5", "a") as file:
         file["train/cls"] = y
     assert_clean_fit("g.h5", features_key="train/features")
@@ -148,11 +148,11 @@ def test_class_codes_are_read_as_their_names(detector, writer, kind):
 
 def test_which_folders_are_labels():
     shard("logs/y=2024/m=01/p.parquet", intent=np.array([*"pqr"])[y])
-    assert_clean_fit("logs", classes="pqr")
+    assert_clean_fit("logs", classes="pqr", auto=False)
     shard("runs/target=prod/p.parquet", intent=y)
     with pytest.raises(MahalError, match=r"folder target= or in 'intent'.*labels_key"):
-        mahalcli.fit("runs")
-    assert_clean_fit("runs/target=prod")
+        mahalcli.fit("runs", auto=False)
+    assert_clean_fit("runs/target=prod", auto=False)
     shard("set/label=cat/p.parquet")
     assert opened("set", needs_labels=True).schema.names("label") == ("label",)
     assert not opened("set/label=cat", needs_labels=True).shards[0].labels
@@ -164,7 +164,7 @@ def test_labels_that_were_not_asked_for_are_named():
     shard("set/y=1/p.parquet")
     for source in "a.npz", "a.parquet", "set":
         with pytest.warns(MahalWarning, match="took 'y' as the labels.*no_labels"):
-            opened(source, takes_labels_if_found=True)
+            opened(source, takes_labels_if_found=True, auto=True)
 
 
 def test_a_partition_may_be_a_feature_or_the_batch():

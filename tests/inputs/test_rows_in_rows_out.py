@@ -59,6 +59,7 @@ def test_rows_in_equal_rows_out(block_size, odd, gaps, place, delimiter, end, he
     """Both as a CSV writer quotes it, and as a plain join leaves it."""
     expected, texts = X[:40, :4].copy(), [odd.get(row, f"line {row}") for row in range(40)]
     expected[list(gaps)] = np.nan
+    texts = [text.strip() or "x" if row in gaps else text for row, text in enumerate(texts)]
     if quoted:
         texts = [
             f"{cell}\nmore{delimiter} text" if row % 7 == 3 else cell

@@ -279,7 +279,7 @@ def test_raw_data_points_to_embed():
     texts = "".join(f"please book room {k},hotel\n" for k in range(30))
     for raw in "photos", write("m.csv", "text,label\n" + texts), write("m.txt", texts):
         for auto in False, True:
-            with pytest.raises(MahalError, match="`text`|embed"):
+            with pytest.raises(MahalError, match=r"`text`|embed"):
                 opened(raw, auto=auto, needs_labels=not auto, takes_labels_if_found=auto)
 
 

@@ -24,7 +24,7 @@ CURRENCY = "[$€£¥₹₩₽₺₪]|\\b(?:usd|eur|gbp|chf|jpy|cad|aud|inr|sek|
 DRESSED = (
     f"[-+{MINUS}( ]*(?:{CURRENCY})?[-+{MINUS}( ]*"
     "(?:[0-9]{1,3}(?:[.,'\u2019 \u00a0\u202f][0-9]{2,3})*[.,'\u2019 \u00a0\u202f][0-9]{3}|[0-9]+)"
-    f"(?:[.,][0-9]+)?[ \u00a0\u202f]?(?:%|{CURRENCY})?[-)]?"
+    f"(?:[.,][0-9]+)?-?[ \u00a0\u202f]?(?:%|{CURRENCY})?[-)]?"
 )
 _DRESSED = re.compile(DRESSED, re.I)
 # A piece of a list that was cut at its commas, or Fortran's 1.5d0. Reading it names the cell.

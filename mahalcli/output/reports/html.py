@@ -1,5 +1,6 @@
 """`check`'s report as one web page."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from mahalcli.gate.checks import TESTS
 from mahalcli.gate.figures import Quantiles, Shares, percent
 from mahalcli.gate.groups import class_name
 from mahalcli.gate.result import CheckResult, Failure
-from mahalcli.gate.story import batch_rows, example_parts, new_groups, presence
+from mahalcli.gate.story import batch_rows, example_parts, new_groups, presence, unexplained
 from mahalcli.model.detector import Detector
 from mahalcli.output.reports import content
 from mahalcli.output.reports.group_map import colour, draw_map
@@ -114,9 +115,10 @@ def _changes(result: CheckResult) -> list[dict[str, Any]]:
         }
 
     evidence, found = result.evidence, dict[str, dict[str, Any]]()
+    told = partial(unexplained, result)
     for label, some in (
-        ("", evidence.failures),
-        ("Warning", evidence.warnings),
+        ("", told(evidence.failures, evidence.failures)),
+        ("Warning", told(evidence.warnings, evidence.failures + evidence.warnings)),
         ("Allowed", evidence.allowed),
     ):
         for failure in sorted(some, key=lambda f: (f.test.rank, -f.worst.excess)):

@@ -31,7 +31,7 @@ def footer_start(
         cells = layout.cells(record, parser.file)
         words = [cell for cell in cells if cell]
         if words and _is_footer(parser, cells, last.text[:start], record[-1:] in b"\r\n"):
-            warn(f"{name}: took '{' '.join(words)[:60]}' as a footer, and no row.")
+            warn(f"{name}: took '{' '.join(words)[:60]}' as a footer, which is no data.")
         elif len(cells) == layout.width and words:
             above = last._replace(text=last.text[:start])
             if not _is_totals(parser, cells, above, earlier, request):
