@@ -3,7 +3,7 @@ BIN := .venv/bin
 EMBED := .venv/embed
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-embed test-windows lint bench bench-detection
+.PHONY: demo test test-embed test-windows lint bench bench-tables bench-detection
 
 demo: .venv/has-base
 	$(BIN)/mahal fit sample_data/train_features.npy sample_data/train_labels.npy -o .venv/demo.npz
@@ -29,6 +29,9 @@ lint: .venv/has-lint
 
 bench: .venv/has-test
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bench-tables: .venv/has-test
+	$(BIN)/python benchmarks/table_speed.py $(ARGS)
 
 bench-detection: .venv/has-test
 	$(BIN)/python benchmarks/detection.py $(ARGS)

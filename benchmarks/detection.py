@@ -5,8 +5,6 @@ docs/benchmarks.md says what the data directory holds.
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,7 +19,7 @@ import table_gate
 import tables
 from data_sets import DataSet, embeddings
 from sklearn.exceptions import ConvergenceWarning
-from speed import MAHAL, best, run, table
+from timing import MAHAL, best, run, table
 
 import mahalcli
 from mahalcli.arrays import Array
@@ -133,12 +131,6 @@ def cost_of_compare(directory: Path) -> None:
     )
 
 
-def table_speed(directory: Path) -> None:
-    """In a small process of its own, since a child's peak memory starts from its parent's."""
-    script, flights = Path(__file__).with_name("speed.py"), directory / "tables/flights.parquet"
-    subprocess.run([sys.executable, script, "--flights", flights], check=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), metavar="DIRECTORY")
@@ -165,7 +157,6 @@ def main() -> None:
         "scan": lambda: row_scores.scan(sets, directory),
         "cells": lambda: tables.wrong_cells(directory),
         "diamonds": lambda: tables.diamonds(directory),
-        "table_speed": lambda: table_speed(directory),
         "deliveries": lambda: table_gate.deliveries(directory),
         "flight_days": lambda: table_gate.flight_days(directory),
         "monitor": lambda: table_gate.monitor(directory),

@@ -8,7 +8,7 @@ from data_sets import NEAR, DataSet
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import euclidean_distances
-from speed import table
+from timing import table
 
 import mahalcli
 from mahalcli.arrays import Array

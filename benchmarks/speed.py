@@ -1,65 +1,37 @@
 """Time whole commands against the hardware limit and against other ways of doing the job.
 
-Prints Markdown tables. This process stays small, because a child's peak memory starts from
-its parent's.
+Prints Markdown tables.
 """
 
 import argparse
-import compileall
 import contextlib
 import os
 import platform
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+
+from timing import (
+    MAHAL,
+    PROGRAMS,
+    RELEASE,
+    ROOT,
+    Command,
+    Run,
+    best,
+    compared,
+    compiled,
+    numbers,
+    ratios,
+    released,
+    run,
+    table,
+)
 
 SHAPES = ((500_000, 768, 100), (200_000, 2048, 1000), (5_000_000, 128, 10))
-MAHAL = (sys.executable, "-m", "mahalcli")
-PROGRAMS = (sys.executable, str(Path(__file__).with_name("programs.py").absolute()))
-
-Command = Sequence[object]
-
-
-class Run(NamedTuple):
-    seconds: float
-    mebibytes: float
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.2f} s" + f", {self.mebibytes:,.0f} MiB" * bool(self.mebibytes)
-
-
-def run(command: Command, piped: str | None = None) -> Run:
-    start = time.perf_counter()
-    source = subprocess.Popen(["cat", piped], stdout=subprocess.PIPE) if piped else None
-    process = subprocess.Popen(
-        list(map(str, command)),
-        stdin=source.stdout if source else None,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-    )
-    messages = process.stderr and process.stderr.read()  # it warns that these are training rows
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if os.waitstatus_to_exitcode(status) not in (0, int("check" in command)):
-        raise SystemExit(f"Failed: {command}\n{messages!r}")
-    if source:
-        source.communicate()
-    return Run(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
-
-
-def best(runs: Sequence[Run]) -> Run:
-    return Run(min(run.seconds for run in runs), max(run.mebibytes for run in runs))
-
-
-def numbers(*arguments: object) -> list[float]:
-    output = subprocess.check_output([*PROGRAMS, *map(str, arguments)])
-    return [float(word) for word in output.split()]
 
 
 def generate(stem: str, *shape: int) -> None:
@@ -73,12 +45,6 @@ def fit(stem: str) -> Command:
 
 def score(features: str, output: str, *flags: str) -> Command:
     return *MAHAL, "score", features, "-o", output, "-q", *flags
-
-
-def table(title: str, headings: str, rows: Sequence[Sequence[object]]) -> None:
-    print(f"\n{title}\n\n| {headings} |\n|{'---|' * (headings.count('|') + 1)}")
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
 def limits(scale: float, repeats: int) -> None:
@@ -179,20 +145,6 @@ def start_up(scale: float, repeats: int) -> None:
     table("Scoring 100 rows", "Columns, classes | mahal | import numpy | Ratio", rows)
 
 
-def compared(cases: dict[str, Command], repeats: int) -> dict[str, Run]:
-    """Interleaved, so that a slow spell of the machine touches them all alike."""
-    rounds = [{name: run(command) for name, command in cases.items()} for _ in range(repeats)]
-    return {name: best([runs[name] for runs in rounds]) for name in cases}
-
-
-def ratios(title: str, runs: dict[str, Run], pairs: dict[str, str]) -> None:
-    rows = [
-        (a, runs[a], b, runs[b], f"{runs[a].seconds / runs[b].seconds:.2f}")
-        for a, b in pairs.items()
-    ]
-    table(title, "Work | Time | Against | Time | Ratio", rows)
-
-
 def text_files(scale: float, repeats: int) -> None:
     generate("x", rows := round(200_000 * scale), 128, 10)
     numbers("as_tables", "x", "csv", "jsonl")
@@ -242,51 +194,20 @@ def few_rows(scale: float, repeats: int) -> None:
 
 def extras(scale: float, repeats: int) -> None:
     generate("x", rows := round(500_000 * scale), 768, 100)
-    check = *MAHAL, "check", "x.npy", "-q"
+    old = released()
     cases: dict[str, Command] = {
+        f"fit, {RELEASE}": (*old, "fit", "x.npy", "x-labels.npy", "-o", "old.npz", "-q"),
+        f"score, {RELEASE}": (*old, "score", "x.npy", "-m", "old.npz", "-o", "out.csv", "-q"),
         "fit": fit("x"),
-        "check": check,
-        "check --strict": (*check, "--strict"),
+        "score": score("x.npy", "out.csv"),
+        "check": (*MAHAL, "check", "x.npy", "-q"),
     }
-    cases["fit --clusters auto"] = (
-        *MAHAL,
-        "fit",
-        "x.npy",
-        "--clusters=auto",
-        "-o",
-        "other.npz",
-        "-q",
-    )
-    cases["score"] = score("x.npy", "out.csv")
-    pairs = {"check --strict": "check", "fit --clusters auto": "fit"}
+    pairs = {"fit": f"fit, {RELEASE}", "score": f"score, {RELEASE}", "check": "score"}
     for name, labels in ("--auto", ["x-labels.npy"]), ("--auto, no labels", []):
         cases[f"fit {name}"] = *MAHAL, "fit", "x.npy", *labels, "--auto", "-o", "auto.npz", "-q"
         cases[f"score {name}"] = score("x.npy", "out.csv", "-m", "auto.npz")
         pairs |= {f"fit {name}": "fit", f"score {name}": "score"}
     ratios(f"{rows:,} x 768", compared(cases, repeats), pairs)
-
-
-def flights(path: Path, repeats: int) -> None:
-    check = *MAHAL, "check", "--strict", "-q"
-    numbers("flight_files", path)
-    run((*MAHAL, "fit", "month.parquet", "--auto", "--by=date", "-o", "month.npz", "-q"))
-    run((*MAHAL, "fit", "month-numbers.parquet", "--no-labels", "-o", "numbers.npz", "-q"))
-    cases: dict[str, Command] = {
-        "fit --auto": (*MAHAL, "fit", path, "--auto", "-q"),
-        "score": score(str(path), "out.csv"),
-        "check of a day": (*check, "day.parquet", "-m", "month.npz"),
-        "of its numbers alone": (*check, "day-numbers.parquet", "-m", "numbers.npz"),
-    }
-    runs = compared(cases, repeats)
-    shape = numbers("encoded_shape", "model.npz")
-    queries = [numbers("neighbour_query", *map(int, shape))[0] for _ in range(repeats)]
-    runs["neighbour query"] = Run(min(queries), 0)
-    for name, rows in ("a month", "month.parquet"), ("the year", path):
-        runs[f"check of {name} by day"] = run((*check, rows, "--by=date", "-m", "month.npz"))
-    pairs = dict.fromkeys(["fit --auto", "score"], "neighbour query")
-    pairs["check of a day"] = "of its numbers alone"
-    pairs["check of the year by day"] = "check of a month by day"
-    ratios("Flights", runs, pairs)
 
 
 def service(scale: float, repeats: int) -> None:
@@ -340,20 +261,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=list(sections), default=list(sections))
     parser.add_argument("--scale", type=float, default=1.0, help="share of the rows to use")
     parser.add_argument("--repeats", type=int, default=3, help="report the fastest of this many")
-    parser.add_argument("--flights", type=Path, help="time tables on this file, and nothing else")
     arguments = parser.parse_args()
-    if arguments.flights:
-        path = arguments.flights.absolute()
-        sections = {"flights": lambda scale, repeats: flights(path, repeats)}
-        arguments.only = list(sections)
     print(
         f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}, "
         f"NumPy {version('numpy')}, scikit-learn {version('scikit-learn')}"
     )
     if not find_spec("pytorch_ood"):
         print("pytorch-ood is not installed, and is left out.")
-    # As pip does on installing, or with PYTHONDONTWRITEBYTECODE each command would compile mahal.
-    compileall.compile_dir(Path(__file__).parents[1] / "mahalcli", quiet=1)
+    compiled(ROOT / "mahalcli")
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
             sections[name](arguments.scale, arguments.repeats)

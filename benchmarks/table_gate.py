@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from planted import TABLES, Fault, of_delivery, of_values, whole_periods
-from speed import table
+from timing import table
 
 import mahalcli
 

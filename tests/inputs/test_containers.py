@@ -100,7 +100,7 @@ def test_labels_come_from_the_features_own_group():
         mahalcli.fit("g.h5", features_key="train/features", auto=False)
     with h5py.File("g.h5", "a") as file:
         file["train/cls"] = y
-    assert_clean_fit("g.h5", features_key="train/features")
+    assert_clean_fit("g.h5", features_key="train/features", auto=False)
 
 
 def test_links_to_one_array_leave_no_doubt_and_the_caller_may_have_it_open():
