@@ -117,7 +117,7 @@ def line_seconds(stem: str, *flags: str) -> None:
 
 
 def flight_files(path: str) -> None:
-    """56 days, and from those after them a day, 56 days, 100,000 rows and 1,000 lines."""
+    """56 days, and from those after them a day, 56 days, 100,000 rows and 5,000 lines."""
     import pandas as pd
 
     flights = pd.read_parquet(path)
@@ -127,7 +127,7 @@ def flight_files(path: str) -> None:
         flights[rows].to_parquet(f"{name}.parquet", index=False)
     later = flights[days > 55].drop(columns="date")
     later[:100_000].to_parquet("100000.parquet", index=False)
-    later[:1000].to_json("1000.jsonl", orient="records", lines=True)
+    later[:5000].to_json("5000.jsonl", orient="records", lines=True)
 
 
 def ten_years(path: str) -> None:

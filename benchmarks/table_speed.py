@@ -43,7 +43,7 @@ def flights(data: Path, repeats: int) -> None:
             "score of 100,000 rows": ("score", "100000.parquet", "-m", model, "-o", "out.csv"),
             "check of a day": ("check", "day.parquet", "-m", model, *checking),
             "check of 56 days": ("check", "next.parquet", "-m", model, *checking, *fitting[1:]),
-            "--stream of 1,000 lines": ("score", "1000.jsonl", "--stream", "-m", model),
+            "--stream of 5,000 lines": ("score", "5000.jsonl", "--stream", "-m", model),
         }
         cases |= {name + suffix: (*mahal, *command, "-q") for name, command in own.items()}
     runs, pairs = compared(cases, repeats), {name: name + old for name in own}

@@ -72,6 +72,11 @@ class Threads:
     def each_shard(self, job: Callable[[Dataset, Engine], T], data: Dataset) -> list[T]:
         return [job(part, self) for part in data.by_shard()]
 
+    def each(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """For a few jobs whose products are too small to keep several cores busy."""
+        with ThreadPoolExecutor(self.threads) as pool, BlasLimit(1).held():
+            return list(pool.map(work, items))
+
     def _lanes(self, data: Dataset, plan: Pass) -> int:
         chunks = self.threads if data.rows is None else math.ceil(data.rows / plan.chunk_rows)
         return max(1, min(self.threads, chunks, STATE_BUDGET // max(plan.state_bytes, 1)))

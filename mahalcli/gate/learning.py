@@ -1,6 +1,6 @@
 """What the gate learns from training rows: what holds of each column, and how batches vary."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -11,6 +11,7 @@ import numpy as np
 
 from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Pass
+from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, hold_warnings, warn
 from mahalcli.gate.base import Counts, Gate, GateTest, Statistic, add_counts
 from mahalcli.gate.checks import TESTS, repeated
@@ -183,13 +184,16 @@ def learn_past(
         texts |= found
     *columns, batches = sample.columns()
     gates, wanted = [learning_gate(detector)] * len(split.names), []
-    for fold in np.array_split(past, FOLDS):
-        with suppress(MahalError), hold_warnings():  # the fit on all the rows has given them
-            model = refit(Rows(*columns).select(~np.isin(batches, fold)), texts)
-            if model.calibration and model.calibration.baseline:
-                gate = learning_gate(model)
-                gates = [gate if k in fold else other for k, other in enumerate(gates)]
-                wanted += fold.tolist()
+    folds = np.array_split(past, FOLDS)
+    others = (Rows(*columns).select(~np.isin(batches, fold)) for fold in folds)
+    judge = partial(_gate_of, refit, texts)
+    judges: Iterable[Gate | None] = map(judge, others)
+    if isinstance(engine, Threads) and detector.table:  # whose models are small
+        judges = engine.each(judge, list(others))
+    for fold, gate in zip(folds, judges, strict=True):
+        if gate:
+            gates = [gate if k in fold else other for k, other in enumerate(gates)]
+            wanted += fold.tolist()
     if not wanted:
         warn(f"--by {by} leaves too few rows to judge a batch by the others, and learnt nothing.")
         return []
@@ -197,6 +201,15 @@ def learn_past(
     found_past = measured(gatherer, by, data, engine, np.array(wanted))
     places = {name: index for index, name in enumerate(split.names)}
     return sorted(found_past, key=lambda each: places[each.history.names[0]])
+
+
+def _gate_of(refit: Refit, texts: dict[float, str], rows: Rows) -> Gate | None:
+    """None where these rows are too few."""
+    with suppress(MahalError), hold_warnings():  # the fit on all the rows has given them
+        model = refit(rows, texts)
+        if model.calibration and model.calibration.baseline:
+            return learning_gate(model)
+    return None
 
 
 def _sampled(

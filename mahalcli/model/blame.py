@@ -16,6 +16,7 @@ EXTREME = 4.0  # deviations from a column's median
 UNEXPLAINED = 0.5  # of a column's variance, at most, where other columns predict it
 NEAR_MISS = 5  # an extreme value that is so many times nearer to its prediction is only extreme
 SUSPECT = 2.0  # deviations, from which a row's most surprising cells are tried as its fault
+RIVAL = 1.5  # deviations, that a second cell must reach for that
 MOST_SUSPECTS = 3
 
 
@@ -72,7 +73,8 @@ def _rank_best_repair_first(
 
     So each suspect is set to its expected value in turn, and the prototypes judge the result.
     """
-    some = np.flatnonzero(weights.max(axis=1, initial=0) > SUSPECT)
+    has_rivals = np.count_nonzero(weights > RIVAL, axis=1) > 1
+    some = np.flatnonzero(has_rivals & (weights.max(axis=1, initial=0) > SUSPECT))
     if not (detector.settings.neighbours and detector.reference and some.size):
         return
     suspects = np.argsort(-weights[some], axis=1, kind="stable")[:, :MOST_SUSPECTS]

@@ -27,6 +27,8 @@ class Series(NamedTuple):
     chance: Array  # the sampling limit of each value
 
     def aligned(self, columns: tuple[str, ...]) -> "Series":
+        if columns == self.columns:
+            return self
         place = {name: j for j, name in enumerate(self.columns)}
         order = [place.get(name, -1) for name in columns]
         padded = (np.pad(t, ((0, 0), (0, 1)), constant_values=np.nan) for t in self[1:])

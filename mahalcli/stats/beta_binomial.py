@@ -1,5 +1,6 @@
 """Limits on counts whose rate is itself an estimate, from a sample of calibration rows."""
 
+from functools import lru_cache
 from math import floor, lgamma
 
 import numpy as np
@@ -20,10 +21,11 @@ def most_by_chance(rows: int, calibration_rows: int, rate: float, false_failures
     return beta_binomial_quantile(1 - false_failures, rows, a, calibration_rows + 1 - a)
 
 
+@lru_cache(maxsize=4096)
 def beta_binomial_quantile(level: float, n: int, a: int, b: int) -> int:
     """As scipy.stats.betabinom.ppf, whose import alone takes longer than most checks."""
     total = 0.0
-    for block in blocks(n, 2**18):
+    for block in blocks(n, min(2 * n * a // (a + b) + 50, 2**18)):  # the first is mostly enough
         k = np.arange(block.start, block.stop, dtype=np.float64)
         # From P(k) to P(k + 1). Each block starts afresh, so that rounding does not pile up.
         steps = np.log((n - k) * (k + a) / ((k + 1) * (n - k - 1 + b)))

@@ -88,12 +88,14 @@ def _tightest(rows: Residuals) -> tuple[Array, Array]:
     alike = squared_distances(*2 * [points - np.median(points[:100], axis=0)])
     alike /= norms + norms[:, None]
     np.subtract(2, alike, out=alike)
-    np.minimum(alike, units @ units.T, out=alike).clip(0, MOST_ALIKE, out=alike)
+    np.minimum(alike, units @ units.T, out=alike).clip(max=MOST_ALIKE, out=alike)
     weights = np.linspace(1, LAST_WEIGHT, len(suspects), dtype=np.float32)
     alike *= weights
     np.fill_diagonal(alike, 0)
     most, near = min(SIZES[-1], len(suspects)), min(SIZES[2], len(suspects))
-    promise = np.partition(alike, -near, axis=1)[:, -near:].sum(axis=1) * weights
+    # Clipped only afterwards, since so many equal values slow the partition threefold.
+    promise = np.partition(alike, -near, axis=1)[:, -near:].clip(0).sum(axis=1) * weights
+    alike.clip(0, out=alike)
     seeds = _spread_out(alike, np.argsort(-promise, kind="stable"), near)
     ranking = alike[seeds]
     ranking[np.arange(len(seeds)), seeds] = np.inf

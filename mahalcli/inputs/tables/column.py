@@ -49,12 +49,13 @@ class Column:
     zone: str | None = None  # in which days begin, unless that is each time's own
     stored_as: str = ""  # its name among the parsed rows, unless that is the start of its path
     stored: Any = None  # the sample, row by row as it was parsed
+    had_gaps: bool = False  # in a sample that it no longer holds
     total: int = 0  # rows in the whole input, roughly
 
     @property
     def for_reading(self) -> "Column":
         """Without its sample, which a worker need not be sent."""
-        return replace(self, sample=np.empty(0), texts=(), stored=None)
+        return replace(self, sample=np.empty(0), texts=(), stored=None, had_gaps=self.has_gaps)
 
     @property
     def has_gaps(self) -> bool:

@@ -98,7 +98,8 @@ class _Reader:
     def parse(self, wanted: Wanted, size: int) -> Iterator[Any]:
         parser, kinds = self.parser, dict[str, bool]()
         for key, column in ((key, c) for key, some in wanted.items() for c in some):
-            is_plain = column.kind == "number" and column.form in ("", ".") and not column.missing
+            is_plain = column.kind == "number" and column.form in ("", ".")
+            is_plain = is_plain and not (column.missing or column.had_gaps)
             kinds[column.stored_as] = (
                 key is Role.FEATURES and is_plain and column.stored_as not in kinds
             )
