@@ -69,7 +69,7 @@ def choose_settings(
 
     classes = len(training.classes)
     chosen: dict[str, Any] = {"covariance": "oas", "no_labels": classes < 2}
-    labels = counted(classes, "class") if classes > 1 else "no labels"
+    labels = "labels" if classes > 1 else "no labels"
     why, rows = ("as asked", 0) if given.get("table") else _why_a_table(training, engine)
     if given.get("covariance") in IN_MEMORY and not facts["table"]:  # which leave no row out
         facts["no_labels"], given["auto"] = classes < 2, False

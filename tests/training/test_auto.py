@@ -26,9 +26,9 @@ def with_new_class(seed, count=40):
 @pytest.mark.parametrize(
     ("rows", "labels", "why", "method", "neighbours"),
     [
-        (ROWS, LABELS, "embeddings with 6 classes, in many rows", "combined", 5),
+        (ROWS, LABELS, "embeddings with labels, in many rows", "combined", 5),
         (ROWS, None, "embeddings with no labels, in many rows", "combined", 5),
-        (ROWS[:300], LABELS[:300], "embeddings with 6 classes, in few rows", "combined", 5),
+        (ROWS[:300], LABELS[:300], "embeddings with labels, in few rows", "combined", 5),
         (ROWS[:300], None, "embeddings with no labels, in few rows", "mahalanobis", 5),
         (ROWS[:, :9], None, "a table (it has only 9 columns)", "neighbours", 5),
         (ROWS * np.geomspace(1, 1e4, WIDE), None, "unlike spreads", "neighbours", 5),
@@ -44,7 +44,7 @@ def test_the_rule(rows, labels, why, method, neighbours):
 def test_the_command_says_what_it_chose_and_a_given_setting_wins():
     np.savez("train.npz", features=ROWS, labels=LABELS)
     said = run("fit", "train.npz", "--auto", "--method=mahalanobis", "--no-normalize").err
-    assert "embeddings with 6 classes" in said and "1,500" in said
+    assert "embeddings with labels" in said and "1,500" in said
     settings = mahalcli.load("model.npz").settings
     assert (settings.method, settings.normalize, settings.covariance) == (
         "mahalanobis",
