@@ -1,4 +1,4 @@
-"""The programs that the speed benchmarks time or need, each run in a process of its own.
+"""The programs that speed.py times or needs, each run in a process of its own.
 
 Usage: programs.py NAME ARGUMENT...
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from timing import seconds_of
 
 
 def generate(stem: str, rows: str, dim: str, classes: str) -> None:
@@ -77,7 +78,7 @@ def as_tables(stem: str, *forms: str) -> None:
 
 def eigh_seconds(dim: str) -> None:
     rows = np.random.default_rng(0).standard_normal((int(dim), int(dim)))
-    print(_seconds(lambda: np.linalg.eigh(rows + rows.T)))
+    print(seconds_of(lambda: np.linalg.eigh(rows + rows.T)))
 
 
 def one_row(stem: str, model: str) -> None:
@@ -116,124 +117,22 @@ def line_seconds(stem: str, *flags: str) -> None:
     print(np.median(seconds))
 
 
-def flight_files(path: str) -> None:
-    """56 days, and from those after them a day, 56 days, 100,000 rows and 5,000 lines."""
-    import pandas as pd
-
-    flights = pd.read_parquet(path)
-    days = (pd.to_datetime(flights["date"]) - pd.Timestamp("2013-04-01")).dt.days
-    parts = {"56": days.between(0, 55), "day": days == 56, "next": days.between(56, 111)}
-    for name, rows in parts.items():
-        flights[rows].to_parquet(f"{name}.parquet", index=False)
-    later = flights[days > 55].drop(columns="date")
-    later[:100_000].to_parquet("100000.parquet", index=False)
-    later[:5000].to_json("5000.jsonl", orient="records", lines=True)
-
-
-def ten_years(path: str) -> None:
-    import pandas as pd
-
-    flights = pd.read_parquet(path)
-    dates = pd.to_datetime(flights["date"])
-    years = [flights.assign(date=dates - pd.DateOffset(years=n)) for n in range(9, -1, -1)]
-    pd.concat(years).to_parquet("ten.parquet", index=False)
-
-
-def small_files(path: str, count: str) -> None:
-    import pandas as pd
-
-    rows = pd.read_parquet(path)
-    rows.to_csv("one.csv", index=False)
-    for kind in "csv", "parquet":
-        Path(kind).mkdir()
-        for index, part in enumerate(np.array_split(rows.index, int(count))):
-            getattr(rows.loc[part], f"to_{kind}")(f"{kind}/{index}.{kind}", index=False)
-
-
-def mixed_table(path: str, rows: str, columns: str) -> None:
-    """Related numbers, of which a tenth have gaps, and a category in every tenth column."""
-    import pandas as pd
-
-    random, shape = np.random.default_rng(0), (int(rows), int(columns))
-    values = random.normal(size=(shape[0], 8)) @ random.normal(size=(8, shape[1]))
-    values += random.normal(size=shape)
-    values[:, 1::10][random.random(values[:, 1::10].shape) < 0.05] = np.nan
-    frame = pd.DataFrame(values).add_prefix("c")
-    for name in frame.columns[::10]:
-        frame[name] = pd.qcut(frame[name], 5, labels=list("abcde")).astype(str)
-    frame.to_parquet(path)
-
-
-def forest_seconds(training: str, new: str) -> None:
-    """To score rows that are already in memory, as numbers."""
-    import pandas as pd
-    from sklearn.ensemble import IsolationForest
-
-    known, rows = (pd.read_parquet(p).select_dtypes("number").fillna(0) for p in (training, new))
-    forest = IsolationForest(random_state=0).fit(known)
-    print(_seconds(lambda: forest.score_samples(rows)))
-
-
-def million_rows(path: str, server: str) -> None:
-    import pyarrow as pa
-    from adbc_driver_postgresql import dbapi
-    from pyarrow import parquet
-
-    rows = pa.concat_tables([parquet.read_table(path)] * 3)[:1_000_000]
-    parquet.write_table(rows, "million.parquet")
-    with dbapi.connect(server, autocommit=True) as connection, connection.cursor() as cursor:
-        cursor.adbc_ingest("million", rows, mode="replace")
-
-
-def fetch(server: str) -> None:
-    from adbc_driver_postgresql import dbapi
-
-    with dbapi.connect(server) as connection, connection.cursor() as cursor:
-        cursor.execute("SELECT * FROM million")
-        print(sum(map(len, cursor.fetch_record_batch())))
-
-
-def text_seconds(path: str, repeats: str) -> None:
-    """For 100 texts one by one and then for the file: by `score`, and by the encoder alone."""
-    from sentence_transformers import SentenceTransformer
-
-    import mahalcli
-
-    texts = Path(path).read_text().splitlines()
-    lines = (json.dumps({"text": text}) for text in texts[::5])
-    Path("a.jsonl").write_text("\n".join(lines))
-    detector = mahalcli.fit("a.jsonl", text="text")
-    assert detector.encoding.encoder
-    encoder = SentenceTransformer(detector.encoding.encoder.name)
-    works: list[Callable[[], object]] = [
-        lambda: [mahalcli.score(detector, texts=[text]) for text in texts[:100]],
-        lambda: [encoder.encode([text]) for text in texts[:100]],
-        lambda: mahalcli.score(detector, path),
-        lambda: encoder.encode(texts),
-    ]
-    print(*np.min([list(map(_seconds, works)) for _ in range(int(repeats))], axis=0))
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def product_rate() -> None:
     """Float64 operations a second in a large matrix product on all cores, at best."""
     size = 4096
     matrix = np.random.default_rng(0).standard_normal((size, size))
     other, product = matrix.copy(), matrix.copy()
     print(
-        2 * size**3 / min(_seconds(lambda: np.matmul(matrix, other, out=product)) for _ in range(2))
+        2
+        * size**3
+        / min(seconds_of(lambda: np.matmul(matrix, other, out=product)) for _ in range(2))
     )
 
 
 def savetxt_rate(path: str) -> None:
     """Values a second."""
     values = np.random.default_rng(0).normal(-400, 100, (10_000, 100))
-    print(values.size / _seconds(lambda: np.savetxt(path, values, delimiter=",")))
+    print(values.size / seconds_of(lambda: np.savetxt(path, values, delimiter=",")))
 
 
 def expert_fit(stem: str, model: str) -> None:
@@ -283,13 +182,13 @@ def _time_peer(
     small = min(max(12 * classes, 2**25 // dim), total // 2)
     models = []
     seconds = [
-        _seconds(lambda n=n: models.append(fit(np.array(features[:n]), labels[:n])))  # type: ignore[misc]
+        seconds_of(lambda n=n: models.append(fit(np.array(features[:n]), labels[:n])))  # type: ignore[misc]
         for n in (small, small, 2 * small)  # the first run warms up
     ][1:]
     # Two sizes separate the inversion, which does not grow, from the cost per row.
     print(seconds[1] + max(seconds[1] - seconds[0], 0) / small * (total - 2 * small))
     rows = min(max(int(1e10 / (dim**2 * scored)), 128), 100_000, total)
-    taken = _seconds(lambda: score(models[-1], np.array(features[:rows])))
+    taken = seconds_of(lambda: score(models[-1], np.array(features[:rows])))
     print(taken * total / rows * classes / scored)
 
 

@@ -10,13 +10,13 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 from timing import (
     MAHAL,
-    PROGRAMS,
     RELEASE,
     ROOT,
     Command,
@@ -24,7 +24,7 @@ from timing import (
     best,
     compared,
     compiled,
-    numbers,
+    printed,
     ratios,
     released,
     run,
@@ -32,6 +32,8 @@ from timing import (
 )
 
 SHAPES = ((500_000, 768, 100), (200_000, 2048, 1000), (5_000_000, 128, 10))
+PROGRAMS = sys.executable, ROOT / "benchmarks/programs.py"
+numbers = partial(printed, PROGRAMS)
 
 
 def generate(stem: str, *shape: int) -> None:

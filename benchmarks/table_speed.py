@@ -6,26 +6,29 @@
 import argparse
 import contextlib
 import os
+import sys
 import tempfile
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from timing import (
     MAHAL,
-    PROGRAMS,
     RELEASE,
     ROOT,
     Command,
     Run,
     compared,
     compiled,
-    numbers,
+    printed,
     ratios,
     released,
     run,
 )
 
 SERVER = os.environ.get("MAHAL_TEST_POSTGRES", "")
+PROGRAMS = sys.executable, ROOT / "benchmarks/table_programs.py"
+numbers = partial(printed, PROGRAMS)
 
 
 def flights(data: Path, repeats: int) -> None:

@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).absolute().parents[1]
 RELEASE = "8ba49b1"  # the last one, which today's times are held against
 MAHAL = (sys.executable, "-m", "mahalcli")
-PROGRAMS = (sys.executable, str(Path(__file__).with_name("programs.py").absolute()))
 
 Command = Sequence[object]
 
@@ -48,12 +47,18 @@ def run(command: Command, piped: str | None = None) -> Run:
     return Run(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def best(runs: Sequence[Run]) -> Run:
     return Run(min(run.seconds for run in runs), max(run.mebibytes for run in runs))
 
 
-def numbers(*arguments: object) -> list[float]:
-    output = subprocess.check_output([*PROGRAMS, *map(str, arguments)])
+def printed(programs: Command, *arguments: object) -> list[float]:
+    output = subprocess.check_output(list(map(str, [*programs, *arguments])))
     return [float(word) for word in output.split()]
 
 

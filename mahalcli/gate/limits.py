@@ -36,6 +36,8 @@ def limits_of(gate: Gate, statistic: Statistic, batch: str, rows: int) -> Limits
         widened = np.nan_to_num(usual.high - usual.median)
     elif statistic.is_signed and statistic.name.startswith(BATCH_SIZE):
         limit = np.full(len(chance), np.inf)  # a size means nothing without a past
+    elif statistic.is_drift and gate.detector.table and not history:
+        widened = widened + statistic.leeway  # as much again, for days that were never seen apart
     if statistic.never_fails:
         return Limits(limit, np.full(len(limit), np.inf))
     leeway = np.where(statistic.leeway, statistic.leeway + widened, 0.0)

@@ -16,9 +16,7 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.explain import explain
 from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.scores import Scores
-from mahalcli.operations.batch import (
-    SCORE_TOO_WELL,
-)
+from mahalcli.operations.batch import SCORE_TOO_WELL
 from mahalcli.operations.review import REVIEWED_ROWS, Review, with_all_columns
 from mahalcli.stats.sampling import Sample
 from mahalcli.training.passes import score_chunk, scoring_pass, with_side

@@ -24,7 +24,6 @@ FEWEST_ROWS = 20
 MARGINS = 0.28 * (np.minimum(SIZES, 32) / 20) ** -0.35
 MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
-MEMBER_MARGIN = 0.9  # a member's d² to its group is under this share of that to its prototypes
 FEWEST_MEMBERS = 6  # enough to read what they have in common
 
 
@@ -144,13 +143,13 @@ def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[C
 
 
 def _grown(rows: Residuals, members: Array, strength: float) -> tuple[Candidate, Array]:
-    """With the rows that their own mean explains clearly better than the prototypes do."""
+    """With the rows that their own mean explains better than the prototypes do."""
     for _ in range(3):
         candidate = Candidate(rows.points[members].mean(axis=0), 0.0, strength)
         ratios = candidate.ratios(rows)
         # A member has pulled the centre its way, and is ranked as if it had not.
         fair = ratios.copy()
         fair[members] *= (len(members) / (len(members) - 1)) ** 2
-        count = max(np.count_nonzero(fair < MEMBER_MARGIN), FEWEST_MEMBERS)
+        count = max(np.count_nonzero(fair < 1), FEWEST_MEMBERS)
         members = np.argsort(fair, kind="stable")[:count]
     return candidate._replace(reach=float(ratios[members].max()) * (1 + 1e-4)), members

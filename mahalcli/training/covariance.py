@@ -14,12 +14,7 @@ from mahalcli.gaussian.background import background_of
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import fixed_directions, spans_all_it_can
-from mahalcli.gaussian.whitening import (
-    Whitening,
-    rounding_variance,
-    whiten,
-    whiten_shrunk,
-)
+from mahalcli.gaussian.whitening import Whitening, rounding_variance, whiten, whiten_shrunk
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.model.detector import Detector
 from mahalcli.model.scorer import Layer, Scorer

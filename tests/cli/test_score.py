@@ -8,17 +8,7 @@ import pytest
 
 import mahalcli
 from mahalcli.cli.display.terminal import histogram_lines
-from tests.support import (
-    EXPECTED,
-    X,
-    assert_close,
-    blobs,
-    on_terminal,
-    refusal,
-    run,
-    unstyled,
-    y,
-)
+from tests.support import EXPECTED, X, assert_close, blobs, on_terminal, refusal, run, unstyled, y
 
 pytestmark = pytest.mark.usefixtures("base")
 BEST = EXPECTED.max(axis=1)

@@ -7,10 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.gate.base import (
-    Counts,
-    Gate,
-)
+from mahalcli.gate.base import Counts, Gate
 from mahalcli.gate.rows import BatchRows
 from mahalcli.gate.shares import Kind, Marks, ShareTest
 

@@ -10,10 +10,7 @@ from mahalcli.arrays import Array
 from mahalcli.errors import listed
 from mahalcli.gate.figures import Shares, percent
 from mahalcli.model.table import TableModel
-from mahalcli.stats.beta_binomial import (
-    highest_shares,
-    share_gap,
-)
+from mahalcli.stats.beta_binomial import highest_shares, share_gap
 from mahalcli.text import shortened
 
 FALSE_FAILURES = 0.001  # of each statistic

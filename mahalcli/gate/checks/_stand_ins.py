@@ -9,17 +9,10 @@ from math import log
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.gate.base import (
-    Batch,
-    Gate,
-    Statistic,
-)
+from mahalcli.gate.base import Batch, Gate, Statistic
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import Axis, Shares, percent, two_digits
-from mahalcli.stats.beta_binomial import (
-    highest_shares,
-    share_gap,
-)
+from mahalcli.stats.beta_binomial import highest_shares, share_gap
 
 FALSE_FAILURES = 0.001  # of each statistic
 HARMLESS_GAP = 0.2  # Cohen's h: from no rows to 1%, or from 10% of them to 17%

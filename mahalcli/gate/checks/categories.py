@@ -7,15 +7,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.checks._mix import FALSE_FAILURES, HARMLESS_NEW, Commonest, Mix, quoted
 from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.rows import BatchRows

@@ -11,22 +11,11 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.rows import BatchRows
 from mahalcli.schema import category_code
-from mahalcli.stats.beta_binomial import (
-    beta_binomial_quantile,
-    share_gap,
-)
+from mahalcli.stats.beta_binomial import beta_binomial_quantile, share_gap
 from mahalcli.stats.column_counts import value_counts
 
 FALSE_FAILURES = 0.005

@@ -7,15 +7,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.checks._changes import how_changed
 from mahalcli.gate.checks._stand_ins import stand_in_statistics
 from mahalcli.gate.diagnosis import NUMBERS

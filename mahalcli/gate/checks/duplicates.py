@@ -5,21 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis
 from mahalcli.gate.rows import BatchRows
-from mahalcli.stats.repeats import (
-    Distinct,
-    expected_distinct,
-)
+from mahalcli.stats.repeats import Distinct, expected_distinct
 
 HARMLESS = 0.05  # share of rows, such as retries
 DEVIATIONS = 3

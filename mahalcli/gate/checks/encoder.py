@@ -6,19 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    fault,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, fault
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.calibration import Calibration
-from mahalcli.stats.beta_binomial import (
-    most_by_chance,
-)
+from mahalcli.stats.beta_binomial import most_by_chance
 from mahalcli.stats.sampling import drawn
 
 CLOSEST_SHARE = 0.01  # a row is close if it is nearer than this share of calibration rows

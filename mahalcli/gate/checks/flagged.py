@@ -6,21 +6,12 @@ from functools import cache, partial
 
 import numpy as np
 
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic
 from mahalcli.gate.figures import Axis
 from mahalcli.gate.limits import limits_of
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.blame import blame
-from mahalcli.stats.beta_binomial import (
-    most_by_chance,
-)
+from mahalcli.stats.beta_binomial import most_by_chance
 
 FALSE_FAILURES = 0.01
 # Past batches are measured at each of these, since `fit` cannot know the alpha of a later check.

@@ -7,15 +7,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.groups import Group, Search, class_name, rescaled_sentence
 from mahalcli.gate.limits import limits_of

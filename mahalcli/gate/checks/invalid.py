@@ -3,15 +3,7 @@
 import numpy as np
 
 from mahalcli.errors import counted, listed
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis
 from mahalcli.gate.rows import BatchRows
 

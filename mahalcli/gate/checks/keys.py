@@ -5,24 +5,11 @@ from typing import Any
 import numpy as np
 
 from mahalcli.errors import listed
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis, percent
 from mahalcli.gate.rows import BatchRows
-from mahalcli.stats.beta_binomial import (
-    highest_shares,
-)
-from mahalcli.stats.repeats import (
-    Distinct,
-    exact_hashes,
-)
+from mahalcli.stats.beta_binomial import highest_shares
+from mahalcli.stats.repeats import Distinct, exact_hashes
 
 FEWEST_ROWS = 100  # that show a column to be unique
 HARMLESS = 0.002  # share of rows

@@ -6,12 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    Statistic,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, Statistic
 from mahalcli.gate.figures import percent
 from mahalcli.gate.rows import BatchRows
 from mahalcli.gate.shares import Kind, Marks, ShareTest

@@ -9,15 +9,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    untested,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.checks._formulas import Formulas
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import Axis, Shares, percent
@@ -25,15 +17,13 @@ from mahalcli.gate.rows import BatchRows
 from mahalcli.model.baseline import BEYOND_RECORD, MULTIPLES, cells_beyond
 from mahalcli.model.blame import blame
 from mahalcli.model.cells import cells_of
-from mahalcli.stats.beta_binomial import (
-    highest_shares,
-)
+from mahalcli.stats.beta_binomial import highest_shares
 
 FALSE_FAILURES = 0.002
 LEVELS = (*(f"beyond {n} times the ordinary surprise" for n in MULTIPLES), "far beyond the record")
 HARMLESS = np.array([0.01, 0.0025, 0.0005, 0, 0])  # share of rows at each level
 # Beyond that, before a batch fails. A few wrong rows are for `score` to find.
-SEASONAL = np.array([0.1, 0.02, 0.01, 0.01, 0.005])
+SEASONAL = np.array([0.1, 0.01, 0.005, 0.005, 0.005])
 SEASONAL_CATEGORY = 0.3  # one customer's many rows all have the same rare mix of values
 HARMLESS_RISE = 1.5  # times the usual share
 FORMULAS = Formulas()

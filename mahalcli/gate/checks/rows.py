@@ -7,15 +7,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Measurement,
-    Statistic,
-    fault,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, fault
 from mahalcli.gate.figures import Axis
 from mahalcli.model.history import BATCH_SIZE
 

@@ -7,16 +7,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    GateTest,
-    Least,
-    Measurement,
-    Statistic,
-    fault,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Least, Measurement, Statistic, fault
 from mahalcli.gate.column_settings import ColumnRule
 from mahalcli.gate.figures import Axis, percent
 from mahalcli.gate.rows import BatchRows

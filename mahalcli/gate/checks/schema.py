@@ -5,13 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    Measurement,
-    fault,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, Measurement, fault
 from mahalcli.gate.rows import BatchRows
 from mahalcli.gate.shares import Kind, Marks, ShareTest
 

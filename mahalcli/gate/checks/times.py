@@ -5,13 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.gate.base import (
-    Batch,
-    Counts,
-    Gate,
-    Measurement,
-    fault,
-)
+from mahalcli.gate.base import Batch, Counts, Gate, Measurement, fault
 from mahalcli.gate.rows import BatchRows
 from mahalcli.gate.shares import Kind, Marks, ShareTest
 from mahalcli.stats.calendar import DAY, moment, period_of

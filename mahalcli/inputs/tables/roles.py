@@ -13,6 +13,7 @@ from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.source import Request, numbered_layers
 from mahalcli.inputs.tables import guesses, watched
 from mahalcli.inputs.tables.column import INDEX_NAME, Column
+from mahalcli.inputs.tables.left_out import warn_of_left_out, why_unused
 from mahalcli.inputs.tables.lookup import (
     by_position,
     find,
@@ -74,9 +75,9 @@ def _assign(name: str, columns: list[Column], request: Request) -> Assignment:
         label, roles[found[0]] = found[0], ("label", found[1])
     records = {column.path[:-1] for column in columns}  # their fields are listed instead
     rest = [c for c in rest if c is not label and not (c.path and c.path in records)]
-    roles |= {c: ("unused", _why_unused(c, features[0], reason, request)) for c in rest}
+    roles |= {c: ("unused", why_unused(c, features[0], reason, request)) for c in rest}
     if request.features_key is None:
-        _warn_of_left_out(name, {c: roles[c][1] for c in rest}, features[0], request)
+        warn_of_left_out(name, {c: roles[c][1] for c in rest}, features[0], request)
 
     # In the file's order, except that the features follow each other as they are read.
     following, used = iter(zip(chosen, features, strict=True)), set(chosen)
@@ -265,48 +266,3 @@ def _label(
         if not has_vector:  # in a plain table, a target may be a price
             named = [c for c in named if c.has_few_values or not MAY_BE_NUMBERS.match(c.key)]
     return (named[0], "named as labels") if len(named) == 1 else None
-
-
-def _why_unused(column: Column, first: Column, how_chosen: str, request: Request) -> str:
-    if request.features_key is not None:
-        return "not named by --features-key"
-    if first.kind == "list":
-        return "beside the layers" if "layer" in how_chosen else f"beside the embedding {first}"
-    is_id = column.is_distinct_integers and request.dim is None
-    other = "an identifier, by its values" if is_id else "not among the features"
-    return guesses.why_no_feature(column, request) or other
-
-
-def _warn_of_left_out(
-    name: str, reasons: dict[Column, str], first: Column, request: Request
-) -> None:
-    expected = {*request.keep, *(f.name for f in (request.schema or Schema(())).fields)}
-    unused = [c for c in reasons if (c.kind != "empty" or c.name) and c.key not in expected]
-    if request.auto and request.dim is None:
-        # Ids, texts and times are watched by the gate. A list may have been meant as the features.
-        if lost := [
-            c for c in unused if c.kind in ("list", "opaque") and not first.named_as_features
-        ]:
-            warn(f"{name}: left out {listed(f'{c} ({reasons[c]})' for c in lost)}.")
-        return
-    unused = [column for column in unused if column.kind != "other"]
-    if first.kind == "list":  # an embedding column leaves no doubt, unless there is another
-        unused = [c for c in unused if c.kind in ("list", "opaque") and not first.named_as_features]
-    if [(c.position, c.name, c.kind) for c in unused] == [(0, None, "text")]:
-        return  # the word before its vector
-    if request.dim is not None:  # labels and ids beside rows to score are no surprise
-        unused = [c for c in unused if not (c.named_as_label or c.named_as_id)]
-    if unused and request.watches:  # the gate tells of a new column itself
-        return
-    if unused and request.auto:
-        warn(f"{name}: left out {listed(unused)}, which the model does not have.")
-    elif unused:
-        has_categories = request.dim is None and any(
-            c.kind == "text" and c.has_few_values and not c.named_as_label for c in unused
-        )
-        warn(
-            f"{name}: left out as an index, id, label, text or empty: {listed(unused)}. "
-            "Choose the feature columns with --features-key."
-            + " To take text as categories, pass --auto."
-            * has_categories
-        )
