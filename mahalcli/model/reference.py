@@ -24,7 +24,8 @@ from mahalcli.stats.sampling import Rows
 
 # A row that occurs this often, or makes up this share, is a usual value and not a duplicate.
 USUAL_COPIES, USUAL_SHARE = 20, 0.01
-BASE_ROWS = 2 * FEWEST_BEHIND  # behind the point from which a row's residual is taken
+# Behind the point from which a residual is taken. Fewer would absorb part of a broad new class too.
+BASE_ROWS = 5 * FEWEST_BEHIND
 
 
 class Prototypes(NamedTuple):

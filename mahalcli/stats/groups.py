@@ -16,6 +16,7 @@ MOST_ALIKE = 0.25  # a cosine. Capped, a few paraphrases weigh no more than any 
 LAST_WEIGHT = 0.5  # of the most ordinary row that is searched. The oddest has 1
 FULLY_ALIKE = 0.75 * MOST_ALIKE  # once weighted, as the members of a clear class are
 SEEDS = 60
+ROUNDS = 4
 CHANCE_ROWS = 3000  # in the largest batch on which chance is measured
 FEWEST_ROWS = 20
 
@@ -129,17 +130,24 @@ def chance_of(rows: Residuals) -> Chance | None:
 
 def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:
     """Those of at least this strength, the strongest first, and the strength of the strongest."""
-    (members, tightness), count = _tightest(rows), len(rows.scores)
-    excess = (tightness - chance.at(count)) / chance.margins(count)
-    found, taken = [], np.zeros(len(rows.scores), bool)
-    for seed in np.argsort(-excess.max(axis=1), kind="stable"):
-        core, strength = members[seed, : SIZES[excess[seed].argmax()]], float(excess[seed].max())
-        if strength >= least and taken[core].mean() < 0.25:
-            candidate, inside = _grown(rows, core, strength)
-            if taken[inside].mean() < 0.5:
-                found.append(candidate)
-            taken[core] = taken[inside] = True
-    return found, float(excess.max())
+    found, taken, strongest = [], np.zeros(len(rows.scores), bool), -np.inf
+    # A large group fills every seed's nearest rows, so the search is repeated without it.
+    for _ in range(ROUNDS):
+        free, largest = np.flatnonzero(~taken), 0
+        members, tightness = _tightest(rows.select(free))
+        excess = (tightness - chance.at(len(taken))) / chance.margins(len(taken))
+        strongest = max(strongest, float(excess.max()))
+        for seed in np.argsort(-excess.max(axis=1), kind="stable"):
+            core = free[members[seed, : SIZES[excess[seed].argmax()]]]
+            if excess[seed].max() >= least and taken[core].mean() < 0.25:
+                candidate, inside = _grown(rows, core, float(excess[seed].max()))
+                if taken[inside].mean() < 0.5:
+                    found.append(candidate)
+                taken[core] = taken[inside] = True
+                largest = max(largest, len(inside))
+        if largest <= SIZES[-1] or np.count_nonzero(~taken) < FEWEST_ROWS:
+            break
+    return sorted(found, key=lambda each: -each.strength), strongest
 
 
 def _grown(rows: Residuals, members: Array, strength: float) -> tuple[Candidate, Array]:

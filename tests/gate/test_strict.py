@@ -217,3 +217,9 @@ def test_rolling_windows_count_no_row_as_several(model):
         np.save(name, np.random.default_rng(0).permutation(CLEAN)[start : start + 120])
     result = mahalcli.check(model, names, strict=True, skip="flagged")
     assert result.passed and "share rows" in str(result.tests)
+
+
+def test_two_new_classes_in_a_large_batch_are_both_found():
+    result = mahalcli.check(mahalcli.fit(*apart(3000)), apart(np.arange(8000) % 8, seed=2)[0])
+    found = [set(np.array(g.rows) % 8) & {6, 7} for g in result.groups if g.significant]
+    assert sorted(map(sorted, found)) == [[6], [7]]

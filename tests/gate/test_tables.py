@@ -237,3 +237,10 @@ def test_values_stay_text_in_the_worst_rows_of_a_job_summary(model):
 def test_discover_refuses_an_archive_that_update_could_not_read(model):
     with pytest.raises(MahalError, match="cannot hold the rows of a table with categories"):
         mahalcli.discover(model, DAY).save("new.npz")
+
+
+def test_a_value_that_came_and_went_in_the_past_may_be_absent(model):
+    is_thinned = (PAST.depot == "east") & PAST.date.str[-1].isin([*"258"]) & (PAST.index % 9 > 0)
+    day = DAY[DAY.depot != "east"]
+    assert "'east' has vanished" in failed(mahalcli.check(model, day))["categories"]
+    assert "categories" not in failed(mahalcli.check(mahalcli.fit(PAST[~is_thinned]), day))

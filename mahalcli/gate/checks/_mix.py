@@ -16,6 +16,7 @@ from mahalcli.text import shortened
 FALSE_FAILURES = 0.001  # of each statistic
 HARMLESS_NEW = 0.002  # share of rows with new values, as when a rare one opens for the season
 MAY_VANISH = 0.01  # values under this share of the rows come and go
+NEARLY_GONE = 1 / 3  # of its usual share. A value that fell so low in the past may well be absent
 HARMLESS_GAP = 0.1  # Cohen's h: from 50% of the rows to 55%, or from 1% to 2.2%
 MOST_NEW_VALUES = 200  # that are counted by name
 LONGEST_VALUE = 40
@@ -49,6 +50,7 @@ class Mix:
         new: Commonest,
         unseen: int,
         alike: int,
+        is_past: bool,
     ) -> None:
         self.name, self.new, self._table, self.column = table.names[j], new, table, j
         self._rows = known.total() + unseen
@@ -64,7 +66,7 @@ class Mix:
         self._usual_mix_rows = max(self._usual_rows - int(counts[is_taught].sum()), 1)
         self._usual: Array = counts * ~is_taught / self._usual_mix_rows
         self._now: Array = now * ~is_taught / self._mix_rows
-        self._gone = self._usual * (self._now == 0)
+        self._gone = self._usual * (self._now <= is_past * NEARLY_GONE * self._usual)
         # Half a row towards the usual share, without which a count of 0 would look too sure.
         half = 0.5 / self._mix_rows
         self._gaps = np.abs(

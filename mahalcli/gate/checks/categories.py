@@ -41,7 +41,12 @@ class Categories(GateTest):
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         table = gate.table
         mixes = [
-            Mix(table, j, *(counts[j, key] for key in ("known", "new", "unseen", "alike")))
+            Mix(
+                table,
+                j,
+                *(counts[j, key] for key in ("known", "new", "unseen", "alike")),
+                gate.is_learning,
+            )
             for j in table.coding.codes
             if counts and (counts[j, "known"] or counts[j, "unseen"]) and table.counts.values[j]
         ]
