@@ -1,9 +1,15 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import mahalcli
 from tests.support import X, y
+
+# For pytest's workers and the commands that they start, whose idle BLAS threads would spin on each
+# other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Each example overwrites its files, so they can share a directory.
 settings.register_profile(

@@ -24,8 +24,9 @@ from mahalcli.stats.sampling import Rows
 
 # A row that occurs this often, or makes up this share, is a usual value and not a duplicate.
 USUAL_COPIES, USUAL_SHARE = 20, 0.01
-# Behind the point from which a residual is taken. Fewer would absorb part of a broad new class too.
-BASE_ROWS = 5 * FEWEST_BEHIND
+# The rows behind the point from which a residual is taken. Few absorb part of a broad new class
+# too, and many reach out of a natural lump. So they are a small share of all rows, and of a class.
+BASE_ROWS, BASE_OF_ALL, BASE_OF_CLASS = (10, 25), 1 / 150, 1 / 4
 
 
 class Prototypes(NamedTuple):
@@ -107,8 +108,11 @@ class Reference:
 
     def residuals(self, points: Array) -> Array:
         """From the nearest prototypes to each point. Those have absorbed the natural lumps."""
-        count = BASE_ROWS if self.stored else BASE_ROWS // FEWEST_BEHIND
-        index = self.neighbours.index
+        index, labels = self.neighbours.index, self.prototypes.labels
+        count = min(
+            BASE_OF_ALL * len(labels), BASE_OF_CLASS * np.median(np.bincount(labels)[labels])
+        )
+        count = round(np.clip(count, *np.divide(BASE_ROWS, 1 if self.stored else FEWEST_BEHIND)))
         if self.stored:
             nearest = self.neighbours.others(points, count, skips_twin=True)[0]
         else:

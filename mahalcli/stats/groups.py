@@ -25,6 +25,7 @@ FEWEST_ROWS = 20
 MARGINS = 0.28 * (np.minimum(SIZES, 32) / 20) ** -0.35
 MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
+FEW_COLUMNS = 2  # so few double it too, since cosines scatter more in them
 FEWEST_MEMBERS = 6  # enough to read what they have in common
 
 
@@ -131,11 +132,12 @@ def chance_of(rows: Residuals) -> Chance | None:
 def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:
     """Those of at least this strength, the strongest first, and the strength of the strongest."""
     found, taken, strongest = [], np.zeros(len(rows.scores), bool), -np.inf
+    margins = chance.margins(len(taken)) * (1 + FEW_COLUMNS / rows.points.shape[1])
     # A large group fills every seed's nearest rows, so the search is repeated without it.
     for _ in range(ROUNDS):
         free, largest = np.flatnonzero(~taken), 0
         members, tightness = _tightest(rows.select(free))
-        excess = (tightness - chance.at(len(taken))) / chance.margins(len(taken))
+        excess = (tightness - chance.at(len(taken))) / margins
         strongest = max(strongest, float(excess.max()))
         for seed in np.argsort(-excess.max(axis=1), kind="stable"):
             core = free[members[seed, : SIZES[excess[seed].argmax()]]]
