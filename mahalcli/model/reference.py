@@ -109,10 +109,10 @@ class Reference:
     def residuals(self, points: Array) -> Array:
         """From the nearest prototypes to each point. Those have absorbed the natural lumps."""
         index, labels = self.neighbours.index, self.prototypes.labels
-        count = min(
-            BASE_OF_ALL * len(labels), BASE_OF_CLASS * np.median(np.bincount(labels)[labels])
-        )
-        count = round(np.clip(count, *np.divide(BASE_ROWS, 1 if self.stored else FEWEST_BEHIND)))
+        in_class = np.median(np.bincount(labels)[labels])
+        fewest, most = np.divide(BASE_ROWS, 1 if self.stored else FEWEST_BEHIND)
+        share = min(BASE_OF_ALL * len(labels), BASE_OF_CLASS * in_class)
+        count = round(np.clip(share, min(fewest, in_class), most))
         if self.stored:
             nearest = self.neighbours.others(points, count, skips_twin=True)[0]
         else:

@@ -165,7 +165,7 @@ def _simulated(detector: Detector) -> Array:
 
 def _with_lumps(chance: Chance, share: float) -> Chance:
     """Real classes have lumps that a Gaussian lacks. The file knows the largest one's share."""
-    batches = np.array([100, 700])  # no surer than so few real rows would make it
+    batches = np.array([100, 250])  # no surer than so few real rows would make it
     members = np.minimum(NATURAL_GROWTH * share * batches[:, None], SIZES)
     lumps = np.sqrt(MOST_ALIKE * members**2 / SIZES)
     return Chance(batches, np.maximum([chance.at(rows) for rows in batches], lumps))
