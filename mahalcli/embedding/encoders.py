@@ -50,7 +50,7 @@ def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise MahalError(
             f"Cannot use {name} to embed {kind}s: {cause}.",
-            f"Give --encoder a {kind} model on the Hugging Face hub or in a folder, with "
+            f"Give --encoder a model for {kind}s on the Hugging Face hub or in a folder, with "
             "safetensors weights. mahal never runs a model's own code.",
         ) from error
     shown = folder.name or f"a folder with the weights {weights}"

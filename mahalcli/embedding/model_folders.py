@@ -24,12 +24,15 @@ def fetch(name: str) -> ModelFolder:
     """A folder, or NAME or NAME@REVISION on the hub. Raises ValueError for pickled weights."""
     folder = ModelFolder(Path(name), None, None)
     if not folder.path.is_dir():
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download, snapshot_download
 
         name, _, revision = name.partition("@")
         options = {"allow_patterns": WANTED, "ignore_patterns": UNWANTED}
-        path = Path(snapshot_download(name, revision=revision or None, **options))
-        folder = ModelFolder(path, name, path.name)
+        # The commit that files are served from. A mirror may list another for the same branch.
+        commit = Path(hf_hub_download(name, "config.json", revision=revision or None)).parent.name
+        folder = ModelFolder(
+            Path(snapshot_download(name, revision=commit, **options)), name, commit
+        )
     # sentence-transformers would load these, for a layer that has no safetensors.
     for weights in folder.path.rglob("pytorch_model*.bin"):
         if not any(weights.parent.glob("model*.safetensors")):

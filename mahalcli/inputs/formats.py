@@ -215,4 +215,7 @@ def open_texts(file: File, request: Request, is_table: bool) -> Source | Contain
     file.encoding = codec_name(request.encoding)
     form = _format_of(file)
     is_table |= file.suffix in (".csv", ".tsv") or request.delimiter is not None
+    if _is_lines(file, form) and request.encoder:  # a pipe shows a table only by its header
+        header = next(file.text_blocks(2**16), b"").partition(b"\n")[0].decode(errors="replace")
+        is_table |= request.encoder.column in re.split('[,;|\t\r"]', header)
     return id_lines(file) if _is_lines(file, form) and not is_table else _open(form, file, request)

@@ -22,10 +22,10 @@ FEWEST_ROWS = 20
 
 # Above the tightness that chance gives, from which a group is significant. It is wider for a few
 # members, which may be one person's paraphrases.
-MARGINS = 0.28 * (np.minimum(SIZES, 32) / 20) ** -0.35
+MARGINS = 1.5 / np.sqrt(SIZES)
+COLUMN_MARGIN = 1.2  # over the root of the columns, as cosines scatter more in few of them
 MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
-FEW_COLUMNS = 2  # so few double it too, since cosines scatter more in them
 FEWEST_MEMBERS = 6  # enough to read what they have in common
 
 
@@ -55,9 +55,10 @@ class Chance(NamedTuple):
         grown = np.interp(np.log(SIZES) + known[-1] - wanted, sizes, cosines)
         return np.asarray(np.maximum(inside, np.sqrt(grown * SIZES)))
 
-    def margins(self, rows: int) -> Array:
-        lumps = max(min(rows, self.rows[-1]) / MARGIN_ROWS, 1) ** 0.4
-        return np.asarray(MARGINS * lumps * (1 + min(UNSURE_ROWS / self.rows[-1], 1.2) ** 2))
+    def margins(self, rows: int, columns: int) -> Array:
+        lumps = max(min(rows, self.rows[-1]) / MARGIN_ROWS, 1) ** 0.6
+        unsure = 1 + min(UNSURE_ROWS / self.rows[-1], 1.2) ** 2
+        return np.asarray(np.hypot(MARGINS * lumps * unsure, COLUMN_MARGIN / np.sqrt(columns)))
 
     def renewed(self, new: "Chance | None") -> "Chance":
         """Fewer rows than these figures came from can only raise them."""
@@ -132,7 +133,7 @@ def chance_of(rows: Residuals) -> Chance | None:
 def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:
     """Those of at least this strength, the strongest first, and the strength of the strongest."""
     found, taken, strongest = [], np.zeros(len(rows.scores), bool), -np.inf
-    margins = chance.margins(len(taken)) * (1 + FEW_COLUMNS / rows.points.shape[1])
+    margins = chance.margins(*rows.points.shape)
     # A large group fills every seed's nearest rows, so the search is repeated without it.
     for _ in range(ROUNDS):
         free, largest = np.flatnonzero(~taken), 0

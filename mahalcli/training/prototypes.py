@@ -64,7 +64,7 @@ def with_reference(
     term, steps = np.zeros(len(points)), np.zeros_like(points)
     for fold in np.unique(folds):
         held, own_space, own_points = heads[folds[heads] == fold], space, points
-        if settings.neighbours and moments.rows < ROWS_PER_COLUMN * len(moments.scatter):
+        if moments.rows < ROWS_PER_COLUMN * len(moments.scatter):
             rest = _without(moments, prepared[folds == fold], sample.labels[folds == fold])
             own_space = space_of(rest, settings, shrinkage)
             own_points = own_space(prepared)

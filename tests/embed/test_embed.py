@@ -204,6 +204,7 @@ def test_pickled_weights_from_the_hub_are_refused(mini, monkeypatch):
     Path("snapshot/2_Dense").mkdir()
     Path("snapshot/2_Dense/pytorch_model.bin").touch()
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: "snapshot")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "snapshot/config.json")
     Path("a.txt").write_text("hello")
     with pytest.raises(MahalError, match="is a pickle"):
         mahalcli.embed("a.txt", "a.parquet", encoder="someone/model")
@@ -218,5 +219,6 @@ def test_a_masked_autoencoder_repeats_itself_and_a_random_encoder_is_refused(mon
         mahalcli.embed("photos", name, encoder="mae")
     np.testing.assert_allclose(vectors("a.parquet"), vectors("b.parquet"), atol=1e-4)
     monkeypatch.setattr(torch.nn.LayerNorm, "forward", lambda _, x: x + torch.randn_like(x))
+    Path("mae").rename("random")  # or the encoder that is loaded would serve
     with pytest.raises(MahalError, match="other features each time"):
-        mahalcli.embed("photos", "a.parquet", encoder="mae")
+        mahalcli.embed("photos", "a.parquet", encoder="random")

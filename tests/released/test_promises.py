@@ -99,7 +99,9 @@ def test_a_model_of_format_2_gives_the_same_scores_verdicts_and_groups(name):
             (*counts, failed, _), (*old_counts, old_failed, _) = found.pop(key), expected.pop(key)
             assert (counts, bool(failed)) == (old_counts, bool(old_failed)), key
         groups, old_groups = found.pop("groups"), expected.pop("groups")
-        assert len(groups) == len(old_groups) and all(np.quantile(rows, 0.2) >= 360 for rows in groups)
+        assert len(groups) == len(old_groups) and all(
+            np.quantile(rows, 0.2) >= 360 for rows in groups
+        )
         assert found == expected
 
 
