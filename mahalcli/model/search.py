@@ -19,7 +19,7 @@ def residuals_of(detector: Detector, rows: Array, scores: Array) -> Residuals:
     """Of valid rows as they were read."""
     assert detector.reference
     points = detector.points(rows)
-    return Residuals(points, detector.reference.residuals(points), scores)
+    return Residuals(points, detector.reference.residuals(points), scores, np.zeros(len(rows), int))
 
 
 class GroupSearch(NamedTuple):

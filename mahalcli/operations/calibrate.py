@@ -31,7 +31,6 @@ from mahalcli.model.search import residuals_of
 from mahalcli.operations.batch import Reading, open_batch, request_for
 from mahalcli.operations.learn import plausible_key
 from mahalcli.stats.families import Families
-from mahalcli.stats.groups import Residuals
 from mahalcli.stats.sampling import Rows, Sample
 from mahalcli.training.passes import scoring_pass
 from mahalcli.training.prototypes import with_reference
@@ -115,7 +114,7 @@ def _calibrated(detector: Detector, data: Dataset, usable: Usable, engine: Engin
     moments.add(detector.prepare(features), nearest)
     sample, families = Rows(numbers, features, nearest), Families.of_lone_rows(len(numbers))
     detector, near = with_reference(detector, moments, sample, families)
-    return with_baseline(detector, features, Residuals(near.points, near.steps, scores))
+    return with_baseline(detector, features, near.residuals(scores))
 
 
 def _measure(

@@ -3,11 +3,12 @@
 Prototypes have absorbed the natural lumps, so the residuals of ordinary rows point anywhere.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array, squared_distances, squared_lengths
+from mahalcli.arrays import Array, members_of, squared_distances, squared_lengths
 from mahalcli.stats.sampling import lottery
 
 # Models save what chance gives under these constants, so a change needs a new format version.
@@ -18,11 +19,12 @@ FULLY_ALIKE = 0.75 * MOST_ALIKE  # once weighted, as the members of a clear clas
 SEEDS = 60
 ROUNDS = 4
 CHANCE_ROWS = 3000  # in the largest batch on which chance is measured
+SHARING_ROWS = 600
 FEWEST_ROWS = 20
 
 # Above the tightness that chance gives, from which a group is significant. It is wider for a few
 # members, which may be one person's paraphrases.
-MARGINS = 1.5 / np.sqrt(SIZES)
+MARGINS = 1.3 / np.sqrt(SIZES)
 COLUMN_MARGIN = 1.2  # over the root of the columns, as cosines scatter more in few of them
 MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
@@ -33,6 +35,7 @@ class Residuals(NamedTuple):
     points: Array  # (N, K)
     steps: Array  # from the nearest prototypes to each point
     scores: Array  # lower for an odder row
+    folds: Array  # rows of one fold were measured against the same prototypes
 
     def select(self, which: Array) -> "Residuals":
         return Residuals(*(values[which] for values in self))
@@ -83,7 +86,7 @@ class Candidate(NamedTuple):
 def _tightest(rows: Residuals) -> tuple[Array, Array]:
     """For each seed: its most alike rows in order, and the tightness of the first SIZES of them."""
     suspects = np.argsort(rows.scores, kind="stable")[: len(rows.scores) // 2]
-    points, steps, _ = rows.select(suspects)
+    points, steps, *_ = rows.select(suspects)
     norms = np.maximum(squared_lengths(steps), 1e-20)
     units = steps / np.sqrt(norms)[:, None]
     # In few columns any two rows may point alike, so they must also lie about as near as that says.
@@ -123,11 +126,26 @@ def chance_of(rows: Residuals) -> Chance | None:
     sizes = [min(len(order), CHANCE_ROWS) // 2**step for step in (5, 4, 3, 2, 1, 0)]
     if not (sizes := [size for size in sizes if size >= FEWEST_ROWS]):
         return None
-    means = []
-    for size in sizes:
-        batches = order[: min(len(order) // size, 4) * size].reshape(-1, size)
-        means.append(np.mean([_tightest(rows.select(b))[1].max(axis=0) for b in batches], axis=0))
-    return Chance(np.array(sizes), np.array(means))
+    means = [_typical(rows, _mixed(order, size)) for size in sizes]
+    return Chance(np.array(sizes), np.array(means) * _sharing(rows, order))
+
+
+def _mixed(order: Array, size: int) -> Array:
+    return order[: min(len(order) // size, 5) * size].reshape(-1, size)
+
+
+def _typical(rows: Residuals, batches: Iterable[Array]) -> Array:
+    return np.asarray(np.mean([_tightest(rows.select(b))[1].max(axis=0) for b in batches], axis=0))
+
+
+def _sharing(rows: Residuals, order: Array) -> float:
+    """How much tighter rows are that share one model and its errors, as a real batch does."""
+    folds = [order[members] for members in members_of(rows.folds[order])]
+    size = min(*map(len, folds), SHARING_ROWS)
+    if len(folds) < 2 or size < FEWEST_ROWS:
+        return 1.0
+    alone, mixed = _typical(rows, (f[:size] for f in folds)), _typical(rows, _mixed(order, size))
+    return max(float(alone.sum() / mixed.sum()), 1.0) if mixed.any() else 1.0
 
 
 def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:

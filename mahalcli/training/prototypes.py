@@ -12,6 +12,7 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.reference import Prototypes, Reference, Stored, are_usual
 from mahalcli.model.space import Space, space_of
 from mahalcli.stats.families import Families
+from mahalcli.stats.groups import Residuals
 from mahalcli.stats.repeats import distinct_rows, row_hashes
 from mahalcli.stats.sampling import Rows, scramble
 from mahalcli.training.totals import to_store
@@ -29,6 +30,10 @@ class LeftOut(NamedTuple):
     term: Array
     points: Array
     steps: Array  # from the nearest prototypes
+    folds: Array
+
+    def residuals(self, scores: Array) -> Residuals:
+        return Residuals(self.points, self.steps, scores, self.folds.astype(np.intp))
 
 
 def with_reference(
@@ -75,7 +80,9 @@ def with_reference(
         if settings.neighbours:
             term[held] = reference.term(own_points[held], sample.features[held])
         steps[held] = reference.residuals(own_points[held])
-    return replace(detector, reference=whole), LeftOut(term[heads], points[heads], steps[heads])
+    return replace(detector, reference=whole), LeftOut(
+        *(each[heads] for each in (term, points, steps, folds))
+    )
 
 
 def _without(moments: Moments, prepared: Array, labels: Array) -> Moments:

@@ -48,7 +48,7 @@ def calibrated(
         _check_rows(len(heads.labels), FEWEST_ROWS)
         measured = left_out(fitted, summary, families, near)
         detector, scores = with_calibration(detector, measured, heads, most_rows)
-        residuals = Residuals(near.points, near.steps, scores)
+        residuals = near.residuals(scores)
         return with_baseline(detector, summary.sample.sample(most_rows).features, residuals)
     except MahalError as error:
         if settings.auto:  # which promises verdicts
@@ -223,7 +223,7 @@ def _with_held_out(detector: Detector, summary: Summary, most_rows: int, near: L
     distances = _carry_over(unseen.distance, by_second.distance, by_first.distance)
     records = Records(scores, distances, row_lengths(held), present[unseen.nearest])
     calibration = from_records(records, unseen.moved, "held-out")
-    residuals = Residuals(near.points, near.steps, -squared_lengths(near.steps))
+    residuals = near.residuals(-squared_lengths(near.steps))
     return with_baseline(replace(detector, calibration=calibration), held, residuals)
 
 
