@@ -23,7 +23,6 @@ from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.search import MOST_GROUPS
 from mahalcli.stats.calendar import period_of
 
-TOLD_REASONS = 3
 OVERLAP = 0.1  # of the distinct rows, that are in several batches where those overlap
 FOLLOWED_BATCHES = 4  # whose groups are looked for in all the other batches too
 
@@ -203,8 +202,8 @@ class Verdict:
         failed = self._at(test, FAILED)
         if found := failed or self._at(test, WARNED):
             found.sort(key=lambda one: -one.finding.problems[0].excess)
-            told = [self._named(one) for one in found[:TOLD_REASONS]]
-            if lesser := sorted(found[TOLD_REASONS:], key=lambda one: one.batch or 0):
+            told = [self._named(found[0])]
+            if lesser := sorted(found[1:], key=lambda one: one.batch or 0):
                 told.append(f"The same, by less, in {listed(one.name for one in lesser)}.")
             return Outcome(test, not failed, " ".join(told), tested=True, warned=not failed)
         if not self.findings[test]:

@@ -57,6 +57,12 @@ def test_a_files_own_word_for_a_gap_and_its_own_encoding():
     assert list(read(text, "utf-16")) == ["größe", "b"]
 
 
+def test_a_first_row_whose_only_number_is_spoilt_is_no_row_of_units():
+    rows = "".join(f"2026-03-0{n},north,{n}.5,{n}.25\n" for n in range(2, 9))
+    with pytest.raises(MahalError, match="row 0, 'km': 'about 3'"):
+        read(f"date,depot,km,minutes\n2026-03-01,north,about 3,\n{rows}")
+
+
 def test_rows_that_end_in_a_comma_keep_their_names():
     assert read("a,b\n1.5,2.5,\n3.5,4.5,\n") == {"a": [1.5, 3.5], "b": [2.5, 4.5]}
 

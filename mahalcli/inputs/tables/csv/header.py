@@ -69,6 +69,8 @@ def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple
     titles = above[: len(above) - bool(header)]
     if header and numeric and titles and _could_head(titles[-1], width):
         header, units = titles.pop(), header
+        if _has_texts_of_data(units, rows[first:], numeric):  # a row whose only number is spoilt
+            first, units = first - 1 - rows[:first][::-1].index(above[-1]), []
     elif header and first + 1 < len(rows) and _is_units(rows[first], rows[first + 1 :], numeric):
         first, units = first + 1, rows[first]
     else:
@@ -85,6 +87,13 @@ def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple
 
 def _could_head(row: Row, width: int) -> bool:
     return len(row) == width > 1 and all(row[1:]) and not row[0].startswith("#")
+
+
+def _has_texts_of_data(row: Row, later: list[Row], numeric: list[int]) -> bool:
+    """Such as a date, an id or a value that recurs, none of which a row of units has."""
+    texts = [j for j, cell in enumerate(row) if j not in numeric and not is_missing(cell)]
+    recurs = any(row[j] == other[j] for other in later if len(other) == len(row) for j in texts)
+    return recurs or any(character.isdigit() for j in texts for character in row[j])
 
 
 def _is_units(row: Row, later: list[Row], numeric: list[int]) -> bool:
