@@ -58,7 +58,7 @@ def test_a_files_own_word_for_a_gap_and_its_own_encoding():
 
 
 def test_a_first_row_whose_only_number_is_spoilt_is_no_row_of_units():
-    rows = "".join(f"2026-03-0{n},north,{n}.5,{n}.25\n" for n in range(2, 9))
+    rows = "".join(f"2026-03-01,north,{n}.5,{n}.25\n" for n in range(2, 9))
     with pytest.raises(MahalError, match="row 0, 'km': 'about 3'"):
         read(f"date,depot,km,minutes\n2026-03-01,north,about 3,\n{rows}")
 
