@@ -111,13 +111,15 @@ class Settings:
 
     @property
     def term_weights(self) -> Array:
-        """The neighbours weigh as much as the Gaussians together, or half as much as a lone one.
+        """The neighbours weigh as much as one layer's Gaussians, or half as much as a lone one.
 
         That one is plain, and there are then too few rows for their neighbours to say much.
         """
         weights = np.ones(self.term_count)
         if self.neighbours and self.term_count > 1:
-            weights[-1] = (self.term_count - 1) / (1 if self.gaussian_terms.uses_background else 2)
+            weights[-1] = sum(self.gaussian_terms) / (
+                1 if self.gaussian_terms.uses_background else 2
+            )
         return weights
 
     @property
