@@ -44,8 +44,11 @@ class Categories(GateTest):
             Mix(
                 table,
                 j,
-                *(counts[j, key] for key in ("known", "new", "unseen", "alike")),
-                gate.is_learning,
+                known=counts[j, "known"],
+                new=counts[j, "new"],
+                unseen=counts[j, "unseen"],
+                alike=counts[j, "alike"],
+                is_past=gate.is_learning,
             )
             for j in table.coding.codes
             if counts and (counts[j, "known"] or counts[j, "unseen"]) and table.counts.values[j]
