@@ -148,10 +148,8 @@ def faults(sets: dict[str, DataSet]) -> None:
         classes = np.unique(data.labels)[:10]
         few, test = np.isin(data.labels, classes), np.isin(data.test_labels, classes)
         for name, options in MODELS.items():
-            model, random = (
-                mahalcli.fit(data.train, data.labels, **options),
-                np.random.default_rng(0),
-            )
+            model = mahalcli.fit(data.train, data.labels, **options)
+            random = np.random.default_rng(0)
             cells = []
             for change in changes.values():
                 named = []

@@ -22,7 +22,7 @@ class Run(NamedTuple):
     mebibytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s" + f", {self.mebibytes:,.0f} MiB" * bool(self.mebibytes)
+        return f"{self.seconds:.2f} s" + (f", {self.mebibytes:,.0f} MiB" if self.mebibytes else "")
 
 
 def run(command: Command, piped: str | None = None) -> Run:

@@ -2,9 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array
 
 FEATURE_ROLES = ("number", "category", "vector")
 LONG_TEXTS = "mahal_long_texts"  # the key of their count, in the Parquet file of `embed`
@@ -110,3 +115,10 @@ def category_code(text: str) -> float:
     """
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return float(int.from_bytes(digest, "little") >> 12)  # float64 holds 52 bits exactly
+
+
+def texts_among(texts: dict[float, str], rows: Array, cells: Iterable[Array]) -> dict[float, str]:
+    """Those of the codes that occur in these features or other columns."""
+    coded = rows[rows > 2**20]  # which nearly every code is, and no embedding
+    codes = np.unique(np.concatenate([coded, *cells])).tolist()
+    return {code: texts[code] for code in codes if code in texts}

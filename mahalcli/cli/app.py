@@ -108,7 +108,7 @@ class _Command(TyperCommand):
             takes_one = not (getattr(option, "multiple", False) or getattr(option, "is_flag", True))
             if takes_one and sum(given[flag] for flag in option.opts) > 1:
                 takes_list = option.name == "features_key" or option.metavar == "COLUMNS"
-                several = " For several, put commas between them." * takes_list
+                several = " For several, put commas between them." if takes_list else ""
                 warn(f"{option.opts[-1]} was given several times; only the last counts.{several}")
 
     def _read_settings(self, ctx: Any, given: dict[str, Any]) -> None:

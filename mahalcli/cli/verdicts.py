@@ -80,9 +80,10 @@ def report_verdict(
         if markdown:
             # Other steps of a GitHub job write to the same file.
             summary = os.environ.get("GITHUB_STEP_SUMMARY", "")
-            is_shared = os.path.realpath(markdown) == os.path.realpath(summary)
-            write = append_text if is_shared else write_text
-            write(markdown, "\n" * is_shared + mahalcli.markdown_report(result))
+            if os.path.realpath(markdown) == os.path.realpath(summary):
+                append_text(markdown, "\n" + mahalcli.markdown_report(result))
+            else:
+                write_text(markdown, mahalcli.markdown_report(result))
         if html:
             encoder = result.evidence.gate.detector.encoding.encoder
             has_images = encoder and encoder.kind == "image"

@@ -1,1 +1,1 @@
-"""`mahal embed`: from texts or images to a Parquet file of features. It needs torch."""
+"""From texts or images to features. Only this package needs torch."""

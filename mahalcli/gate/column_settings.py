@@ -39,11 +39,9 @@ class ColumnRule(NamedTuple):
         if (value := getattr(self, kind)) is None or _is_number(value):
             return None if value is None else float(value)
         seconds = datetime.fromisoformat(str(value)).replace(tzinfo=UTC).timestamp()
-        return (
-            seconds + 86_399.999
-            if kind == "max" and len(str(value)) == len("2026-03-04")
-            else seconds
-        )
+        if kind == "max" and len(str(value)) == len("2026-03-04"):
+            return seconds + 86_399.999
+        return seconds
 
 
 def _is_number(value: Any) -> bool:
@@ -89,11 +87,8 @@ def column_rules(columns: ColumnSettings) -> tuple[ColumnRule, ...]:
             key: tuple(given[key]) for key in ("allowed", "skip") if key in given
         }
         rule = ColumnRule(str(column), **given | lists)
-        if (
-            (low := rule.bound("min")) is not None
-            and (high := rule.bound("max")) is not None
-            and low > high
-        ):
+        low, high = rule.bound("min"), rule.bound("max")
+        if low is not None and high is not None and low > high:
             raise MahalError(f"columns.{column} has a min above its max.", "Swap them.")
         if given:
             rules.append(rule)

@@ -43,10 +43,8 @@ def _holder(
     table, found = detector.table, []
     for j in table.coding.codes if table and at_fault.sum() >= FEWEST_ROWS else ():
         codes, counts = np.unique(sample.features[at_fault, j], return_counts=True)
-        rows, text = (
-            sample.features[:, j] == codes[counts.argmax()],
-            sample.texts.get(codes[counts.argmax()]),
-        )
+        rows = sample.features[:, j] == codes[counts.argmax()]
+        text = sample.texts.get(codes[counts.argmax()])
         holds_all = counts.max() >= NEARLY_ALL * counts.sum() and rows.mean() <= MOST_OF_BATCH
         # So few rows may share a common value by chance.
         if (

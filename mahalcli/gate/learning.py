@@ -215,9 +215,7 @@ def _gate_of(refit: Refit, texts: dict[float, str], rows: Rows) -> Gate | None:
 def _sampled(
     usable: Usable, split: Split, is_table: bool, chunk: Chunk
 ) -> tuple[Sample, dict[float, str]]:
-    rows, sample = (
-        replace(usable, drop_invalid=True, keeps_gaps=is_table)(chunk)[0],
-        Sample(FOLD_ROWS),
-    )
+    rows = replace(usable, drop_invalid=True, keeps_gaps=is_table)(chunk)[0]
+    sample = Sample(FOLD_ROWS)
     sample.add(*rows, split.batches(chunk)[rows.numbers - chunk.start])
     return sample, chunk.texts if is_table and len(chunk.texts) < FACT_ROWS else {}

@@ -58,8 +58,7 @@ def usual_figures(
 
 def usually(gate: Gate, statistic: Statistic, batch: str, j: int) -> str:
     axis = statistic.axis
-    if not (
-        axis and (figures := usual_figures(gate, statistic.name, statistic.columns, axis, batch, j))
-    ):
+    figures = axis and usual_figures(gate, statistic.name, statistic.columns, axis, batch, j)
+    if not (axis and figures):
         return ""
     return f", usually {' to '.join(dict.fromkeys(map(axis.text, figures)))}"

@@ -24,9 +24,8 @@ def suitable_period(
     for least in ENOUGH_ROWS, FEWEST_ROWS:
         for period in ("day", "week", "month", "hour")[: 3 + hours]:
             sizes = np.unique(calendar.numbered(seconds, period), return_counts=True)[1]
-            if fewest <= len(sizes) <= MOST_BATCHES // 2 and np.median(sizes) * rows >= least * len(
-                seconds
-            ):
+            are_enough = fewest <= len(sizes) <= MOST_BATCHES // 2
+            if are_enough and np.median(sizes) * rows >= least * len(seconds):
                 return period
     return None
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.model.detector import Detector
+from mahalcli.schema import texts_among
 from mahalcli.stats.repeats import exact_hashes, row_hashes
 from mahalcli.stats.sampling import drawn, lottery, scramble
 
@@ -75,6 +76,4 @@ def _trimmed(rows: BatchRows, size: int) -> BatchRows:
     rows = rows.select(drawn(rows.scores.row, size))
     if len(rows.texts) < 1000:
         return rows
-    coded = rows.features[rows.features > 2**20]  # which nearly every code is, and no embedding
-    codes = np.unique(np.concatenate([coded, *rows.cells.values()]))
-    return rows._replace(texts={c: rows.texts[c] for c in codes.tolist() if c in rows.texts})
+    return rows._replace(texts=texts_among(rows.texts, rows.features, rows.cells.values()))

@@ -42,19 +42,17 @@ class ShareTest(GateTest):
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         found = self.statistics(gate, counts, batch)
-        return (
-            Measurement(found, self.all_well) if found else untested("the rows have no such column")
-        )
+        if found:
+            return Measurement(found, self.all_well)
+        return untested("the rows have no such column")
 
     def statistics(self, gate: Gate, counts: Counts, batch: Batch) -> list[Statistic]:
         found = (self.statistic(gate, kind, counts, batch) for kind in self.kinds)
         return [statistic for statistic in found if statistic]
 
     def statistic(self, gate: Gate, kind: str, counts: Counts, batch: Batch) -> Statistic | None:
-        (known, known_rows), (verb, harmless, commonest) = (
-            self.usual_shares(gate, kind),
-            self.kinds[kind],
-        )
+        known, known_rows = self.usual_shares(gate, kind)
+        verb, harmless, commonest = self.kinds[kind]
         columns = tuple(
             c for c, share in known.items() if share <= commonest and (kind, c) in counts
         )

@@ -48,10 +48,8 @@ def batch_rows(result: CheckResult) -> dict[str, int]:
 
 
 def _group_text(result: CheckResult, group: Group) -> str:
-    example, near = (
-        group.examples[0],
-        class_name(result.evidence.gate.detector, group.nearest_class),
-    )
+    example = group.examples[0]
+    near = class_name(result.evidence.gate.detector, group.nearest_class)
     text = "A new kind of row"
     if len(example) > 1:
         text += f", like '{shortened(example_parts(example)[0], LONGEST_EXAMPLE)}'"

@@ -67,11 +67,9 @@ class Verdict:
         return self
 
     def _judge_batch(self, index: int, tally: Tally) -> None:
-        name, of_shard, gate = (
-            self._split.names[index],
-            self._split.of_shard,
-            self._gatherer.gates[index],
-        )
+        name = self._split.names[index]
+        of_shard = self._split.of_shard
+        gate = self._gatherer.gates[index]
         batch = batch_of(self._gatherer, gate, name, tally, self._data)
         batch = batch._replace(
             first_row=self.whole.rows if of_shard else 0, earlier=self._fingerprints
@@ -109,12 +107,10 @@ class Verdict:
 
     def _judge_together(self) -> None:
         name = "All batches" if self._split.key else "All files"
-        batch = batch_of(self._gatherer, self.gate, name, self.whole, self._data)._replace(
-            coverage=None
-        )
-        overlap = not self._split.key and self._distinct_rows > (1 + OVERLAP) * _distinct_rows(
-            self.whole
-        )
+        batch = batch_of(self._gatherer, self.gate, name, self.whole, self._data)
+        batch = batch._replace(coverage=None)
+        share_rows = self._distinct_rows > (1 + OVERLAP) * _distinct_rows(self.whole)
+        overlap = share_rows and not self._split.key
         tested = {
             test
             for test in self.tests
@@ -146,10 +142,8 @@ class Verdict:
         suspects = [t for t in tests if t.follows_drift and findings[t.name].problems]
         if drifted and suspects and batch.sample.count:
             steady = without_drift(gate, batch.sample)
-            twin, as_usual = (
-                Tally.of(gate, suspects, steady),
-                batch._replace(rows=steady.count, sample=steady),
-            )
+            twin = Tally.of(gate, suspects, steady)
+            as_usual = batch._replace(rows=steady.count, sample=steady)
             for test in suspects:
                 if not finding(test, twin, as_usual).problems:
                     told = f"Put down to drift in {listed(sorted(drifted))}, which is allowed"
@@ -210,12 +204,8 @@ class Verdict:
             return Outcome(test, True, "Not tested: there are no rows.", tested=False)
         last = self.findings[test][-1].finding
         gaps = [self._named(one) for one in self.findings[test] if not one.finding.tested]
-        return Outcome(
-            test,
-            True,
-            f"{last.reason} {gaps[0]}" if gaps and last.tested else last.reason,
-            last.tested,
-        )
+        reason = f"{last.reason} {gaps[0]}" if gaps and last.tested else last.reason
+        return Outcome(test, True, reason, last.tested)
 
     def failures(self, level: str) -> Iterator[Failure]:
         """Each problem once."""
@@ -226,10 +216,8 @@ class Verdict:
                     known = found.setdefault(problem.subject, Failure(test, problem, name, []))
                     if batch is not None and batch not in known.batches[-1:]:
                         known.batches.append(batch)
-                    if (problem.is_diagnosed, problem.excess) > (
-                        known.worst.is_diagnosed,
-                        known.worst.excess,
-                    ):
+                    worst = known.worst
+                    if (problem.is_diagnosed, problem.excess) > (worst.is_diagnosed, worst.excess):
                         found[problem.subject] = known._replace(worst=problem, worst_batch=name)
             yield from found.values()
 

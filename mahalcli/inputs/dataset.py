@@ -125,6 +125,13 @@ class Dataset:
         sources = (shard.features for shard in self.shards)
         return self.rows or sum(source.rows or source.rows_estimate or 0 for source in sources)
 
+    @property
+    def sampled_times(self) -> Array:
+        """Of the column that splits the rows. Shards that are alike share one sample."""
+        samples = (shard.features.times for shard in self.shards)
+        distinct = {id(times): times for times in samples if times is not None}
+        return np.concatenate([np.empty(0), *distinct.values()])
+
     def reading(self, columns: str) -> "Dataset":
         """By one of the `passes` of a table, for the shards that have it."""
         shards = (replace(s, one_pass=s.passes.get(columns, s.one_pass)) for s in self.shards)

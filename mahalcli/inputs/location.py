@@ -226,11 +226,9 @@ def open_bytes(name: str, size: int, buffering: int = -1) -> IO[bytes]:
         return Path(name).open("rb", buffering)
     ranges: Any = _Ranges(name, size)
     stream: IO[bytes] = ranges
-    return (
-        io.BufferedReader(ranges, REQUEST_BYTES if buffering < 0 else buffering)
-        if buffering
-        else stream
-    )
+    if buffering:
+        return io.BufferedReader(ranges, REQUEST_BYTES if buffering < 0 else buffering)
+    return stream
 
 
 def read_bytes(name: str) -> bytes:

@@ -64,8 +64,7 @@ def contents_with_path(
         fields.append(
             Field(request.by, "batch", "the name of each file's folder", position=-1, kind=kind)
         )
-        request = request._replace(finds_time=False)
-        request = request._replace(by=None)
+        request = request._replace(by=None, finds_time=False)
     if not (asked or fields):
         return container.contents(request)
     request = request._replace(keep=tuple(key for key in request.keep if key not in asked))

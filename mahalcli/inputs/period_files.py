@@ -13,6 +13,7 @@ import numpy as np
 from mahalcli.arrays import Array, members_of
 from mahalcli.inputs.dataset import Chunk, Dataset, Shard
 from mahalcli.inputs.source import Block, Cells, OnePass, Role
+from mahalcli.schema import texts_among
 
 Wanted = Callable[[Array], Array]  # from the rows' times to a mask
 
@@ -55,12 +56,8 @@ class PeriodFiles:
             rows, number = places[members], int(periods[places[members[0]]])
             block = {key: values[rows] for key, values in chunk.others.items()}
             block[Role.FEATURES] = features = chunk.features[rows]
-            coded = [
-                features[features > 2**20],
-                *(v for k, v in block.items() if isinstance(k, Cells)),
-            ]
-            codes = np.unique(np.concatenate(coded)).tolist()
-            texts = {code: chunk.texts[code] for code in codes if code in chunk.texts}
+            cells = (values for key, values in block.items() if isinstance(key, Cells))
+            texts = texts_among(chunk.texts, features, cells)
             with (self._folder / str(number)).open("ab") as file:
                 pickle.dump(block | {Role.TEXTS: texts}, file)
             self.rows[number] += len(rows)

@@ -135,7 +135,8 @@ def _sentence(
             return f"{name} is {value:.10g}, which fits its row but is usually about {usual:.4g}"
         return f"{name} is {value:.10g}, expected about {_rounded(expected, value)}"
     if not is_unseen:
-        return f"{name} is {value}" + f", expected {expected}" * (expected not in (value, None))
+        instead = "" if expected in (value, None) else f", expected {expected}"
+        return f"{name} is {value}{instead}"
     seen = "occurs in no other row" if left_out else "was never seen"
     if (known := table.lookalike(column, value)) is None:
         return f"{name} {value} {seen}"

@@ -81,10 +81,8 @@ def _top_columns(detector: Detector, weights: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _strangest_layer(detector: Detector, features: Array, invalid: Array) -> Array:
-    names, each = (
-        [name for name, _ in detector.settings.layers],
-        sum(detector.settings.gaussian_terms),
-    )
+    names = [name for name, _ in detector.settings.layers]
+    each = sum(detector.settings.gaussian_terms)
     terms = standardised(detector.measure(features, 0.0).terms, detector.scorer.term_scales)
     by_layer = terms[: each * len(names)].reshape(len(names), each, len(features)).sum(axis=1)
     strangest: Array = as_objects([*names, None])[np.where(invalid, -1, by_layer.argmin(axis=0))]

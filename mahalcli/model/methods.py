@@ -17,7 +17,7 @@ class Method(NamedTuple):
 
     def terms(self, distance: Array, background_distance: Array | None) -> list[Array]:
         plain = 0 - 0.5 * distance  # which is never -0.0
-        terms = [plain] * self.uses_plain
+        terms = [plain] if self.uses_plain else []
         if self.uses_background and background_distance is not None:
             with np.errstate(all="ignore"):  # both may have overflowed
                 terms.append(plain + 0.5 * background_distance)

@@ -117,9 +117,8 @@ class Settings:
         """
         weights = np.ones(self.term_count)
         if self.neighbours and self.term_count > 1:
-            weights[-1] = sum(self.gaussian_terms) / (
-                1 if self.gaussian_terms.uses_background else 2
-            )
+            method = self.gaussian_terms
+            weights[-1] = sum(method) if method.uses_background else sum(method) / 2
         return weights
 
     @property
@@ -132,13 +131,18 @@ class Settings:
     @property
     def flags(self) -> str:
         """What to pass to `mahal fit` for these settings."""
-        flags = ["--auto"] * (self.auto and self.table)  # no other flag takes the rows for a table
-        flags += [f"--method {self.method}", f"--covariance {self.covariance}"]
-        unlabelled = f"--clusters {self.clusters}" if self.clusters else "--no-labels"
-        flags += ["--normalize"] * self.normalize + [unlabelled] * self.no_labels
-        flags += [f"--neighbours {self.neighbours}"] * bool(self.neighbours)
-        flags += [f"--layers {','.join(name for name, _ in self.layers)}"] * bool(self.layers)
-        return " ".join(flags + [f"--rcond {self.rcond}"] * (self.rcond is not None))
+        layers = ",".join(name for name, _ in self.layers)
+        applies = {
+            "--auto": self.auto and self.table,  # no other flag takes the rows for a table
+            f"--method {self.method}": True,
+            f"--covariance {self.covariance}": True,
+            "--normalize": self.normalize,
+            f"--clusters {self.clusters}" if self.clusters else "--no-labels": self.no_labels,
+            f"--neighbours {self.neighbours}": self.neighbours,
+            f"--layers {layers}": layers,
+            f"--rcond {self.rcond}": self.rcond is not None,
+        }
+        return " ".join(flag for flag in applies if applies[flag])
 
     def prepare(self, rows: Array) -> Array:
         """Rows as the Gaussians see them. A table's need its `TableModel` too."""

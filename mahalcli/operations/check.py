@@ -89,7 +89,7 @@ def _check(gate: Gate, features: Data, options: CheckOptions) -> CheckResult:
     if history:
         split = as_learnt(split, history, data, is_asked)
     check_ruled_columns(gate, data)
-    gate = replace(gate, batches=len(split.names), has_names=has_names(detector, data))
+    gate = replace(gate, batches=len(split.names), has_names=has_names(data))
     tests = chosen_tests(gate, split_names(options.get("skip", ())))
     verdict = Verdict(
         Gatherer([gate] * len(split.names), tests, split, asked.keep), data, engine
@@ -124,7 +124,7 @@ def gate_for(detector: Detector, options: Mapping[str, Any]) -> Gate:
     return gate
 
 
-def has_names(detector: Detector, data: Dataset) -> bool:
+def has_names(data: Dataset) -> bool:
     own = [shard.features.schema for shard in data.shards if shard.features.rows != 0]
     return all(
         s and not s.from_archive and not all(f.name.isdecimal() for f in s.fields) for s in own
@@ -187,12 +187,13 @@ def result_of(verdict: Verdict, by: str | None, data: Dataset, ids: Ids | None) 
         skipped=[test.name for test in runnable_tests(gate)[0] if test not in tests],
         sample=whole.sample.rows if whole.sample else None,
     )
+    most_flagged = verdict.batches[0].max_flagged
+    if len(verdict.batches) > 1:
+        most_flagged = flagged.most_flagged(gate, whole.counted(gate))
     result = CheckResult(
         rows=whole.rows,
         flagged=whole.flagged,
-        max_flagged=flagged.most_flagged(gate, whole.counted(gate))
-        if len(verdict.batches) > 1
-        else verdict.batches[0].max_flagged,
+        max_flagged=most_flagged,
         invalid=whole.invalid,
         alpha=gate.alpha,
         rule=flagged.flagged_rule(gate),

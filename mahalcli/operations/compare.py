@@ -42,7 +42,7 @@ class Ranked(NamedTuple):
     def flags(self) -> str:
         """What to pass to `mahal fit`."""
         if self.settings.auto:
-            return "--auto" + " --no-labels" * self.settings.no_labels
+            return "--auto --no-labels" if self.settings.no_labels else "--auto"
         return self.settings.flags
 
 

@@ -37,10 +37,7 @@ def found_key(data: Dataset) -> str | None:
         return None
     if data.schema.by_name[columns[0]].position < 0:  # the name of each file's folder
         return columns[0]
-    samples = {
-        id(s.features.times): s.features.times for s in data.shards if s.features.times is not None
-    }
-    seconds = np.concatenate([np.empty(0), *samples.values()])
+    seconds = data.sampled_times
     period = suitable_period(seconds, max(data.rows_estimate, len(seconds)))
     return period and f"{columns[0]}:{period}"
 

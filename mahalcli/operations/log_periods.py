@@ -102,16 +102,11 @@ def _key(data: Dataset, by: str | None) -> Key:
 
 
 def _sampled_times(data: Dataset, key: Key) -> Array:
-    samples = {
-        id(s.features.times): s.features.times for s in data.shards if s.features.times is not None
-    }
-    if samples:
-        seconds = np.concatenate(list(samples.values()))
-    else:  # of an array, or of folders' names
+    seconds = data.sampled_times
+    if not len(seconds) and data.rows != 0:  # of an array, or of folders' names
         by_day = key._replace(period="day")
-        seconds = np.concatenate(
-            [by_day.cells(chunk)[0][::7] for chunk in data.chunks(block_rows(data.dim))]
-        )
+        chunks = data.chunks(block_rows(data.dim))
+        seconds = np.concatenate([seconds, *(by_day.cells(chunk)[0][::7] for chunk in chunks)])
     return np.asarray(seconds[np.abs(seconds) < 2e11])
 
 
@@ -135,10 +130,8 @@ def read_log(
         or suitable_period(seconds, rows, FEWEST_BATCHES + 1, hours=request.query is None)
         or "day"
     )
-    window, unfinished = (
-        options.get("window") or WINDOWS[period],
-        int(calendar.numbered(np.array([now]), period)[0]),
-    )
+    window = options.get("window") or WINDOWS[period]
+    unfinished = int(calendar.numbered(np.array([now]), period)[0])
     newest = int(calendar.numbered(seconds, period).max()) if len(seconds) else unfinished
     start = calendar.start_of(min(unfinished - last, newest) - window, period)
     stop = calendar.start_of(unfinished, period)
@@ -179,21 +172,15 @@ def _in_files(
     engine: Engine,
 ) -> PeriodFiles:
     def is_wanted(seconds: Array) -> Array:
-        return np.asarray(
-            (placed(seconds, plausible) >= span[0]) & (placed(seconds, plausible) < span[1])
-        )
+        seconds = placed(seconds, plausible)
+        return np.asarray((seconds >= span[0]) & (seconds < span[1]))
 
-    files, narrowed = (
-        PeriodFiles(folder, data),
-        only_rows_at(data.reading("watching"), key.column, is_wanted),
-    )
+    files = PeriodFiles(folder, data)
+    narrowed = only_rows_at(data.reading("watching"), key.column, is_wanted)
     with engine.progress("Reading", 0) as advance:
         for chunk in narrowed.chunks(block_rows(data.dim), joins=True):
             seconds = placed(key.cells(chunk)[0], plausible)
-            files.add(
-                chunk,
-                calendar.numbered(np.nan_to_num(seconds), key.period or ""),
-                is_wanted(seconds),
-            )
+            periods = calendar.numbered(np.nan_to_num(seconds), key.period or "")
+            files.add(chunk, periods, is_wanted(seconds))
             advance(len(seconds))
     return files

@@ -114,10 +114,8 @@ def _model(log: Log, periods: list[int], options: Any, engine: Engine) -> Detect
 
 
 def _learnt(log: Log, window: list[int], options: Any, engine: Engine) -> dict[int, Past]:
-    detector, training = (
-        _model(log, window, options, engine),
-        _training(log.dataset(window), options),
-    )
+    detector = _model(log, window, options, engine)
+    training = _training(log.dataset(window), options)
     past = past_batches(detector, training, split_by_files(training.data, False), log.by, engine)
     if len(past) < FEWEST_BATCHES:
         raise MahalError(

@@ -46,10 +46,8 @@ def stream_scan(
     features: Data, labels: Data | None = None, **options: Unpack[ScanOptions]
 ) -> ScoreStream:
     """`scan` in bounded memory. Rows with NaN are flagged; `drop_invalid` allows missing labels."""
-    alpha, given = (
-        options.get("alpha", DEFAULT_ALPHA),
-        {"covariance": "oas"} | given_choices(options),
-    )
+    alpha = options.get("alpha", DEFAULT_ALPHA)
+    given = {"covariance": "oas"} | given_choices(options)
     check_share("--alpha", alpha)
     check_top(options.get("top"))
     check_choice("--covariance", given["covariance"], CLOSED_FORM)

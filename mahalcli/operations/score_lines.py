@@ -1,6 +1,6 @@
 """`score --stream`: an answer to each line of JSON Lines, as soon as it has arrived."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,9 @@ import numpy as np
 
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.inputs.dataset import Chunk
-from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.batch import Names, for_model, side_request
+from mahalcli.operations.batch import Names, for_model, request_for, side_request
 from mahalcli.operations.score import check_selection, embedded_values
 from mahalcli.operations.stream import BadLine, Selection, selected_rows
 from mahalcli.training.passes import score_chunk
@@ -20,13 +19,11 @@ from mahalcli.training.passes import score_chunk
 def score_lines(
     detector: Detector,
     source: str,
+    reading: Mapping[str, Any],
     *,
     dtype: str = "float64",
     keep: Names = (),
     ids_key: str | None = None,
-    features_key: str | None = None,
-    text: str | None = None,
-    encoder: str | None = None,
     **options: Any,
 ) -> Iterator[Scores | BadLine]:
     """First no rows, with the fields that all will have. `options` are those of `Selection`."""
@@ -34,8 +31,8 @@ def score_lines(
 
     check_selection(detector, selection := Selection(**options), dtype)
     detector = detector.for_scoring(dtype)
-    request = for_model(side_request(Request(features_key), keep, None, ids_key), detector)
-    embedded = partial(_with_vectors, detector, text, encoder)
+    request = for_model(side_request(request_for(reading), keep, None, ids_key), detector)
+    embedded = partial(_with_vectors, detector, request.text, request.encoder_name)
     reader, bad_lines = LineReader(request, detector.settings.table, embedded), 0
 
     def answer(chunk: Chunk) -> Scores:

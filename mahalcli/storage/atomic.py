@@ -23,15 +23,13 @@ _DESCRIPTORS = {STANDARD_OUTPUT: 1, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def _cannot_write(name: str, error: OSError) -> MahalError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return MahalError(
-        f"Cannot write {'to standard output' if name == STANDARD_OUTPUT else name}: "
-        f"{error.strerror}.",
-        "The disk or quota is full: free some space, or write elsewhere."
-        if full
-        else "Give a file in a directory that exists and that you may write to."
-        + " Close it in other programs." * (os.name == "nt" and error.errno == errno.EACCES),
-    )
+    remedy = "Give a file in a directory that exists and that you may write to."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        remedy = "The disk or quota is full: free some space, or write elsewhere."
+    elif os.name == "nt" and error.errno == errno.EACCES:
+        remedy += " Close it in other programs."
+    where = "to standard output" if name == STANDARD_OUTPUT else name
+    return MahalError(f"Cannot write {where}: {error.strerror}.", remedy)
 
 
 class Guard:

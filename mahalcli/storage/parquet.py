@@ -82,7 +82,7 @@ def _of_objects(values: list[Any], kind: Any) -> Any:
     if len(kinds) < 2 or kinds == {int, float}:  # pyarrow would make 1.0 of true, without a word
         is_mixable = kinds & {list, dict} and kind is None  # in JSON, whose lists have no type
         truths = _booleans(values) if is_mixable else 0
-        for attempt in kind, None, *[pa.uint64()] * (kinds == {int}):
+        for attempt in (kind, None, pa.uint64()) if kinds == {int} else (kind, None):
             with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
                 array = pa.array(values, attempt, from_pandas=True)
                 is_exact = not truths or _booleans(array.to_pylist()) == truths

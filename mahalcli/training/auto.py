@@ -1,4 +1,4 @@
-"""`--auto`: the settings that suit what the data is. docs/choosing.md has the rule as a table."""
+"""`--auto`: the settings that suit what the data is. docs/method.md has the rule as a table."""
 
 import re
 from collections.abc import Mapping

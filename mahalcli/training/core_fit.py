@@ -46,9 +46,7 @@ CLUSTER_SHRINKAGE = 0.5
 FEWEST_ROWS = 10
 NEIGHBOUR_ROWS = 5000
 FAR_OFF = 3  # times the typical row's or class's distance from the middle of all rows
-GROSS_TIMES_QUANTILE = (
-    6  # times a column's 90% quantile of deviation: about ten standard deviations
-)
+GROSS_TIMES_QUANTILE = 6  # a column's 90% quantile of deviation: about ten standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,9 +245,8 @@ def _clustered(rows: Rows, settings: Settings) -> Rows:
     column_keys = scramble(rows.features.astype(np.float64).view(np.uint64)).sum(axis=0)
     features = rows.features[:, np.argsort(column_keys, kind="stable")]
     ordered = features[np.argsort(exact_hashes(features), kind="stable")]
-    labels = find_clusters(ordered, replace(settings, normalize=by_direction, layers=()), count)(
-        features
-    )
+    clusters = find_clusters(ordered, replace(settings, normalize=by_direction, layers=()), count)
+    labels = clusters(features)
     sizes = np.bincount(labels)[labels]
     return rows._replace(labels=labels).select(sizes >= min(ROWS_EACH, np.median(sizes)))
 

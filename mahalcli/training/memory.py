@@ -47,13 +47,11 @@ def check_memory(
         matrices += FOR_BACKGROUND * METHODS[settings.method].uses_background
     for limit, used, source in _allowances():
         if (needed := used + matrices * 8 * dim**2) > limit:
+            could_be_leaner = matrices > MATRICES + FOR_BACKGROUND
+            hint = ", but --covariance oas needs a third less" if could_be_leaner else ""
             raise MahalError(
                 f"Out of memory: {name} has {dim:,} columns, and this fit needs about "
                 f"{needed / 2**30:.1f} GiB, but {source} {limit / 2**30:.1f} GiB.",
-                "Allow more, or reduce the width by pooling or PCA. Fewer rows would not help"
-                + (
-                    ", but --covariance oas needs a third less."
-                    if matrices > MATRICES + FOR_BACKGROUND
-                    else "."
-                ),
+                "Allow more, or reduce the width by pooling or PCA. Fewer rows would not "
+                f"help{hint}.",
             )

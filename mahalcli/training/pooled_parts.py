@@ -61,10 +61,8 @@ def joined_reference(
     """Each side is thinned to its share of the rows, but keeps what the other has nothing like."""
     sides = [earlier, own.prototypes]
     if sum(len(side.labels) for side in sides) > MOST_PROTOTYPES and len(own.prototypes.labels):
-        points, shares = (
-            [own.space(side.means) for side in sides],
-            [earlier_share, 1 - earlier_share],
-        )
+        points = [own.space(side.means) for side in sides]
+        shares = [earlier_share, 1 - earlier_share]
         for k, side in enumerate((earlier, own.prototypes)):
             others = NearestIndex(points[1 - k])
             spacing = others.query(others.points, min(2, len(others.points)))[1][:, -1]

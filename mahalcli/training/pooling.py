@@ -72,11 +72,9 @@ class Part:
         return Rows(numbers, features[:, self.order], self.places[labels])
 
     def moved(self, prepared: Array) -> Array:
-        return (
-            prepared @ self.mapping[0] + self.mapping[1]
-            if self.mapping
-            else prepared[:, self.order]
-        )
+        if self.mapping:
+            return np.asarray(prepared @ self.mapping[0] + self.mapping[1])
+        return prepared[:, self.order]
 
     @property
     def prototypes(self) -> Prototypes:

@@ -123,15 +123,11 @@ def open_training(
     For a caller that `adds_up_only`, the first rows may do: `add_up` notices if they did not.
     """
     ignore = [ignore_labels] if isinstance(ignore_labels, int | str) else list(ignore_labels)
-    if not (request.needs_labels or request.takes_labels_if_found) and (
-        labels is not None or ignore
-    ):
+    if not request.wants_labels and (labels is not None or ignore):
         raise MahalError(
             "--no-labels or --clusters was given together with labels.", "Leave one of them out."
         )
-    if request.labels_key is not None and not (
-        request.needs_labels or request.takes_labels_if_found
-    ):
+    if request.labels_key is not None and not request.wants_labels:
         warn("Without labels, --labels-key only keeps that column out of the features.")
     data = open_dataset(features, labels, request, single_pass)
     drop_invalid |= request.is_raw  # an empty text is no mistake in the features

@@ -68,6 +68,14 @@ def test_a_tables_line_may_lack_a_key_or_hold_a_new_value():
     ]
 
 
+def test_a_word_for_a_gap_is_a_gap_in_a_line_too():
+    model, day = mahalcli.fit(log(range(3))), deliveries(9).dropna()[:1].copy()
+    mahalcli.save(model, "model.npz")
+    record = json.dumps(day.to_dict("records")[0] | {"km": -999}).encode()
+    (answer,) = run("score", "-", "--stream", "--missing=-999", stdin=record).lines
+    assert_close([answer["score"]], mahalcli.score(model, day.assign(km=None)).score, 1e-5)
+
+
 @pytest.mark.parametrize("flag", ["--top=3", "--fdr=0.1", "--format=csv", "-oout.jsonl"])
 def test_what_cannot_work_a_line_at_a_time(flag):
     assert "--stream" in refusal("score", "-", "--stream", flag)

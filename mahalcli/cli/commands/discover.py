@@ -56,10 +56,8 @@ def command(
       mahal discover batch.npy --ids texts.txt
       mahal discover batch.npy -o new.npz --name 1=lost_card && mahal update new.npz
     """
-    names, is_archive = (
-        _names(name or []),
-        output is not None and Path(output).suffix.lower() == ".npz",
-    )
+    names = _names(name or [])
+    is_archive = output is not None and Path(output).suffix.lower() == ".npz"
     if names and not is_archive:
         raise MahalError("--name labels the rows of an .npz.", "Add -o new.npz.")
     rows_format = format_for(output) if output and not is_archive else None

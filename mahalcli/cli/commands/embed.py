@@ -38,7 +38,7 @@ def command(
         found = mahalcli.embed(source, output, layers=layers, engine=engine, **reading)
     if not quiet:
         columns = ", ".join(f"{name} ({width:,})" for name, width in found.columns.items())
-        flags = "--auto" + " --drop-invalid" * bool(found.invalid)
+        flags = "--auto --drop-invalid" if found.invalid else "--auto"
         say(
             f"Saved {output}: {counted(found.rows, 'row')} of '{found.source_column}' as "
             f"{columns}, by {found.encoder}",

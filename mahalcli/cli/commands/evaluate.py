@@ -96,9 +96,8 @@ def _show(evaluation: "Evaluation", with_histograms: bool) -> None:
     if evaluation.accuracy is not None:
         show(f"Nearest-class accuracy: {evaluation.accuracy:.2%}")
     if len(by_class := evaluation.by_class) > 1:
-        some = f", the highest {SHOWN_CLASSES} of {len(by_class):,}" * (
-            len(by_class) > SHOWN_CLASSES
-        )
+        is_cut = len(by_class) > SHOWN_CLASSES
+        some = f", the highest {SHOWN_CLASSES} of {len(by_class):,}" if is_cut else ""
         show("", f"False alarms by class{some}:")
         alarms = [
             {"class": str(label), "rows": f"{count:,}", "flagged": f"{share:.1%}"}

@@ -55,9 +55,8 @@ def command(
 
         _check_streamable(features, output, form, fdr=fdr, scheduler=scheduler, **selection | side)
         with open_engine(True, threads):
-            used = {key: reading.get(key) for key in ("features_key", "text", "encoder")}
-            options: dict[str, Any] = selection | side | used
-            write_answers(score_lines(detector, features[0], dtype=dtype, **options), output)
+            answers = score_lines(detector, features[0], reading, dtype=dtype, **selection | side)
+            write_answers(answers, output)
         return
     destination = Destination(output, form, *features, model, side.get("ids"))
     if destination.is_table and not output:

@@ -26,9 +26,8 @@ def how_changed(before: Array, after: Array, ties: Array, usual_medians: str) ->
     if after[0] == after[-1] or (after[1] == after[-2] and old > 0):
         return f"is stuck at {after[middle]:.4g}"
     ratios = after[4:-4] / before[4:-4]
-    if (np.isfinite(ratios) & (ratios > 0)).all() and np.ptp(np.log(ratios)) < abs(
-        np.log(ratios).mean()
-    ) * 0.6:
+    logs = np.log(ratios)
+    if np.isfinite(logs).all() and np.ptp(logs) < 0.6 * abs(logs.mean()):  # one common factor
         medians = "its median is {}, and was {}".format(*_apart(after[middle], before[middle]))
         if words := times_too(float(np.median(ratios))):
             return f"is {words}: {medians}"

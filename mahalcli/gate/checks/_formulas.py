@@ -31,11 +31,9 @@ def _breaks(formula: list[str], columns: dict[str, Array]) -> Array:
 
 def _words(formula: list[str]) -> str:
     _, operation, *operands = formula
-    return (
-        f"never before {operands[0]}"
-        if len(operands) == 1
-        else f"always {f' {operation} '.join(operands)}"
-    )
+    if len(operands) == 1:
+        return f"never before {operands[0]}"
+    return f"always {f' {operation} '.join(operands)}"
 
 
 @np.errstate(all="ignore")

@@ -74,10 +74,10 @@ class Mix:
         )
         self.usually_new = float(table.new_rows[j]) / self._usual_rows
 
-    def _named(self, k: Any) -> str:
-        return (
-            quoted(self._texts[k]) if self.codes[k] in self._table.counts.texts else self._texts[k]
-        )
+    def _named(self, k: int) -> str:
+        if self.codes[k] in self._table.counts.texts:
+            return quoted(self._texts[k])
+        return self._texts[k]
 
     def _highest(self, rate: float, level: float) -> float:
         return float(highest_shares(self._rows, self._usual_rows, np.array([rate]), level)[0])
@@ -104,7 +104,7 @@ class Mix:
         return f", and {self._lost()}" if is_clear else ""
 
     def _lost(self) -> str:
-        k = self._gone.argmax()
+        k = int(self._gone.argmax())
         return f"{self._named(k)} has vanished, from {percent(self._usual[k])} of rows"
 
     def tell_respelt(self, usually: str) -> str:
@@ -129,7 +129,7 @@ class Mix:
         return f"{self.name} {self._lost()}"
 
     def tell_changed(self, usually: str) -> str:
-        k = self._gaps.argmax()
+        k = int(self._gaps.argmax())
         return (
             f"{self.name} is {self._named(k)} in {percent(self._now[k])} of rows, "
             f"usually about {percent(self._usual[k])}"

@@ -111,10 +111,8 @@ def _statistics(
             **more,
         )
 
-    (shift, spread), bounds = (
-        distances(usual, now),
-        limits(present, usual_present, len(names), level),
-    )
+    shift, spread = distances(usual, now)
+    bounds = limits(present, usual_present, len(names), level)
     rare = rare_departures(usual, now, usual_present, present, level)
     statistics = [
         statistic("shift", shift, bounds[0]),

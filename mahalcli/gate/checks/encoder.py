@@ -104,9 +104,8 @@ class _Signs:
         usual_zeros = float(np.mean(calibration.lengths == 0))
         # Where clean rows are never zero, the limit is plain. A small shard may get the odd one.
         is_plain = not usual_zeros and (not is_shard or zero == rows)
-        if (is_plain and zero > RARE_RATE * rows) or self._exceeds(
-            zero, usual_zeros + RARE_RATE, calibration
-        ):
+        is_beyond_chance = self._exceeds(zero, usual_zeros + RARE_RATE, calibration)
+        if (is_plain and zero > RARE_RATE * rows) or is_beyond_chance:
             return f"{zero:,} of {rows:,} rows are all zeros. The encoder may be returning nothing"
         # Rows scaled towards zero are nearly constant too, and deserve their own reason.
         return (
@@ -130,9 +129,8 @@ class _Signs:
 
     def _rescaled(self, calibration: Calibration) -> str | None:
         rows, unit, tiny = (self.counts[key] for key in ("valid", "unit", "tiny"))
-        if _is_unit(calibration.lengths).mean() < RARELY_UNIT and self._exceeds(
-            unit, MOST, calibration
-        ):
+        were_raw = _is_unit(calibration.lengths).mean() < RARELY_UNIT
+        if were_raw and self._exceeds(unit, MOST, calibration):
             return (
                 f"{unit:,} of {rows:,} rows have unit length, but the model was fitted on rows "
                 "that were not normalised. Send raw rows, or fit with --normalize"
@@ -162,9 +160,9 @@ class _Signs:
 
     def _exceeds(self, count: int, rate: float, calibration: Calibration) -> bool:
         rows = self.counts["valid"]
-        return count > rate * rows and count > most_by_chance(
-            rows, calibration.rows, rate, FALSE_FAILURES
-        )
+        if count <= rate * rows:
+            return False
+        return count > most_by_chance(rows, calibration.rows, rate, FALSE_FAILURES)
 
 
 TEST = Encoder()

@@ -94,11 +94,8 @@ def _scaled_back(gate: Gate, rows: Array, scores: Scores) -> tuple[float, Array,
             restored, quartiles = rows / scale, [0.25, 0.5, 0.75]
             again = score_rows(gate.detector, restored, gate.alpha)
             if np.abs(np.quantile(again.p_value, quartiles) - quartiles).max() < RESCALED_GAP:
-                return (
-                    scale,
-                    restored,
-                    replace(again, row=scores.row, id=scores.id, kept=scores.kept),
-                )
+                again = replace(again, row=scores.row, id=scores.id, kept=scores.kept)
+                return scale, restored, again
     return 1.0, rows, scores
 
 

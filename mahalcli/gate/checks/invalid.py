@@ -51,9 +51,9 @@ class Invalid(GateTest):
         return Measurement([share], f"{clause}.")
 
     def measure_shard(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
-        return (
-            untested("some are allowed") if gate.max_invalid else self.measure(gate, counts, batch)
-        )
+        if gate.max_invalid:
+            return untested("some are allowed")
+        return self.measure(gate, counts, batch)
 
 
 TEST = Invalid()

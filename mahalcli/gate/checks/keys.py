@@ -55,10 +55,8 @@ class Keys(GateTest):
             return Measurement([], "No batch repeats a key.")
         if not (columns := tuple(counts)) or not batch.rows:
             return untested("the rows have no key")
-        shares, known = (
-            np.array([seen.repeats for seen in counts.values()]),
-            min(gate.learnt(self.name).values()),
-        )
+        shares = np.array([seen.repeats for seen in counts.values()])
+        known = min(gate.learnt(self.name).values())
         most = highest_shares(batch.rows, known, np.array([HARMLESS]), gate.level(FALSE_FAILURES))
 
         def told(j: int, _: str) -> str:

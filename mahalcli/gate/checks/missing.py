@@ -64,11 +64,9 @@ class Missing(ShareTest):
         return known | shares, rows or counts.rows
 
     def verb(self, gate: Gate, kind: str, column: str) -> str:
-        return (
-            "is missing"
-            if kind == "share"
-            else f"is missing although {_partners(gate)[column]} is there"
-        )
+        if kind == "share":
+            return "is missing"
+        return f"is missing although {_partners(gate)[column]} is there"
 
     def statistics(self, gate: Gate, counts: Counts, batch: Batch) -> list[Statistic]:
         if not (found := super().statistics(gate, counts, batch)):

@@ -79,10 +79,8 @@ def _statistic(
 ) -> Statistic:
     name, names, shares = f"relations: {LEVELS[k]}", gate.table.names, found / batch.rows
     known = gate.baseline.rows * (1 if k < len(MULTIPLES) else BEYOND_RECORD**2)
-    usual, verb = (
-        gate.usual_share(name, names, trained),
-        "contradicts" if k < 2 else "plainly contradicts",
-    )
+    usual = gate.usual_share(name, names, trained)
+    verb = "contradicts" if k < 2 else "plainly contradicts"
     most = (HARMLESS_RISE * usual + HARMLESS[k]).round(4)
 
     def told(j: int, usually: str) -> str:

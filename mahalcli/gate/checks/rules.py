@@ -48,9 +48,8 @@ class _Column:
         return cell_text(cell, self._texts, self._is_time)
 
     def each(self, function: Any) -> Array:
-        return np.array([function(self.text(cell)) for cell in self._distinct.tolist()])[
-            self._places
-        ]
+        distinct = np.array([function(self.text(cell)) for cell in self._distinct.tolist()])
+        return distinct[self._places]
 
 
 def _breaches(rule: ColumnRule, column: _Column, others: dict[str, Array]) -> dict[str, Array]:
@@ -113,10 +112,8 @@ class Rules(GateTest):
 
 def _statistic(rule: ColumnRule, kind: str, counts: Counts, batch: Batch) -> Statistic:
     count, breach = counts.get((rule.column, kind), 0), BREACHES[kind].format(rule)
-    share, most = (
-        count / max(counts.get("rows", 0), 1),
-        rule.max_missing if kind == "max_missing" else 0,
-    )
+    share = count / max(counts.get("rows", 0), 1)
+    most = rule.max_missing if kind == "max_missing" else 0
 
     def describe(*_: object) -> str:
         row, value = counts[rule.column, kind, "first"]

@@ -146,9 +146,8 @@ def text_column(position: int, name: str | None, stored: Any, request: Request) 
     kind = cells.kind_of(filled) if filled or not every else "empty"
     if kind == "text" or (kind == "number" and cells.are_codes(filled)):
         form = times.text_form(pa.array(filled))
-        is_duration = not form and 2 * sum(map(bool, map(times.CLOCK.fullmatch, filled))) > len(
-            filled
-        )
+        clocks = map(bool, map(times.CLOCK.fullmatch, filled))
+        is_duration = not form and 2 * sum(clocks) > len(filled)
         column = replace(column, kind="text", texts=tuple(filled), epsilon=0.0)
         return _with_known_order(replace(column, time_form=form, is_duration=is_duration), request)
     if kind == "list":
@@ -199,11 +198,9 @@ def with_settled_forms(
             sample = numbers.parse_numbers(column.stored, form, column.missing)[0]
             return replace(column, form=form, sample=sample[~np.isnan(sample)])
         if not column.fractional and not column.form and marks == {numbers.COMMA}:
-            return (
-                replace(column, form=numbers.COMMA)
-                if is_text(column.stored_type or pa.string())
-                else column
-            )
+            if is_text(column.stored_type or pa.string()):
+                return replace(column, form=numbers.COMMA)
+            return column
         return column
 
     return list(map(settled, columns))
@@ -232,6 +229,8 @@ def _kind(stored: Any) -> Kind:
         return "opaque" if len(lengths) == 1 and min(lengths) > PACKED_BYTES else "text"
     if types.is_map(values.type):
         return "opaque" if types.is_floating(values.type.item_type) else "other"
-    return (
-        "other" if types.is_struct(values.type) else "empty" if values.type == pa.null() else "text"
-    )
+    if types.is_struct(values.type):
+        return "other"
+    if values.type == pa.null():
+        return "empty"
+    return "text"

@@ -67,9 +67,9 @@ def _cause(name: str, error: Exception) -> str:
     text = without_secrets(" ".join(str(error).split()), [getattr(name, "full", name)])
     secrets = getattr(name, "login", "").partition(":")[2] + getattr(name, "query", "")
     pieces = [piece for piece in re.split(r"[\W_]+", secrets) if piece and piece != "password"]
-    return (
-        type(error).__name__ if any(piece in text for piece in pieces) else text[:300].rstrip(".")
-    )
+    if any(piece in text for piece in pieces):
+        return type(error).__name__
+    return text[:300].rstrip(".")
 
 
 def _selection(batches: Batches, rows: str, request: Request) -> str:

@@ -111,13 +111,11 @@ def _plain_cell(value: Any, column: Column, texts: dict[float, str]) -> float | 
         return code
     if column.kind != "number" or column.missing:
         return None
-    return (
-        np.nan
-        if value is None
-        else float(value)
-        if type(value) in (int, float) and abs(value) < 1e300
-        else None
-    )
+    if value is None:
+        return np.nan
+    if type(value) in (int, float) and abs(value) < 1e300:
+        return float(value)
+    return None
 
 
 def _keys(record: Record, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

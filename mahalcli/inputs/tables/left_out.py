@@ -44,9 +44,8 @@ def warn_of_left_out(
         has_categories = request.dim is None and any(
             c.kind == "text" and c.has_few_values and not c.named_as_label for c in unused
         )
+        hint = " To take text as categories, pass --auto." if has_categories else ""
         warn(
             f"{name}: left out as an index, id, label, text or empty: {listed(unused)}. "
-            "Choose the feature columns with --features-key."
-            + " To take text as categories, pass --auto."
-            * has_categories
+            f"Choose the feature columns with --features-key.{hint}"
         )

@@ -27,9 +27,10 @@ def require_column(name: str, columns: list[Column], key: str, flag: str) -> Col
 
 
 def _no_such_column(name: str, columns: list[Column], key: str, flag: str) -> MahalError:
+    flags = "--keep, --by or a rule" if flag == "--keep" else flag
     return MahalError(
         f"{name}: has no column '{key}'. It has {listed(columns, 20)}.",
-        f"Name one of them with {flag}" + ", --by or a rule" * (flag == "--keep") + ".",
+        f"Name one of them with {flags}.",
     )
 
 

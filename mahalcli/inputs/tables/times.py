@@ -50,9 +50,8 @@ def _on_the_wall(seconds: Array, zone: str | None) -> Array:
         return seconds
     halves, places = np.unique(np.nan_to_num(seconds).clip(DAY, 4e9) // 1800, return_inverse=True)
     shifts = [datetime.fromtimestamp(1800 * half, found).utcoffset() for half in halves.tolist()]
-    wall: Array = (
-        seconds + np.array([shift.total_seconds() if shift else 0 for shift in shifts])[places]
-    )
+    offsets = np.array([shift.total_seconds() if shift else 0 for shift in shifts])
+    wall: Array = seconds + offsets[places]
     return wall
 
 
@@ -93,9 +92,8 @@ def _from_text(cells: Any, order: str, zone: str | None) -> Array:
     if zone is None:
         return np.asarray(seconds)
     written = pc.dictionary_encode(pc.fill_null(pc.struct_field(parts, "zone"), ""))
-    offsets = np.array(list(map(_offset, written.dictionary.to_pylist())))[
-        as_numpy(written.indices)
-    ]
+    distinct = np.array(list(map(_offset, written.dictionary.to_pylist())))
+    offsets = distinct[as_numpy(written.indices)]
     return np.where(np.isnan(offsets), seconds, _on_the_wall(seconds - offsets, zone))
 
 
@@ -133,11 +131,9 @@ def to_seconds(values: Any, form: str, zone: str | None) -> Array:
         return to_floats(values.cast(pa.date32()).view(pa.int32())) * DAY
     if not is_text(kind):
         is_number = types.is_integer(kind) or types.is_floating(kind)
-        return (
-            _from_numbers(to_floats(values), form, zone)
-            if is_number
-            else np.full(len(values), np.nan)
-        )
+        if is_number:
+            return _from_numbers(to_floats(values), form, zone)
+        return np.full(len(values), np.nan)
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     cells = encoded.dictionary
     if form in (DIGITS, *UNITS):

@@ -14,10 +14,8 @@ SUITE = "mahal check"
 
 def junit_report(result: CheckResult) -> str:
     """One test case for each of the gate's tests."""
-    failed, skipped = (
-        sum(not t.passed for t in result.tests),
-        sum(not t.tested for t in result.tests),
-    )
+    failed = sum(not t.passed for t in result.tests)
+    skipped = sum(not t.tested for t in result.tests)
     root, suite = _suite(tests=len(result.tests), failures=failed, errors=0, skipped=skipped)
     rows = [
         ", ".join(f"{k} {v}" for k, v in row.items() if v)

@@ -97,10 +97,8 @@ def float_rows(name: str, values: Any, column: Column, start: int) -> Array:
         values = pc.ascii_split_whitespace(pc.if_else(is_gap, None, inner))
     lengths = np.ones(len(values), int)
     if column.kind == "list" and not is_list(values.type):
-        lengths, values = (
-            lengths * 0,
-            values.filter(pc.invert(pc.is_null(values, nan_is_null=True))),
-        )
+        lengths = lengths * 0
+        values = values.filter(pc.invert(pc.is_null(values, nan_is_null=True)))
         if len(values):
             raise not_numbers(name, column)
     elif column.kind == "list":

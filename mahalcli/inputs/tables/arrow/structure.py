@@ -68,12 +68,7 @@ def one_array(values: Any) -> Any:
 def matches(cells: Any, pattern: str) -> Array:
     """Which texts match as a whole. A null does not."""
     found = pc.match_substring_regex(cells, f"^(?:{pattern})$")
-    return (
-        as_numpy(
-            pc.fill_null(found.cast(pa.int8()), 0) if found.null_count else found.cast(pa.int8())
-        )
-        > 0
-    )
+    return as_numpy(found.cast(pa.int8())) > 0  # a null is NaN there
 
 
 def to_floats(values: Any) -> Array:

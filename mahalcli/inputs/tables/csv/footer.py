@@ -50,9 +50,8 @@ def footer_start(
 def _is_footer(parser: Parser, cells: list[str], above: bytes, ends_line: bool) -> bool:
     """A row that was cut off, or that has gaps, may look the same, and must not be lost."""
     layout = parser.layout
-    if not any(layout.is_numeric) or any(
-        is_value(cell) or is_missing(cell) for cell in cells if cell
-    ):
+    has_values = any(is_value(cell) or is_missing(cell) for cell in cells if cell)
+    if has_values or not any(layout.is_numeric):
         return False
     is_short = len(cells) < layout.width
     if not is_short and any(cells[1:]):
@@ -74,16 +73,11 @@ def _is_totals(
     places = [j for j, cell in enumerate(cells) if parser.layout.is_numeric[j] and is_number(cell)]
     texts = [cell for cell in cells if cell and not is_number(cell)]
     is_named = any(map(_TOTAL.match, texts))
-    if (
-        not places
-        or len(texts) > 1
-        or not above.text.strip()
-        or (request.is_shard and not is_named)
-    ):
+    could_be = places and len(texts) < 2 and above.text.strip()
+    if not could_be or (request.is_shard and not is_named):
         return False
-    table = parser.as_text(
-        above.text[-(2**20) :].partition(b"\n")[2] if len(above.text) > 2**20 else above.text, None
-    )[0]
+    tail = above.text[-(2**20) :].partition(b"\n")[2] if len(above.text) > 2**20 else above.text
+    table = parser.as_text(tail, None)[0]
     places = places[:32]
     stored = [table.column(j).combine_chunks()[-200:] for j in places]
     columns = [text_column(j, None, own, request) for j, own in zip(places, stored, strict=True)]

@@ -160,10 +160,8 @@ def _check_titles(name: str, titles: list[Row], width: int, numeric: list[int]) 
 
 def _names_columns(name: str, rows: list[Row], index: int, request: Request) -> bool:
     """For a row that looks like data, since it has whole numbers or stands above words."""
-    row, later = (
-        rows[index],
-        [other for other in rows[index + 1 :] if len(other) == len(rows[index])],
-    )
+    row = rows[index]
+    later = [other for other in rows[index + 1 :] if len(other) == len(rows[index])]
     if any(is_value(cell) and not cell.isdigit() for cell in row):
         return False
     given = request.labels_key, request.ids_key, request.by, *request.categories

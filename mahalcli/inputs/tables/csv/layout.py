@@ -53,9 +53,8 @@ class CsvLayout:
         if self.header:
             return True
         row = self.cells(b"".join(text[len(self.preamble) :].splitlines()[:1]), file)
-        return [is_value(cell) for cell in row] == self.is_numeric and not all(
-            map(str.isdigit, row)
-        )
+        may_be_header = all(map(str.isdigit, row))
+        return list(map(is_value, row)) == self.is_numeric and not may_be_header
 
 
 def sniff(file: File, request: Request) -> CsvLayout:

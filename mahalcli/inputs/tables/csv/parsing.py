@@ -115,7 +115,7 @@ class Parser:
 def _gaps(quotes_text: bool) -> dict[str, Any]:
     """Which cells are null. Other words for a missing number are left to `parse_numbers`."""
     return {
-        "null_values": ["NA"] * quotes_text,
+        "null_values": ["NA"] if quotes_text else [],
         "strings_can_be_null": True,
         "quoted_strings_can_be_null": False,
     }

@@ -72,9 +72,8 @@ class _Reader:
         """Without the footer."""
         last = None
         for block in self._every_record():
-            if last and (
-                len(block.ends) < 2 or not block.text.strip()
-            ):  # so that the last block holds all of a footer
+            is_scrap = len(block.ends) < 2 or not block.text.strip()
+            if last and is_scrap:  # so that the last block holds all of a footer
                 block = Records(last.offset, last.text + block.text, _joined_ends(last, block))
             elif last:
                 yield last

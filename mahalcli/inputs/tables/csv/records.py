@@ -67,11 +67,8 @@ def whole_records(text: bytes, delimiter: str, is_last: bool) -> tuple[bytes, Ar
         cut = len(text) - len(rest)
         standard = without_backslashes(text[:cut], delimiter)
         ends = line_ends(standard)
-        return (
-            standard,
-            ends[_quoted_spans(standard, delimiter).searchsorted(ends) % 2 == 0],
-            text[cut:],
-        )
+        is_outside = _quoted_spans(standard, delimiter).searchsorted(ends) % 2 == 0
+        return standard, ends[is_outside], text[cut:]
     ends = ends[spans.searchsorted(ends) % 2 == 0]
     cut = int(ends[-1:].sum()) if len(spans) % 2 else len(text)
     return text[:cut], ends, text[cut:]
@@ -105,9 +102,8 @@ def records_of(
 def warn_of_swallowed_rows(name: str, records: list[bytes], delimiter: str, width: int) -> None:
     """Two stray quotes make valid CSV, in which the rows between them are one value."""
     for lines in (record.splitlines() for record in records):
-        if len(lines) > 1 < width and {line.count(delimiter.encode()) + 1 for line in lines} == {
-            width
-        }:
+        widths = (line.count(delimiter.encode()) + 1 for line in lines)
+        if len(lines) > 1 and width > 1 and set(widths) == {width}:
             warn(
                 f"{name}: a quoted value spans lines that each look like a row, and was read as "
                 "one value. If they are rows, remove or double their quotes."
