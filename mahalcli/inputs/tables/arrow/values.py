@@ -40,6 +40,14 @@ def texts(values: Any) -> Array:
     return as_objects(encoded.dictionary.to_pylist()).take(as_numpy(encoded.indices))
 
 
+def _as_strings(values: Any) -> Any:
+    """Zoned times are written in UTC, since Arrow knows no zones on Windows."""
+    if not getattr(values.type, "tz", None):
+        return values.cast(pa.string())
+    naive = values.cast(pa.timestamp(values.type.unit)).cast(pa.string())
+    return pc.binary_join_element_wise(naive, "Z", "")
+
+
 def _kept(values: Any) -> Array:
     kind = values.type
     if getattr(kind, "unit", "") == "ns" and not types.is_time64(kind):
@@ -48,16 +56,14 @@ def _kept(values: Any) -> Array:
             values = values.cast(coarser)
         except pa.ArrowInvalid:
             if getattr(kind, "tz", None):  # which NumPy's times have no place for
-                return as_objects(
-                    [t and t.replace(" ", "T") for t in values.cast(pa.string()).to_pylist()]
-                )
+                return as_objects(pc.replace_substring(_as_strings(values), " ", "T").to_pylist())
             return python_values(values.to_numpy(zero_copy_only=False))
     if kind in (pa.float16(), pa.float32()):
         return python_values(to_floats(values))
     try:
         return as_objects(values.to_pylist())
     except OverflowError:  # a time beyond Python's years
-        return as_objects(values.cast(pa.string()).to_pylist())
+        return as_objects(_as_strings(values).to_pylist())
 
 
 def _with_names(values: Any, column: Column) -> Any:
@@ -90,7 +96,7 @@ def side_values(name: str, key: Key, values: Any, column: Column, start: int) ->
         return as_objects([text_of_bytes(value) for value in values.to_pylist()])
     if types.is_nested(values.type):
         return _kept(values)
-    values = values.cast(pa.string())
+    values = _as_strings(values)
     return texts(pc.fill_null(values, "") if values.null_count else values)
 
 
