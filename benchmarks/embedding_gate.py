@@ -1,6 +1,7 @@
 """`check` and `discover` on embeddings, beside a domain classifier and an MMD test."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -147,28 +148,25 @@ def faults(sets: dict[str, DataSet]) -> None:
         live = np.flatnonzero((np.abs(data.train) > 1e-5).mean(axis=0) > 0.25)
         classes = np.unique(data.labels)[:10]
         few, test = np.isin(data.labels, classes), np.isin(data.test_labels, classes)
-        for name, options in MODELS.items():
-            model = mahalcli.fit(data.train, data.labels, **options)
-            random = np.random.default_rng(0)
+        model = mahalcli.fit(data.train, data.labels, auto=True)
+        of_few = mahalcli.fit(data.train[few], data.labels[few], auto=True)
+        for strict in False, True:
+            check, random = partial(mahalcli.check, strict=strict), np.random.default_rng(0)
             cells = []
             for change in changes.values():
                 named = []
                 for batch in batches(data, 500):
                     column = random.choice(live)
                     batch[:, column] = change(batch[:, column])
-                    found = mahalcli.check(model, batch).changed_columns
-                    named.append(found[:1] == [str(column)])
+                    named.append(check(model, batch).changed_columns[:1] == [str(column)])
                 cells.append(percent(named))
             doubled = (np.repeat(batch, 2, axis=0) for batch in batches(data, 250))
-            cells.append(percent([not mahalcli.check(model, b).passed for b in doubled]))
-            model = mahalcli.fit(data.train[few], data.labels[few], **options)
+            cells.append(percent([not check(model, batch).passed for batch in doubled]))
             pools = (data.test[test & (data.test_labels != c)] for c in np.resize(classes, BATCHES))
             missing = (random.choice(pool, min(500, len(pool)), replace=False) for pool in pools)
-            cells.append(
-                percent([bool(mahalcli.check(model, b).failures["classes"]) for b in missing])
-            )
-            rows.append((data.name, name, *cells))
-    headings = f"Data | Model | {' | '.join(changes)} | rows doubled | class missing"
+            cells.append(percent([bool(check(of_few, b).failures["classes"]) for b in missing]))
+            rows.append((data.name, "yes" if strict else "no", *cells))
+    headings = f"Data | `--strict` | {' | '.join(changes)} | rows doubled | class missing"
     table(
         f"% of {BATCHES} 500-row batches that fail, naming a changed column first", headings, rows
     )
