@@ -148,3 +148,16 @@ def test_scan_finds_the_diamonds_without_a_size():
         for row, cell in zip(top.row, top.cell, strict=True)
     ]
     assert sum(named) == is_wrong.any(axis=1).sum() == 23
+
+
+def test_a_batch_that_outgrows_the_training_rows_makes_up_no_class():
+    features, labels = arrays(*paths("clinc150")[0])
+    verdicts = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        new, *known = random.choice(np.unique(labels), 31, replace=False)
+        rows = random.permutation(np.flatnonzero(np.isin(labels, known)))
+        model, clean = mahalcli.fit(features[rows[:600]], labels[rows[:600]]), features[rows[600:]]
+        mixed = np.vstack([clean[:900], features[labels == new]])
+        verdicts.append([mahalcli.check(model, batch).passed for batch in (clean, mixed)])
+    assert verdicts == [[True, False]] * 8

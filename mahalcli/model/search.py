@@ -7,8 +7,16 @@ import numpy as np
 from mahalcli.arrays import Array, squared_lengths
 from mahalcli.model.cells import cells_of
 from mahalcli.model.detector import Detector
-from mahalcli.stats.groups import FEWEST_MEMBERS, Candidate, Chance, Residuals, candidates_in
+from mahalcli.stats.groups import (
+    FEWEST_MEMBERS,
+    MOST_SEARCHED,
+    Candidate,
+    Chance,
+    Residuals,
+    candidates_in,
+)
 from mahalcli.stats.repeats import distinct_rows
+from mahalcli.stats.sampling import drawn
 
 LEAST_LISTED = 0.7  # strength, from which a group is listed although chance explains it
 MOST_GROUPS = 50
@@ -47,6 +55,7 @@ class GroupSearch(NamedTuple):
 def search_groups(detector: Detector, rows: Array, scores: Array, chance: Chance) -> GroupSearch:
     """Copies of a row count once, since they point the same way whatever they are."""
     firsts = distinct_rows(rows)[0]
+    firsts = firsts[drawn(firsts, MOST_SEARCHED * int(chance.rows[-1]))]
     if len(firsts) < 2 * FEWEST_MEMBERS:
         return GroupSearch([], 0.0)
     residuals = residuals_of(detector, rows[firsts], scores[firsts])

@@ -28,6 +28,9 @@ MARGINS = 1.3 / np.sqrt(SIZES)
 COLUMN_MARGIN = 1.2  # over the root of the columns, as cosines scatter more in few of them
 MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
+# All of a batch's rows share the errors of the prototypes, which stand out with the root of their
+# number. As multiples of the clean rows: where that widens the margin, and the most to search.
+ERRORS_SHOW, MOST_SEARCHED = 1 / 3, 3
 FEWEST_MEMBERS = 6  # enough to read what they have in common
 
 
@@ -61,7 +64,8 @@ class Chance(NamedTuple):
     def margins(self, rows: int, columns: int) -> Array:
         lumps = max(min(rows, self.rows[-1]) / MARGIN_ROWS, 1) ** 0.6
         unsure = 1 + min(UNSURE_ROWS / self.rows[-1], 1.2) ** 2
-        return np.asarray(np.hypot(MARGINS * lumps * unsure, COLUMN_MARGIN / np.sqrt(columns)))
+        widening = max(lumps * unsure, np.sqrt(rows / (ERRORS_SHOW * self.rows[-1])))
+        return np.asarray(np.hypot(MARGINS * widening, COLUMN_MARGIN / np.sqrt(columns)))
 
     def renewed(self, new: "Chance | None") -> "Chance":
         """Fewer rows than these figures came from can only raise them."""
