@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -105,6 +106,11 @@ class EncoderRecord(NamedTuple):
     def from_json(cls, text: str | bytes) -> "EncoderRecord":
         stored = dict(json.loads(text))
         return cls(**{key: stored[key] for key in cls._fields if stored.get(key) is not None})
+
+
+def have_own_names(columns: Iterable[str] | None) -> bool:
+    """Rather than only numbers, as f0, f1 and so on have."""
+    return len({re.sub("[0-9]+", "", name) for name in columns or ()}) > 1
 
 
 def category_code(text: str) -> float:

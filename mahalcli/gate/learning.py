@@ -89,13 +89,13 @@ class _Survey:
 def with_facts(detector: Detector, data: Dataset, engine: Engine) -> Detector:
     """Of a table. An embedding is not read for them."""
     calibration, schema = detector.calibration, detector.schema
-    is_plain = detector.table or detector.columns
+    is_plain = bool(detector.table or detector.columns) and not detector.is_of_embedding
     if not (calibration and calibration.baseline and schema and not schema.from_archive):
         return detector
     if not (is_plain or any("watched" in shard.passes for shard in data.shards)):
         return detector.with_encoding(facts=Facts(0))
     start = partial(_Survey, Gate(replace(detector.for_scoring(), reference=None)), data.rows)
-    plan = Pass("Learning the columns", block_rows(data.dim), joins_shards=is_plain is not None)
+    plan = Pass("Learning the columns", block_rows(data.dim), joins_shards=is_plain)
     survey = engine.fold(start, data.reading("watching" if is_plain else "watched"), plan)
     return detector.with_encoding(facts=survey.apply(_Survey.facts))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mahalcli.arrays import Array, blocks
+from mahalcli.arrays import EMBEDDING_COLUMNS, Array, blocks
 from mahalcli.errors import MahalError
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.normalize import row_lengths
@@ -18,7 +18,7 @@ from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.scorer import Measured, Scorer
 from mahalcli.model.settings import Settings
 from mahalcli.model.table import TableModel
-from mahalcli.schema import Schema
+from mahalcli.schema import Schema, have_own_names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,6 +128,12 @@ class Detector:
     def prepare(self, raw_rows: Array) -> Array:
         """Rows as they were read, in the form that the Gaussians take."""
         return self.table.encode(raw_rows) if self.table else self.settings.prepare(raw_rows)
+
+    @property
+    def is_of_embedding(self) -> bool:
+        """Whether its columns are many, and at most numbered, so that none means much alone."""
+        is_wide = not self.table and self.dim >= EMBEDDING_COLUMNS
+        return is_wide and not have_own_names(self.columns)
 
     def points(self, raw_rows: Array) -> Array:
         """Rows as they were read, in the space of the prototypes."""

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mahalcli.arrays import EMBEDDING_COLUMNS
 from mahalcli.errors import counted, listed, warn
 from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.detector import Detector
@@ -22,8 +21,7 @@ def warn_of_unsuited_settings(name: str, detector: Detector) -> None:
             f"mostly split noise, and one Gaussian usually detects more. {AUTO}"
         )
     # An embedding's tiny columns are rounding noise. A table's just have other units.
-    has_names = len({name.rstrip("0123456789") for name in detector.columns or ()}) > 1
-    if detector.dim >= EMBEDDING_COLUMNS and not has_names:
+    if detector.is_of_embedding:
         return
     variances = np.diag(moments.covariance)
     varies = variances > (detector.scorer.epsilon * np.abs(moments.means).max(axis=0)) ** 2

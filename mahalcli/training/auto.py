@@ -1,6 +1,5 @@
 """`--auto`: the settings that suit what the data is. docs/method.md has the rule as a table."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from mahalcli.engines.base import Engine
 from mahalcli.errors import counted
 from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.settings import IN_MEMORY, Choices, Settings
+from mahalcli.schema import have_own_names
 from mahalcli.training.totals import Drawn
 from mahalcli.training.training_set import Training
 
@@ -112,7 +112,7 @@ def _why_a_table(training: Training, engine: Engine) -> tuple[str, int]:
         return "", rows
     if data.dim < (NARROWEST_VECTOR if is_vector else EMBEDDING_COLUMNS):
         return f"it has only {counted(data.dim, 'column')}", rows
-    if len({re.sub("[0-9]+", "", name) for name in data.columns or ()}) > 1:
+    if have_own_names(data.columns):
         return "its columns have names of their own", rows
     return why, rows
 

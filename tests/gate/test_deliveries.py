@@ -29,6 +29,20 @@ def test_the_time_column_is_found_and_normal_days_pass(model):
     assert len(mahalcli.check(model, DAY.drop(columns="placed")).batches) == 1
 
 
+def test_only_the_columns_beside_an_embedding_are_learnt_one_by_one():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 128))).add_prefix("f")
+    rows = rows.assign(f2=rows.f0 + rows.f1, label=np.arange(900) % 3)
+    rows["id"] = [f"A{number:04}" for number in range(900)]
+    model = mahalcli.fit(rows[:600])
+    facts = model.describe()["facts"]
+    assert "id: unique, never missing, 5 characters" in facts
+    assert not [fact for fact in facts if fact.startswith("f")]
+    assert mahalcli.check(model, rows[600:]).passed
+    assert "duplicates" in failed(mahalcli.check(model, pd.concat([rows[600:]] * 2)))
+    named = mahalcli.fit(rows.rename(columns={"f2": "total"})).describe()["facts"]
+    assert "total: always f0 plus f1" in named
+
+
 @pytest.mark.parametrize(
     ("test", "column", "rows"),
     [
