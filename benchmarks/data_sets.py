@@ -62,6 +62,19 @@ def embeddings(directory: Path) -> dict[str, DataSet]:
     return {data.name: data for data in (clinc, fashion, *near)}
 
 
+def texts(directory: Path) -> dict[str, DataSet]:
+    """Sets of a narrow domain, or with few rows. sst2 marks other texts by negative labels."""
+    found = {}
+    for name in "sst2", "stance", "xquad":
+        with np.load(directory / f"texts/{name}.npz") as archive:
+            train, labels, test, truth = (
+                archive[f"{part}_{kind}"] for part in ("train", "test") for kind in "xy"
+            )
+        data = DataSet(name, train, labels, test[truth >= 0], truth[truth >= 0], test[truth < 0])
+        found[name] = data if len(data.ood) else data.near(name)
+    return found
+
+
 def dirty(directory: Path, family: str) -> Iterator[tuple[str, Array, Array]]:
     """Each set's name, rows and which are outliers, shuffled. The family is odds or mvtec."""
     for path in sorted(directory.glob(f"{family}/*.npz")):

@@ -152,6 +152,7 @@ def main() -> None:
         "faults": lambda: embedding_gate.faults(sets),
         "loop": lambda: embedding_gate.loop(sets),
         "families": lambda: row_scores.families(sets, directory),
+        "losses": lambda: row_scores.losses(sets, directory),
         "grown": lambda: row_scores.grown(sets),
         "layers": lambda: row_scores.layers(directory),
         "scan": lambda: row_scores.scan(sets, directory),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from timing import table
 
 import mahalcli
 from mahalcli.arrays import Array
+from mahalcli.stats.repeats import row_hashes
 
 MODELS: dict[str, dict[str, Any]] = {
     "`--auto`": {"auto": True},
@@ -174,19 +176,20 @@ def faults(sets: dict[str, DataSet]) -> None:
 
 def loop(sets: dict[str, DataSet]) -> None:
     rows = []
-    for data in (sets[name] for name in ("clinc150 near", "banking77")):
-        for name, options in MODELS.items():
+    for data in map(sets.__getitem__, NEAR):
+        for name, options in list(MODELS.items())[:2]:
             model = mahalcli.fit(data.train, data.labels, **options)
             shares = []
-            for pool, batch in zip(data.new_classes, batches(data, 1000, 0.05, 10), strict=False):
+            pools = cycle(data.new_classes)
+            for pool, batch in zip(pools, batches(data, 1000, 0.05, 10), strict=False):
                 if groups := mahalcli.discover(model, batch).groups:
                     members = groups[0].members.features
                     grown = mahalcli.update(model, members, ["new"] * len(members))
-                    unseen = pool[~np.isin(pool[:, 0], members[:, 0])]
+                    unseen = pool[~np.isin(row_hashes(pool), row_hashes(members))]
                     pairs = (grown, data.test), (model, unseen), (grown, unseen)
                     shares.append([mahalcli.score(*pair).ood.mean() for pair in pairs])
-            rows.append(
-                (data.name, name, *(f"{100 * share:.1f}" for share in np.mean(shares, axis=0)))
-            )
+            if shares:
+                means = np.mean(shares, axis=0)
+                rows.append((data.name, name, *(f"{100 * share:.1f}" for share in means)))
     headings = "Data | Model | Clean rows after | New class before | New class after"
     table("% flagged around discover and update, mean of 10 new classes", headings, rows)

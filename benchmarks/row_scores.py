@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from data_sets import MOST_TABLE_ROWS, NEAR, DataSet, clean, dirty
+from data_sets import MOST_TABLE_ROWS, NEAR, DataSet, clean, dirty, texts
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
@@ -24,6 +24,7 @@ WITH_LABELS: Recipes = {
 }
 WITHOUT_LABELS: Recipes = {"One Gaussian": ONE_GAUSSIAN}
 FOR_TABLES: Recipes = {"One Gaussian": ONE_GAUSSIAN}
+MINILM = "clinc150", "banking77", "agnews", "sst2", "stance", "xquad"  # share one encoder
 FOREIGN = 0.05
 LAYERS = [f"layer{number}" for number in (1, 2, 3, 4)]
 
@@ -95,6 +96,29 @@ def families(sets: dict[str, DataSet], directory: Path) -> None:
     family("Embeddings without labels", sets.values(), WITHOUT_LABELS)
     family("MVTec", clean(directory, "mvtec"), WITHOUT_LABELS)
     family("ODDS", clean(directory, "odds"), FOR_TABLES)
+
+
+def losses(sets: dict[str, DataSet], directory: Path) -> None:
+    """Against each set's own outliers, shuffled columns, and the other sets of its encoder."""
+    sets = sets | texts(directory)
+    sets |= {f"{name}, 3 classes": sets[name].few(3) for name in NEAR if name != "agnews"}
+    results: dict[str, list[float]] = {}
+    for name, data in sets.items():
+        outliers = [data.ood, data.far().ood]
+        if name.startswith(MINILM):
+            outliers += [sets[other].test[:600] for other in MINILM if not name.startswith(other)]
+        results[name] = []
+        for labels in data.labels, None:
+            model, found = mahalcli.fit(data.train, labels, auto=True), []
+            for outside in outliers:
+                rows = np.vstack([data.test, outside])
+                is_outlier = np.arange(len(rows)) >= len(data.test)
+                theirs = auroc(is_outlier, neighbours(10, normalize(data.train), normalize(rows)))
+                found.append((auroc(is_outlier, mahalcli.score(model, rows).score), theirs))
+            results[name] += [found[0][0], max(theirs - ours for ours, theirs in found)]
+        results[name].append(found[0][1])
+    headings = "With labels", "Worst loss", "Without", "Worst loss", "10 neighbours"
+    report("Its own outliers, and the worst loss to cosine neighbours", headings, results)
 
 
 def layers(directory: Path) -> None:

@@ -12,6 +12,7 @@ from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.model.calibration import Calibration
 from mahalcli.model.encoding import Encoding
 from mahalcli.model.history import History
+from mahalcli.model.lessons import Lessons
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.reference import Reference, Stored
 from mahalcli.model.saved import Arrays, Saved
@@ -29,6 +30,7 @@ class Detector:
     calibration: Calibration | None = None
     history: History | None = None
     provenance: Provenance = field(default_factory=Provenance)
+    lessons: Lessons | None = None
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes, {self.dim} columns, {self.settings.flags}>"
@@ -156,7 +158,10 @@ class Detector:
         if self.settings.neighbours and self.reference:
             measured = measured.with_term(self.reference.term(self.reference.space(rows), raw_rows))
         if self.table:
-            return measured._replace(adjustment=self.table.adjustments(raw_rows))
+            measured = measured.adjusted(self.table.adjustments(raw_rows))
+        if self.lessons:
+            taught = self.lessons.adjustments(self.gaussian, rows, measured.nearest)
+            measured = measured.adjusted(taught)
         return measured
 
     def for_scoring(self, dtype: str = "float64", searches: bool = False) -> "Detector":
@@ -194,4 +199,5 @@ class Detector:
             calibration = Calibration.from_arrays(saved, core.dim)
         history = History.from_arrays(saved) if "history" in saved else None
         provenance = Provenance.from_arrays(saved)
-        return cls(core.scorer, core.encoding, reference, calibration, history, provenance)
+        lessons = Lessons.from_arrays(saved) if "lesson_steps" in saved else None
+        return cls(core.scorer, core.encoding, reference, calibration, history, provenance, lessons)

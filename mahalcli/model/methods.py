@@ -10,6 +10,13 @@ import numpy as np
 
 from mahalcli.arrays import Array
 
+# Under --auto the neighbours weigh 1. The plain term adds little to them but the directions in
+# which rows hardly vary, such as a broken column.
+PLAIN_WEIGHT = 1 / 8
+CLUSTER_WEIGHT = 1 / 4  # of the relative term, at most. With labels it is 1
+SPANNING_CLASSES = 8  # beyond the first, from which the relative term has its full weight
+LEAST_WEIGHT = 0.01
+
 
 class Method(NamedTuple):
     uses_plain: bool = False  # -d²/2 to the nearest class (Lee et al., NeurIPS 2018)
@@ -30,6 +37,33 @@ METHODS = {
     "relative": Method(uses_background=True),
     "neighbours": Method(),  # the prototypes give the only term
 }
+
+
+def term_weights(
+    method: Method, layers: int, has_neighbours: bool, relative: float | None = None
+) -> Array:
+    """The weight of each layer's Gaussian terms, and then of the neighbours.
+
+    `relative` is that term's weight under --auto. With named settings, each Gaussian term weighs
+    1, and the neighbours as much as one layer's two terms, or half as much as a lone plain one.
+    """
+    gaussian, neighbours = [1.0] * sum(method), 2 if method.uses_background else 0.5
+    if relative is not None and has_neighbours:
+        plain = PLAIN_WEIGHT if layers == 1 else 1  # an early layer shows noise and blur by it
+        gaussian, neighbours = [plain] * method.uses_plain + [relative] * method.uses_background, 1
+    return np.array(gaussian * layers + [neighbours] * has_neighbours)
+
+
+def relative_weight(term: Array, classes: int, are_clusters: bool) -> float:
+    """How far the relative term can be trusted, from its values on rows that the fit did not see.
+
+    It sees only the directions that the classes span, so it needs several. And where rows fit one
+    Gaussian clearly better than their nearest class, the classes merely split noise.
+    """
+    term = term[np.isfinite(term)]
+    are_real = np.clip(1 + term.mean() / (term.std() or 1), 0, 1) if len(term) > 1 else 1
+    most = CLUSTER_WEIGHT if are_clusters else 1
+    return max(most * float(are_real) * min((classes - 1) / SPANNING_CLASSES, 1), LEAST_WEIGHT)
 
 
 def standardisation(terms: Array) -> Array:

@@ -6,7 +6,7 @@ With --store-rows, every stored row is a prototype of its own.
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from math import ceil
 from typing import NamedTuple
 
@@ -117,7 +117,12 @@ class Reference:
             nearest = self.neighbours.others(points, count, skips_twin=True)[0]
         else:
             nearest = index.closest(points, count)
-        residuals: Array = points - sum(index.points[some] for some in nearest.T) / len(nearest.T)
+        base = reduce(np.add, (index.points[some] for some in nearest.T)) / len(nearest.T)
+        residuals: Array = points - base
+        if self.space.unit_widths:
+            # Every odd row falls short of its prototypes. Only its step aside tells of its kind.
+            along = unit_rows(base).astype(np.float32)
+            residuals -= along * np.vecdot(residuals, along)[:, None]
         return residuals
 
     def nearest_names(self, points: Array, count: int, left_out: bool) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 REFIT = "Copy the model again, or make a new one with `mahal fit`."
 
 Arrays = dict[str, Any]  # to be saved. What is None is left out

@@ -25,7 +25,10 @@ class Measured(NamedTuple):
     terms: Array  # (T, N): each layer's Gaussian terms, and then that of the neighbours
     moved: Array  # along a direction that never varied
     distances: Array | None = None  # d² to every class, if asked for
-    adjustment: Array | None = None  # for a table's gaps and new values
+    adjustment: Array | None = None  # for a table's gaps and new values, and for lessons
+
+    def adjusted(self, by: Array) -> "Measured":
+        return self._replace(adjustment=by if self.adjustment is None else self.adjustment + by)
 
     def with_term(self, term: Array) -> "Measured":
         return self._replace(terms=np.vstack([self.terms, term]))
@@ -49,6 +52,7 @@ class Scorer:
     fixed: FixedDirections | None = None
     # (T, 2): each term's mean and deviation, where the score has several
     term_scales: Array = field(default_factory=lambda: np.empty(0))
+    term_weights: Array = field(default_factory=lambda: np.ones(1))  # that divide the deviations
     # The classes that `update` added since the last `calibrate`. Batches need not hold them.
     taught: Array = field(default_factory=lambda: np.empty(0, np.intp))
 
@@ -124,6 +128,7 @@ class Scorer:
             "precision": self.gaussian.precision,
             "epsilon": self.epsilon,
             "term_scales": self.term_scales,
+            "term_weights": self.term_weights,
             "taught_classes": self.taught,
         }
         for prefix, gaussian in (("", self.gaussian), ("background_", self.background)):
@@ -162,6 +167,7 @@ class Scorer:
             moments,
             fixed,
             saved.get("term_scales", "f", (terms, 2) if terms > 1 else (0,)),
+            saved.get("term_weights", "f", (terms,)),
             saved.class_indices("taught_classes"),
         )
 

@@ -110,18 +110,6 @@ class Settings:
         return sum(self.gaussian_terms) * len(self.spans) + bool(self.neighbours)
 
     @property
-    def term_weights(self) -> Array:
-        """The neighbours weigh as much as one layer's Gaussians, or half as much as a lone one.
-
-        That one is plain, and there are then too few rows for their neighbours to say much.
-        """
-        weights = np.ones(self.term_count)
-        if self.neighbours and self.term_count > 1:
-            method = self.gaussian_terms
-            weights[-1] = sum(method) if method.uses_background else sum(method) / 2
-        return weights
-
-    @property
     def spans(self) -> tuple[slice, ...]:
         """The columns of each layer. Without layers, all of them are one."""
         widths = [width for _, width in self.layers]

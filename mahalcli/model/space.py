@@ -44,7 +44,10 @@ class Space:
 def space_of(moments: Moments, settings: Settings, shrinkage: float) -> Space:
     parts = [_projection(moments.of_columns(span), settings, shrinkage) for span in settings.spans]
     widths = tuple(part.shape[1] for part in parts) if settings.normalize else ()
-    return Space(moments.counts @ moments.means / moments.rows, block_diagonal(parts), widths)
+    centre = moments.counts @ moments.means / moments.rows
+    # Cosines are taken about the origin. A foreign row lies nearer to it than the rows of a narrow
+    # domain do, which directions about their mean would not show.
+    return Space(0 * centre if settings.normalize else centre, block_diagonal(parts), widths)
 
 
 def _projection(moments: Moments, settings: Settings, shrinkage: float) -> Array:

@@ -15,6 +15,7 @@ from mahalcli.gaussian.leave_one_out import left_out_distances
 from mahalcli.inputs.dataset import Chunk, Data
 from mahalcli.inputs.labels import Label, positions_in
 from mahalcli.inputs.source import OR_NO_LABELS
+from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays
 from mahalcli.model.settings import CLOSED_FORM, Settings
@@ -28,11 +29,14 @@ from mahalcli.operations.batch import (
 )
 from mahalcli.operations.review import Review, with_all_columns
 from mahalcli.operations.stream import check_top
+from mahalcli.stats.label_noise import LabelNoise, label_noise_of
 from mahalcli.training.covariance import estimate, fourth_moment
 from mahalcli.training.passes import scoring_pass, with_side
 from mahalcli.training.self_calibration import check_leave_one_out
 from mahalcli.training.totals import Usable
 from mahalcli.training.training_set import open_training
+
+WORTH_A_LOOK = 0.1  # the chance of being wrong, from which a label is listed without --top
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,8 @@ class Suspects(RowArrays):
     given: Array  # index into `classes`
     nearest: Array
     margin: Array  # the leave-one-out score of `suggested` minus that of `label`
+    probability: Array  # that the label is wrong
+    probably_wrong: int = 0  # an estimate of how many labels are, among all the rows
     stored_types: dict[str, Any] = field(default_factory=dict)  # of the kept columns
     review: Review | None = None
 
@@ -94,7 +100,9 @@ def audit(
         raise MahalError(f"{data.name} has one class, so no other can be suggested.")
     row_ids = open_ids(ids, ids_key, data)
 
-    totals = training.add_up(engine, settings, 0)
+    totals = training.add_up(
+        engine, settings, min(CALIBRATION_ROWS, 2**24 // len(training.classes))
+    )
     summary = totals.apply(lambda totals: totals.summary(data.name))
     fourth = fourth_moment(training, totals, settings, engine)
     detector = estimate(summary, settings, data.epsilon, fourth).detector
@@ -102,10 +110,15 @@ def audit(
 
     positions = positions_in(detector.classes, training.classes)
     detector = detector.with_encoding(schema=data.schema if review else None)
-    work = partial(_suspects, detector, summary.moments.counts, training.usable, positions)
-    found, rows, unjudged = [], 0, 0
-    for suspects, seen, skipped in engine.map(work, data, scoring_pass(detector, "Auditing", True)):
-        found.append(suspects)
+    sample, counts = summary.sample, summary.moments.counts
+    distances, judged = _distances(detector, counts, sample.features, sample.labels)
+    noise = label_noise_of(distances, sample.labels[judged], counts)
+    work = partial(_suspects, detector, noise, training.usable, positions)
+    found, rows, unjudged, wrong = [], 0, 0, 0.0
+    plan = scoring_pass(detector, "Auditing", True)
+    for suspects, seen, skipped, expected in engine.map(work, data, plan):
+        found.append(suspects if top else suspects.select(suspects.probability >= WORTH_A_LOOK))
+        wrong += expected
         rows, unjudged = rows + seen, unjudged + skipped
         if top is not None:
             found = [Suspects.join(found).worst(top)]
@@ -114,25 +127,33 @@ def audit(
             f"Could not judge {counted(unjudged, 'row')}: each is alone in its class, or alone "
             "along some direction."
         )
-    result = replace(Suspects.join(found).worst(top), stored_types=data.stored_types)
+    result = Suspects.join(found).worst(top)
+    result = replace(result, stored_types=data.stored_types, probably_wrong=round(wrong))
     if row_ids:
         result = replace(result, id=row_ids.at(result.row, rows))
     asked = {name: result.kept[name] for name in request.keep}
     return replace(result, kept=asked, review=Review.of(data, result, rows) if review else None)
 
 
+def _distances(
+    detector: Detector, counts: Array, rows: Array, labels: Array
+) -> tuple[Array, Array]:
+    """The left-out distances of the rows that can be judged, and a mask of those rows."""
+    distances = left_out_distances(detector.gaussian, counts, detector.prepare(rows), labels)
+    judged = np.isfinite(distances[np.arange(len(labels)), labels])
+    return distances[judged], judged
+
+
 def _suspects(
-    detector: Detector, counts: Array, usable: Usable, positions: Array, chunk: Chunk
-) -> tuple[Suspects, int, int]:
-    """Also how many rows there were, and how many of them could not be judged."""
+    detector: Detector, noise: LabelNoise, usable: Usable, positions: Array, chunk: Chunk
+) -> tuple[Suspects, int, int, float]:
+    """Also the number of rows, of those that could not be judged, and of expected wrong labels."""
     rows, _ = usable(chunk)
-    given, features = positions[rows.labels], detector.settings.prepare(rows.features)
-    distances = left_out_distances(detector.gaussian, counts, features, given)
-    own = distances[np.arange(len(given)), given]
-    judged = np.isfinite(own)
-    margin = np.zeros(len(own))
-    margin[judged] = (own[judged] - distances[judged].min(axis=1)) / 2
-    suspects = Suspects(detector.classes, rows.numbers, given, distances.argmin(axis=1), margin)
+    distances, judged = _distances(detector, noise.counts, rows.features, positions[rows.labels])
+    given = positions[rows.labels[judged]]
+    margin = (distances[np.arange(len(given)), given] - distances.min(axis=1)) / 2
+    chance, nearest = noise.chance_wrong(distances, given), distances.argmin(axis=1)
+    suspects = Suspects(detector.classes, rows.numbers[judged], given, nearest, margin, chance)
     suspects = with_side(suspects.select(margin > 0), chunk)
     whole = with_all_columns(suspects, chunk, detector.schema)
-    return whole, len(chunk.features), int((~judged).sum())
+    return whole, len(chunk.features), int((~judged).sum()), float(chance.sum())

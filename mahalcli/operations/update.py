@@ -5,22 +5,31 @@ from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
-from mahalcli.arrays import Array
+import numpy as np
+
+from mahalcli.arrays import FEWEST_BEHIND, Array, members_of
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
 from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Data
-from mahalcli.inputs.labels import Label
-from mahalcli.model.calibration import CALIBRATION_ROWS
+from mahalcli.inputs.labels import Label, positions_in
+from mahalcli.model.calibration import CALIBRATION_ROWS, DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.encoding import Encoding
+from mahalcli.model.lessons import Lessons
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.scorer import Scorer
-from mahalcli.model.scores import finite_features
+from mahalcli.model.scores import finite_features, score_rows
 from mahalcli.operations.batch import Reading, as_features, for_model, request_for
 from mahalcli.storage.new_classes import holds_new_classes
-from mahalcli.training.assembly import lone_rows, sample_size
+from mahalcli.training.assembly import (
+    families_in,
+    lone_rows,
+    of_all_rows,
+    sample_size,
+    with_copies_once,
+)
 from mahalcli.training.pooled_parts import joined_coding
 from mahalcli.training.pooling import Part, check_poolable, pooled
 from mahalcli.training.tables import coding_of, encoded_rows, fit_table, without_rare_texts
@@ -68,8 +77,21 @@ def update(
     seen = detector.provenance.training_matches(summary.sample.features)
     detector.provenance.warn_of_training_rows(data.name, seen, "They now count twice.")
     new = _as_part(detector, summary, provenance, data.epsilon)
-    updated = pooled(old, new, teaches=True)
+    updated = pooled(old, replace(new, model=_with_lessons(new.model, detector, summary)), True)
     return updated.with_encoding(columns=detector.columns or data.columns)
+
+
+def _with_lessons(new: Detector, old: Detector, summary: Summary) -> Detector:
+    """Rows that lean towards a small new class gain as much as its rows lacked to be ordinary."""
+    if old.table or not (old.settings.auto and old.calibration):
+        return new
+    lessons, ordinary = [], np.median(old.calibration.scores)
+    for members in members_of(summary.sample.labels):
+        label, rows = summary.classes[summary.sample.labels[members[:1]]], summary.sample.features
+        if FEWEST_BEHIND <= len(members) < old.dim and positions_in(old.classes, label)[0] < 0:
+            lack = ordinary - np.median(score_rows(old, rows[members], DEFAULT_ALPHA).score)
+            lessons.append(Lessons.of_rows(old.gaussian, old.prepare(rows[members]), max(lack, 0)))
+    return replace(new, lessons=Lessons.join(lessons))
 
 
 def _nearest(detector: Detector, rows: Array) -> Array:
@@ -94,6 +116,9 @@ def _as_part(old: Detector, summary: Summary, provenance: Provenance, epsilon: f
         sampled = Moments.empty(len(classes), coding.width)
         sampled.add(encoded_rows(table, sample.features), sample.labels)
         moments = Moments(moments.counts, sampled.means, sampled.covariance * moments.rows)
+    else:
+        once = with_copies_once(summary, old.settings, families_in(summary, old.settings))[0]
+        moments = of_all_rows(once, summary, old.settings)
     scorer = Scorer(old.settings, classes, old.gaussian, epsilon=epsilon, moments=moments)
     model = Detector(scorer, Encoding(table=table), provenance=provenance)
     return Part(model, list(range(old.dim)), sample)

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import EMBEDDING_COLUMNS, Array, squared_lengths
+from mahalcli.arrays import EMBEDDING_COLUMNS, FEWEST_BEHIND, Array, squared_lengths
 from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.repeats import exact_hashes
 
 BY_CHANCE = 0.01  # twins that independent columns would give a row, from which they are natural
-NEAR = 0.15  # of the typical row's distance from its class
-GAP = 5  # times as far as its last near copy, that the next row must lie
+NEAR = 0.3  # of the typical row's distance from its class
+GAP = 3  # times as far as its last near copy, that the next row must lie
 LARGEST_FAMILY = 100  # of near copies
+HEAVIEST = 0.4  # share of a mean, that one family may have without the mean showing its row
 PROBED_ROWS, NOTABLE_SHARE = 200, 0.1
 SKETCH_COLUMNS = 32
 
@@ -29,11 +30,14 @@ class Families(NamedTuple):
         return cls(np.arange(rows), np.ones(rows))
 
 
-def families_of(rows: Array, centred: Array, labels: Array, sampled: float) -> Families:
+def families_of(
+    rows: Array, centred: Array, labels: Array, sampled: float, is_table: bool = False
+) -> Families:
     """`centred` are the rows less their classes' means, and they are this share of the data."""
     keys = exact_hashes(rows) + labels.astype(np.uint64)
     _, firsts, twins = np.unique(keys, return_index=True, return_inverse=True)
-    family = firsts[_near_heads(centred[firsts], labels[firsts])][twins]
+    is_embedding = not is_table and rows.shape[1] >= EMBEDDING_COLUMNS
+    family = firsts[_first_near_copies(centred[firsts], labels[firsts], is_embedding)][twins]
     if len(firsts) < len(rows) and rows.shape[1] < EMBEDDING_COLUMNS:
         is_natural = _expected_twins(rows[firsts])[twins] > BY_CHANCE
         family = np.where(is_natural & (family == firsts[twins]), np.arange(len(rows)), family)
@@ -53,30 +57,65 @@ def _expected_twins(distinct: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _near_heads(centred: Array, labels: Array) -> Array:
+def standard_points(centred: Array, is_embedding: bool) -> tuple[Array, float]:
+    """The rows with every column in its own unit, and the distance within which copies lie."""
+    sizes = np.abs(centred[:: len(centred) // 500 + 1]).mean(axis=0)
+    if is_embedding:  # where a small column is mostly rounding noise
+        sizes = sizes.clip(np.median(sizes))
+    weights = np.where(sizes > 1e-6 * np.median(sizes), 1 / sizes, 0)
+    points = np.nan_to_num(centred * weights).clip(-1e12, 1e12).astype(np.float32)
+    typical = float(np.sqrt(np.median(squared_lengths(points))))
+    return points, typical * (NEAR if is_embedding else NEAR / 2)
+
+
+def are_near_copies(distances: Array, reach: float, is_embedding: bool) -> Array:
+    """A mask over each row's distances to its neighbours, which ascend, less the last of them.
+
+    Near copies lie within `reach`, and far nearer than the next row does. Otherwise any dense
+    region would be one family. Only embeddings are never that close by chance.
+    """
+    near, following = distances[:, :-1], distances[:, 1:]
+    is_last = (near < reach) & (following > GAP * near)
+    is_last |= (near < reach / 2) & is_embedding
+    return np.asarray(np.logical_or.accumulate(is_last[:, ::-1], axis=1)[:, ::-1])
+
+
+def with_close_neighbour(points: Array, reach: float) -> Array:
+    """The positions of the rows that may have a near copy. Near rows stay near in a sketch."""
+    if points.shape[1] > SKETCH_COLUMNS:
+        mix = np.random.default_rng(0).normal(size=(points.shape[1], SKETCH_COLUMNS))
+        points = points @ (mix / np.sqrt(SKETCH_COLUMNS)).astype(np.float32)
+    return np.flatnonzero(NearestIndex(points).query(points, 2)[1][:, 1] < 1.3 * reach)
+
+
+def _first_near_copies(centred: Array, labels: Array, is_embedding: bool) -> Array:
     """For each of some distinct rows, the first among its near copies and itself."""
     heads = np.arange(len(centred))
-    sizes = np.abs(centred[:500]).mean(axis=0)
-    weights = np.where(sizes > 1e-6 * np.median(sizes), 1 / sizes, 0)
-    if len(weights) > SKETCH_COLUMNS:  # near rows stay near in any few directions
-        mix = np.random.default_rng(0).normal(size=(len(weights), SKETCH_COLUMNS))
-        points = centred @ (weights[:, None] * mix)
-    else:
-        points = centred * weights
-    index = NearestIndex(np.nan_to_num(points).clip(-1e12, 1e12))
-    reach = NEAR * np.sqrt(np.median(squared_lengths(index.points)))
-
-    def linked(some: Array) -> Array:
-        positions, distances = index.query(index.points[some], LARGEST_FAMILY + 1)
-        ends_family = (distances[:, :-1] < reach) & (distances[:, 1:] > GAP * distances[:, :-1])
-        is_inside = np.logical_or.accumulate(ends_family[:, ::-1], axis=1)[:, ::-1]
-        is_inside &= labels[positions[:, :-1]] == labels[some, None]
-        return np.where(is_inside, positions[:, :-1], some[:, None])
-
-    probed = heads[:: len(heads) // PROBED_ROWS + 1]
-    if len(heads) < 3 or (linked(probed) != probed[:, None]).any(axis=1).mean() < NOTABLE_SHARE:
+    if len(heads) < 3:
         return heads
-    heads = np.minimum(linked(heads).min(axis=1), heads)
+    points, reach = standard_points(centred, is_embedding)
+    index, count = NearestIndex(points), min(LARGEST_FAMILY + 1, len(points))
+
+    def first_copy(some: Array) -> Array:
+        positions, distances = index.query(points[some], count)
+        is_copy = are_near_copies(distances, reach, is_embedding)
+        is_copy &= labels[positions[:, :-1]] == labels[some, None]
+        return np.asarray(np.where(is_copy, positions[:, :-1], some[:, None]).min(axis=1))
+
+    # In a table some rows pair up by chance, so there only a notable share of pairs counts.
+    probed = heads[:: len(heads) // PROBED_ROWS + 1]
+    if not is_embedding and np.mean(first_copy(probed) < probed) < NOTABLE_SHARE:
+        return heads
+    close = with_close_neighbour(points, reach)
+    heads[close] = np.minimum(first_copy(close), close)
     while (heads[heads] != heads).any():
         heads = heads[heads]
-    return np.asarray(heads)
+    return heads
+
+
+def give_a_row_away(weights: Array, labels: Array) -> Array:
+    """Which classes have too few families, or one with much of the weight in their mean."""
+    heaviest = np.zeros(labels.max() + 1)
+    np.maximum.at(heaviest, labels, weights)
+    is_lopsided = heaviest > HEAVIEST * np.bincount(labels, weights)
+    return np.asarray(is_lopsided | (np.bincount(labels) < FEWEST_BEHIND))

@@ -1,4 +1,4 @@
-"""From a model file of format 1, 2 or 3 to today's model. No other code knows of formats."""
+"""From a model file of an earlier format to today's model. No other code knows of formats."""
 
 import json
 from dataclasses import replace
@@ -9,10 +9,12 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.model.baseline import UsualCells
 from mahalcli.model.detector import Detector
+from mahalcli.model.methods import term_weights
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.reference import Prototypes, Reference, Stored
 from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.search import residuals_of
+from mahalcli.model.settings import Settings
 from mahalcli.model.space import space_of
 from mahalcli.schema import category_code
 from mahalcli.stats.groups import MOST_ALIKE, SIZES, Chance, chance_of
@@ -27,14 +29,24 @@ NATURAL_GROWTH = 2  # times the largest natural group's share, that a batch's ma
 
 
 def migrated(old: Saved) -> Detector:
+    if old.scalar("format_version", "iu") == 4:
+        return _from_format_4(old.name, old.values)
     arrays = old.values | _scoring(old) | _calibration(old) | _provenance(old)
     for key, part in (("table_columns", _table), ("history_by", _history)):
         if key in old:
             arrays |= part(old)
-    detector = Detector.from_arrays(Saved(old.name, {k: np.asarray(v) for k, v in arrays.items()}))
+    detector = _from_format_4(old.name, arrays)
     if not detector.provenance.parts.size and (moments := detector.scorer.moments):
         detector = detector.with_provenance(parts=Provenance.of(moments).parts)
     return _with_baseline(_with_reference(detector, old), old)
+
+
+def _from_format_4(name: str, arrays: Arrays) -> Detector:
+    saved = Saved(name, {key: np.asarray(value) for key, value in arrays.items()})
+    settings = Settings.from_arrays(saved)
+    layout = settings.gaussian_terms, len(settings.spans), bool(settings.neighbours)
+    saved.values["term_weights"] = term_weights(*layout)
+    return Detector.from_arrays(saved)
 
 
 def _scoring(old: Saved) -> Arrays:

@@ -27,6 +27,7 @@ class Carried(NamedTuple):
     rows: int  # that it stands for
     records: Records  # with the scores as they were
     scales: Array  # (T, 2): the term scales by which the combined model would give those scores
+    weights: Array  # (T,), of those terms
     lifts: Array
 
 
@@ -59,7 +60,7 @@ def carried(
     lifts = np.zeros(len(new.detector.classes))
     lifts[places] = 0 if calibration.lifts is None else calibration.lifts
     records = Records(records.score, distances, records.length, places[nearest])
-    return Carried(moments.rows, records, scales, lifts)
+    return Carried(moments.rows, records, scales, old.scorer.term_weights, lifts)
 
 
 def _at_distances(detector: Detector, distances: Array, labels: Array) -> Array:
@@ -107,13 +108,13 @@ def _line_through(before: Array, after: Array, is_distance: bool) -> tuple[float
     return float(slope), float(new_middle - slope * middle)
 
 
-def pooled_scales(parts: list[tuple[int, Array]], weights: Array) -> Array:
-    """The term scales of all the rows, from each part's number of rows and own scales."""
-    shares = np.array([rows for rows, _ in parts]) / sum(rows for rows, _ in parts)
-    means, deviations = np.array([scales for _, scales in parts]).transpose(2, 0, 1)
+def pooled_scales(parts: list[tuple[int, Array, Array]], weights: Array) -> Array:
+    """The term scales of all the rows, from each part's number of rows, scales and weights."""
+    rows, scales, own_weights = map(np.array, zip(*parts, strict=True))
+    shares, means, deviations = rows / rows.sum(), scales[:, :, 0], scales[:, :, 1] * own_weights
     mean = shares @ means
-    spread = np.sqrt(shares @ (deviations**2 + ((means - mean) / weights) ** 2))
-    return np.column_stack([mean, spread])
+    spread = np.sqrt(shares @ (deviations**2 + (means - mean) ** 2))
+    return np.column_stack([mean, spread / weights])
 
 
 @np.errstate(all="ignore")
@@ -121,6 +122,6 @@ def rescored(part: Carried, scales: Array) -> Carried:
     """With its scores under the combined model's term scales."""
     scales = scales if scales.size else np.array([[0.0, 1]])
     offset = np.sum((part.scales[:, 0] - scales[:, 0]) / scales[:, 1])
-    slope = np.mean(part.scales[:, 1] / scales[:, 1])
+    slope = np.average(part.scales[:, 1] / scales[:, 1], weights=part.weights)
     records = part.records._replace(score=slope * part.records.score + offset)
     return part._replace(records=records, lifts=slope * part.lifts)

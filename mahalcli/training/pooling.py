@@ -12,6 +12,7 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.labels import check_class_limit, sorted_classes
 from mahalcli.model.calibration import CALIBRATION_ROWS, Records, class_lifts, from_records
 from mahalcli.model.detector import Detector
+from mahalcli.model.lessons import Lessons
 from mahalcli.model.reference import Prototypes, Reference, Stored
 from mahalcli.model.settings import MERGEABLE
 from mahalcli.model.space import space_of
@@ -19,7 +20,7 @@ from mahalcli.stats.families import Families
 from mahalcli.stats.repeats import exact_hashes
 from mahalcli.stats.sampling import Rows, drawn
 from mahalcli.training import carrying
-from mahalcli.training.assembly import assemble, families_in
+from mahalcli.training.assembly import assemble, families_in, warn_of_exposed_rows
 from mahalcli.training.carrying import Carried
 from mahalcli.training.covariance import estimate
 from mahalcli.training.pooled_parts import joined_baseline, joined_reference, joined_table
@@ -132,6 +133,12 @@ def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
     if table and detector.table:
         table = replace(detector.table, taught=table.taught | detector.table.taught)
     encoding, provenance = replace(ours.encoding, table=table), ours.provenance + theirs.provenance
+    lessons = [
+        known._replace(steps=part.moved(known.steps) - part.moved(0 * known.steps))
+        for part in (first, second)
+        if (known := part.model.lessons)
+    ]
+    detector = replace(detector, lessons=Lessons.join(lessons))
     return replace(detector, encoding=encoding, history=ours.history, provenance=provenance)
 
 
@@ -183,6 +190,7 @@ def _from_statistics(
         families = Families.of_lone_rows(len(summary.sample.labels))
         if not table:
             families = families_in(summary, settings, second.moments.rows)
+        warn_of_exposed_rows(summary, families, first.places)
         detector, near = with_reference(detector, moments, summary.sample, families, join=join)
     else:
         space = space_of(moments, settings, detector.gaussian.shrinkage)
@@ -202,16 +210,16 @@ def _from_statistics(
         )
         return with_term_scales(detector)
     parts = [carrying.carried(part.model, fitted, part.places, part.moved) for part in known]
-    scales = [(part.rows, part.scales) for part in parts]
+    scales = [(part.rows, part.scales, part.weights) for part in parts]
     if has_new_rows:
         measured = left_out(fitted, summary, families, near)
-        scales.append(
-            (second.moments.rows, with_term_scales(detector, measured.terms).scorer.term_scales)
-        )
+        own = with_term_scales(detector, measured.terms).scorer
+        scales.append((second.moments.rows, own.term_scales, own.term_weights))
     if settings.term_count > 1:
-        detector = detector.with_scorer(
-            term_scales=carrying.pooled_scales(scales, settings.term_weights)
-        )
+        # The calibration was made under the parts' weights, so the largest part's stay.
+        weights = max(parts, key=lambda part: part.rows).weights
+        pooled_scales = carrying.pooled_scales(scales, weights)
+        detector = detector.with_scorer(term_scales=pooled_scales, term_weights=weights)
     parts = [carrying.rescored(part, detector.scorer.term_scales) for part in parts]
     if has_new_rows:
         rows = summary.sample.features[families.heads]
@@ -222,7 +230,9 @@ def _from_statistics(
             measured = measured._replace(adjustment=table.adjustments(rows, left_out=True))
         scores, lengths = detector.scorer.to_scores(measured), detector.row_lengths(rows)
         records = Records(scores, measured.distance, lengths, measured.nearest)
-        parts.append(Carried(second.moments.rows, records, np.empty(0), 0 * parts[0].lifts))
+        parts.append(
+            Carried(second.moments.rows, records, np.empty(0), np.empty(0), 0 * parts[0].lifts)
+        )
     return _with_calibration(detector, parts, known[0], second)
 
 

@@ -47,9 +47,9 @@ def with_reference(
     """Each fifth of the rows is also measured against prototypes made of the others."""
     settings, shrinkage, heads = detector.settings, detector.gaussian.shrinkage, families.heads
     prepared = detector.prepare(sample.features)
-    firsts, copies = distinct_rows(sample.features[heads])
-    usual = row_hashes(sample.features[heads[firsts[are_usual(copies)]]])
-    basis = heads[firsts]
+    firsts, copies = distinct_rows(sample.features)
+    usual = row_hashes(sample.features[firsts[are_usual(copies)]])
+    basis = np.intersect1d(heads, firsts)
     if store_rows:
         basis = np.arange(len(prepared))[to_store(sample, store_rows, settings)]
 

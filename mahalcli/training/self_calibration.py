@@ -13,7 +13,7 @@ from mahalcli.gaussian.subspace import spans_alone
 from mahalcli.model.baseline import Baseline, UsualCells
 from mahalcli.model.calibration import FEWEST_ROWS, Records, class_lifts, from_records
 from mahalcli.model.detector import Detector
-from mahalcli.model.methods import standardisation
+from mahalcli.model.methods import relative_weight, standardisation, term_weights
 from mahalcli.model.scorer import Measured
 from mahalcli.model.settings import IN_MEMORY, MERGEABLE
 from mahalcli.stats.column_profile import profile_of
@@ -90,10 +90,15 @@ def _needs_held_out_rows(fitted: Estimate, summary: Summary, most_rows: int) -> 
 def with_term_scales(detector: Detector, terms: Array | None = None) -> Detector:
     """`terms` (T, N) are of rows that the fit did not see."""
     terms = np.empty((detector.settings.term_count, 0)) if terms is None else terms
-    scales = standardisation(terms)
+    settings, scales, relative = detector.settings, standardisation(terms), None
+    if settings.auto and not settings.table:
+        last = terms[-1 - bool(settings.neighbours)] if len(terms) > 1 else terms[0]
+        relative = relative_weight(last, len(detector.classes), bool(settings.clusters))
+    layout = settings.gaussian_terms, len(settings.spans), bool(settings.neighbours)
+    weights = term_weights(*layout, relative)
     if scales.size:
-        scales[:, 1] /= detector.settings.term_weights
-    return detector.with_scorer(term_scales=scales)
+        scales[:, 1] /= weights
+    return detector.with_scorer(term_scales=scales, term_weights=weights)
 
 
 def with_adjusted_scores(

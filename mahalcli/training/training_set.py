@@ -28,6 +28,7 @@ from mahalcli.inputs.source import OR_NO_LABELS, Request
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.settings import Settings
 from mahalcli.stats.column_counts import ColumnCounts
+from mahalcli.stats.families import families_of
 from mahalcli.training.clusters import Clusters, automatic_count, find_clusters, sample_size
 from mahalcli.training.memory import check_memory
 from mahalcli.training.totals import Drawn, LeaveOut, Totals, Usable, no_rows
@@ -157,4 +158,7 @@ def _cluster(name: str, settings: Settings, drawn: Drawn) -> Clusters:
     if len(rows.numbers) >= 2 * CALIBRATION_ROWS:
         # The clusters suit the rows that they were found in, so those should not calibrate.
         rows = rows.select(~np.isin(rows.numbers, rows.sample(CALIBRATION_ROWS).numbers))
-    return find_clusters(rows.features, settings, automatic_count(len(rows.numbers)))
+    # Near copies count once, or they would be a cluster whose mean is their row.
+    prepared = settings.prepare(rows.features)
+    heads = families_of(rows.features, prepared - prepared.mean(axis=0), rows.labels, 1.0).heads
+    return find_clusters(rows.features[heads], settings, automatic_count(len(heads)))

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mahalcli
-from mahalcli.output.rows.columns import Column
 from mahalcli.output.rows.formats import write_rows
 from mahalcli.storage import parquet
+from mahalcli.storage.columns import Column
 from tests.support import blobs
 
 LABELS = np.array(["a", "a much longer label", "é,"])

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import mahalcli
-from tests.released import record, record_format_2, record_format_3
+from tests.released import record, record_format_2, record_format_3, record_format_4
 from tests.support import keywords
 
-RELEASES = FORMAT_1, FORMAT_2, FORMAT_3 = [
-    Path(__file__).with_name(f"format-{n}") for n in (1, 2, 3)
+RELEASES = FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4 = [
+    Path(__file__).with_name(f"format-{n}") for n in (1, 2, 3, 4)
 ]
 BEHAVIOUR = json.loads((FORMAT_1 / "behaviour.json").read_text())
 TODAY = record.interface()
@@ -73,7 +73,7 @@ def test_a_released_model_opens_whole(path):
         for key in (key for key in old.files if not re.fullmatch(REPLACED, key)):
             np.testing.assert_array_equal(old[key], new[key], key)
         for key in {"calibration_distances", "calibration_lengths"} & set(old.files):
-            assert np.array_equal(old[key], np.sort(new[key]))
+            assert np.array_equal(np.sort(old[key]), np.sort(new[key]))
 
 
 def test_a_model_of_format_1_keeps_its_names_and_its_fixed_direction():
@@ -113,6 +113,17 @@ def test_a_model_of_format_3_gives_the_same_scores_verdicts_and_description(name
     expected = recorded("behaviour", FORMAT_3)[name]
     for model in detector, mahalcli.load("again.npz"):
         found = record_format_3.behaviour(name, model)
+        assert found == expected | {"score": pytest.approx(expected["score"], abs=1e-4)}
+
+
+@pytest.mark.parametrize("name", recorded("behaviour", FORMAT_4))
+def test_a_model_of_format_4_gives_the_same_scores_verdicts_and_description(name):
+    detector = mahalcli.load(FORMAT_4 / f"{name}.npz")
+    assert detector.describe().items() >= recorded("inspect", FORMAT_4)[name].items()
+    mahalcli.save(detector, "again.npz")
+    expected = recorded("behaviour", FORMAT_4)[name]
+    for model in detector, mahalcli.load("again.npz"):
+        found = record_format_4.behaviour(name, model)
         assert found == expected | {"score": pytest.approx(expected["score"], abs=1e-4)}
 
 

@@ -5,8 +5,10 @@ from typer import Option
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
+from mahalcli.cli.display.messages import say
 from mahalcli.cli.display.row_tables import choose_format, rows_shown, write_table
 from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.errors import counted
 from mahalcli.model.settings import CLOSED_FORM
 from mahalcli.output.rows.columns import audit_columns
 from mahalcli.output.rows.formats import write_rows
@@ -68,3 +70,5 @@ def command(
     else:
         header = audit_columns(suspects.select(slice(0)))
         write_rows(output or STANDARD_OUTPUT, form, header, [audit_columns(suspects)])
+    if not quiet:
+        say(f"About {counted(suspects.probably_wrong, 'label')} may be wrong in all.")

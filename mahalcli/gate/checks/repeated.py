@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, fault
 from mahalcli.gate.rows import BatchRows
 from mahalcli.stats.repeats import row_hashes
@@ -34,7 +36,10 @@ class Repeated(GateTest):
                 known[key] = f"those of {name}, which the model has learnt"
         known |= {key: f"those of {name}" for key, name in batch.earlier.items()}
         if (own := fingerprint(counts)) and own in known and not batch.is_whole:
-            return Measurement([fault("repeated: batch", f"The rows are {known[own]}")], "")
+            # Checking the training rows is the first thing that a newcomer tries.
+            leeway = np.inf if own == gate.learnt(self.name) and not history else 0.0
+            clause = f"The rows are {known[own]}"
+            return Measurement([fault("repeated: batch", clause, leeway=leeway)], "")
         return Measurement([], "No batch was delivered before.")
 
 
