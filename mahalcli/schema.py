@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from mahalcli.arrays import Array
-
 FEATURE_ROLES = ("number", "category", "vector")
 LONG_TEXTS = "mahal_long_texts"  # the key of their count, in the Parquet file of `embed`
 FLAG = "flag"  # the form of a category that is true or false, or 1 or 0
+PADDED = "padded:"  # with a width, the form of codes such as 00501
 
 
 class Field(NamedTuple):
@@ -23,8 +20,13 @@ class Field(NamedTuple):
     reason: str
     width: int = 1  # of a vector
     position: int = 0  # in the file, for later ones without a header
-    kind: str = ""  # number, time or text, where the gate watches the column
-    form: str = ""  # how its numbers or times were written, or FLAG
+    kind: str = ""  # number, time, text or other. Empty for a column that the gate leaves alone
+    form: str = ""  # how its numbers, times or codes were written
+    zone: str = ""  # of its times, if they have one
+    is_code: bool = False  # its values name things, and do not measure them
+    is_unique: bool = False  # no two sampled rows share a value
+    recurs: bool = False  # most rows share their value with many others
+    grows: bool = False  # with time, as a counter does
 
 
 @dataclass(frozen=True)
@@ -121,10 +123,3 @@ def category_code(text: str) -> float:
     """
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return float(int.from_bytes(digest, "little") >> 12)  # float64 holds 52 bits exactly
-
-
-def texts_among(texts: dict[float, str], rows: Array, cells: Iterable[Array]) -> dict[float, str]:
-    """Those of the codes that occur in these features or other columns."""
-    coded = rows[rows > 2**20]  # which nearly every code is, and no embedding
-    codes = np.unique(np.concatenate([coded, *cells])).tolist()
-    return {code: texts[code] for code in codes if code in texts}

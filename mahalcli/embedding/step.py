@@ -3,20 +3,23 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from mahalcli.arrays import Array
+from mahalcli.embedding.images import read_image
 from mahalcli.embedding.pieces import MOST_PIECES, InPieces
-from mahalcli.embedding.raw_inputs import Batch, RawInput, loaded
-from mahalcli.engines.base import Progress
 from mahalcli.errors import MahalError, counted, listed, require, warn
-from mahalcli.schema import LONG_TEXTS, EncoderRecord
-from mahalcli.storage.columns import Column, with_kept
-from mahalcli.storage.parquet import write_parquet
+from mahalcli.inputs.tables.column import Column
+from mahalcli.inputs.tables.table import Table
+from mahalcli.inputs.tables.typed_table import Selection
+from mahalcli.schema import EncoderRecord
+from mahalcli.text import as_text
 
 if TYPE_CHECKING:
     from mahalcli.embedding.encoders import Encoder
@@ -28,6 +31,8 @@ DEFAULT_ENCODERS = {
     "image": "facebook/dinov2-small",
 }
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+TEXT_ROWS = 1024  # sorted by length together, so that little of a batch is padding
+IMAGE_ROWS = 32
 _loading = Lock()
 
 
@@ -57,7 +62,14 @@ def encoder_for(
     return encoder
 
 
-def vectors_of(
+def loaded(kind: str, value: Any) -> Any:
+    """What the encoder takes, or None for an empty text or an unreadable image."""
+    if kind == "image":
+        return read_image(value)
+    return as_text(value).encode(errors="replace").decode().strip() or None
+
+
+def encoded(
     encoder: "Encoder", values: Any, counts: Counter[str] | None = None
 ) -> tuple[list[Array], Array]:
     """A matrix for each layer, and which rows are NaN: an empty text or an unreadable image.
@@ -69,11 +81,11 @@ def vectors_of(
     vectors = [np.full((len(items), width), np.nan, np.float32) for width in encoder.widths]
     if not is_invalid.all():
         with encoder.lock:
-            encoded = encoder.encode([item for item in items if item is not None])
+            found = encoder.encode([item for item in items if item is not None])
             if counts is not None and isinstance(encoder.encode, InPieces):
                 counts.update(encoder.encode.latest)
-        for layer, found in zip(vectors, encoded, strict=True):
-            layer[~is_invalid] = found
+        for layer, rows in zip(vectors, found, strict=True):
+            layer[~is_invalid] = rows
     return vectors, is_invalid
 
 
@@ -89,50 +101,47 @@ def layer_names(encoder: "Encoder") -> list[str]:
 
 
 class Embedding:
-    """One pass over an input. Its counts are complete when that has ended."""
+    """From batches to batches with vectors. Its counts are complete once they have been read."""
 
-    def __init__(self, raw: RawInput, encoder: "Encoder") -> None:
-        self.raw, self.encoder = raw, encoder
-        self.rows = 0
+    def __init__(self, column: Column, encoder: "Encoder") -> None:
+        self.column, self.encoder, self.rows = column, encoder, 0
         self.invalid: dict[int, str] = {}  # what to call each such row
         self._texts: Counter[str] = Counter()
 
-    def write(self, output: Any, progress: Progress) -> None:
-        """As Parquet, with the vectors before the input's own columns."""
-        nothing = {key: np.empty(0, object) for key in self.raw.types}
-        header = self._columns(nothing, vectors_of(self.encoder, [])[0])
-        record = self.encoder.record._replace(column=self.raw.key)
-        with progress("Embedding", self.raw.rows) as advance:
-            write_parquet(
-                output,
-                header,
-                self._batches(advance),
-                {"mahal": record.to_json()},
-                lambda: {LONG_TEXTS: str(self._texts["long"])},
-            )
-        self._warn()
+    @property
+    def record(self) -> EncoderRecord:
+        return self.encoder.record._replace(column=self.column.key, long_texts=self._texts["long"])
 
-    def _columns(self, batch: Batch, vectors: list[Array]) -> list[Column]:
-        own = [Column(*pair) for pair in zip(layer_names(self.encoder), vectors, strict=True)]
-        return with_kept(own, batch, self.raw.types)
+    def of(self, table: Table, advance: Callable[[int], None]) -> Table:
+        """With the vectors after the table's own columns."""
+        names = layer_names(self.encoder)
+        header = table.header and (*table.header, *names)
+        read = partial(self._batches, table, advance)
+        return replace(table, read=read, layout=(table.layout, *names), header=header, epsilon=0.0)
 
-    def _batches(self, advance: Callable[[int], None]) -> Iterator[list[Column]]:
-        for batch in self.raw.batches():
-            values = batch[self.raw.key]
-            vectors, is_invalid = vectors_of(self.encoder, values, self._texts)
-            for k in np.flatnonzero(is_invalid).tolist():
-                row = self.rows + k
-                self.invalid[row] = values[k] if self.raw.kind == "image" else f"row {row}"
-            self._texts["probed"] += len(values[::8])
-            self._texts["foreign"] += sum(map(_is_beyond_latin, values[::8]))
-            self.rows += len(values)
-            advance(len(values))
-            yield self._columns(batch, vectors)
+    def _batches(self, table: Table, advance: Callable[[int], None], *_: object) -> Iterator[Any]:
+        is_text, names = self.encoder.record.kind == "text", layer_names(self.encoder)
+        size, selection = TEXT_ROWS if is_text else IMAGE_ROWS, Selection({}, {"": self.column}, {})
+        for whole in table.read(None, size):
+            for batch in (whole.slice(at, size) for at in range(0, len(whole) or 1, size)):
+                values = selection.convert(table.name, batch, self.rows).others[""]
+                vectors, is_invalid = encoded(self.encoder, values, self._texts)
+                for k in np.flatnonzero(is_invalid).tolist():
+                    self.invalid[self.rows + k] = f"row {self.rows + k}" if is_text else values[k]
+                self._texts["probed"] += len(values[::8])
+                self._texts["foreign"] += sum(map(_is_beyond_latin, values[::8]))
+                self.rows += len(values)
+                advance(len(values))
+                # An earlier embedding of the same name must not pass for this one.
+                own = [f"input_{n}" if n in names else n for n in batch.schema.names]
+                lists = [pa.FixedSizeListArray.from_arrays(v.ravel(), v.shape[1]) for v in vectors]
+                found = pa.record_batch([*batch.columns, *lists], [*own, *names])
+                yield found.replace_schema_metadata(batch.schema.metadata)
 
-    def _warn(self) -> None:
+    def warn(self) -> None:
         if shown := self.invalid.values():
-            what = "empty text" if self.raw.kind == "text" else "unreadable image"
-            warn(f"{counted(len(shown), what)}, kept as invalid rows of NaN: {listed(shown, 20)}.")
+            what = "empty text" if self.encoder.record.kind == "text" else "unreadable image"
+            warn(f"{counted(len(shown), what)}, kept as invalid rows: {listed(shown, 20)}.")
         if cut := self._texts["cut"]:
             warn(f"Of {counted(cut, 'very long text')}, only the first {MOST_PIECES} pieces count.")
         is_default = self.encoder.record.encoder == DEFAULT_ENCODERS["text"]

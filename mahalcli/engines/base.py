@@ -22,7 +22,6 @@ class Pass(NamedTuple):
     chunk_rows: int
     state_bytes: int = 0  # that each thread holds throughout
     output_width: int = 1  # values that come back for each row
-    joins_shards: bool = False  # whether a chunk may hold several
 
 
 class Accumulator(Protocol):

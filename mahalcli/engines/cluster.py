@@ -18,7 +18,7 @@ from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, require, warn
 from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
-from mahalcli.inputs.file import Substitute, display_name, is_pipe
+from mahalcli.inputs.file import display_name, is_pipe
 from mahalcli.inputs.location import absolute
 from mahalcli.version import __version__
 
@@ -125,11 +125,7 @@ class Cluster:
             wait(futures, timeout=seconds)
 
     def prepare(self, data: Dataset) -> Dataset:
-        pipes = [
-            display_name(path)
-            for path in data.paths
-            if is_pipe(path) or isinstance(path, Substitute)
-        ]
+        pipes = [display_name(path) for path in data.paths if is_pipe(path) or data.is_raw]
         if pipes or not data.paths:
             raise MahalError(
                 f"Workers cannot read {pipes[0] if pipes else 'an array in memory or a query'}.",

@@ -49,6 +49,10 @@ class _Here(Generic[T]):
         return function(self.value)
 
 
+def _run_one(work: Callable[[Chunk], T], convert: Callable[[], Chunk]) -> T:
+    return work(convert())
+
+
 class Threads:
     def __init__(self, threads: int | None = None, progress: Progress = no_progress) -> None:
         if threads is not None and threads < 1:
@@ -90,7 +94,7 @@ class Threads:
         with ExitStack() as stack:
             advance = stack.enter_context(self.progress(plan.description, data.rows_estimate))
             if lanes == 1:
-                for chunk in data.chunks(plan.chunk_rows, plan.joins_shards):
+                for chunk in data.chunks(plan.chunk_rows):
                     yield works[0](chunk)
                     advance(len(chunk.features))
                 return
@@ -108,10 +112,9 @@ class Threads:
                 return result
 
             turns = cycle(zip(pools, works, strict=True))
-            for chunk, (pool, work) in zip(
-                data.chunks(plan.chunk_rows, plan.joins_shards), turns, strict=False
-            ):
-                pending.append((pool.submit(limited()(work), chunk), len(chunk.features)))
+            chunks = data.pending_chunks(plan.chunk_rows)
+            for (convert, rows), (pool, work) in zip(chunks, turns, strict=False):
+                pending.append((pool.submit(limited()(_run_one), work, convert), rows))
                 # Reading only this far ahead is what bounds memory.
                 if len(pending) >= 2 * lanes:
                     yield oldest()

@@ -12,7 +12,7 @@ from mahalcli.engines.base import Engine
 from mahalcli.gate.base import Counts, Gate, GateTest, add_counts
 from mahalcli.gate.checks import duplicates
 from mahalcli.gate.overview import Overview
-from mahalcli.gate.rows import SAMPLE_ROWS, BatchRows, RowSample
+from mahalcli.gate.rows import SAMPLE_ROWS, BatchRows, RowSample, cells_of_chunk
 from mahalcli.gate.splitting import Split
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.model.provenance import TrainingMatches
@@ -76,9 +76,9 @@ class Gatherer:
     ) -> Iterator[ChunkTally | tuple[int, Tally]]:
         """Each chunk's tally, and each wanted batch's as soon as its last row has been read."""
         split = self.split
-        plan = scoring_pass(self.gates[0].detector, "Checking")._replace(joins_shards=True)
+        plan = scoring_pass(self.gates[0].detector, "Checking")
         wanted = np.arange(len(split.names)) if wanted is None else wanted
-        light, data = self.for_workers(), data.reading("watching")
+        light, data = self.for_workers(), data.with_columns()
         for some in self._passes(wanted, data.dim):
             waiting = {index: Tally() for index in some.tolist()}
             for chunk in engine.map(partial(light._tally, some), data, plan):
@@ -117,11 +117,12 @@ class Gatherer:
     def scored(self, gate: Gate, chunk: Chunk, places: Array | slice = slice(None)) -> BatchRows:
         """Some of a chunk's rows."""
         features = chunk.features[places]
-        scores = score_chunk(gate.detector, chunk._replace(features=features), gate.alpha)
+        scores = score_chunk(gate.detector, chunk.some_features(places), gate.alpha)
         scores = with_side(replace(scores, row=chunk.numbers[places]), chunk)
         kept = {name: values for name, values in scores.kept.items() if name in self.shown}
-        cells = {name: values[places] for name, values in chunk.cells.items()}
-        return BatchRows(features, replace(scores, kept=kept), cells, chunk.texts)
+        every, texts = cells_of_chunk(gate.detector, chunk)
+        cells = {name: values[places] for name, values in every.items()}
+        return BatchRows(features, replace(scores, kept=kept), cells, texts)
 
     def _tally(self, wanted: Array, chunk: Chunk) -> ChunkTally:
         found = ChunkTally(chunk.shard, {}, {}, Overview(), TrainingMatches())

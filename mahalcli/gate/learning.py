@@ -17,9 +17,9 @@ from mahalcli.gate.base import Counts, Gate, GateTest, Statistic, add_counts
 from mahalcli.gate.checks import TESTS, repeated
 from mahalcli.gate.gathering import ChunkTally, Gatherer
 from mahalcli.gate.periods import covered
-from mahalcli.gate.rows import BatchRows, RowSample
+from mahalcli.gate.rows import BatchRows, RowSample, cells_of_chunk
 from mahalcli.gate.shares import ShareTest
-from mahalcli.gate.splitting import BY_FILE, NO_VALUE, Split
+from mahalcli.gate.splitting import NO_VALUE, Split
 from mahalcli.gate.verdict import batch_of
 from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
 from mahalcli.model.detector import Detector
@@ -57,7 +57,7 @@ class _Survey:
 
     def add(self, chunk: Chunk) -> None:
         numbers = RowArrays(self.gate.detector.classes, chunk.numbers)
-        rows = BatchRows(chunk.features, numbers, chunk.cells, chunk.texts)
+        rows = BatchRows(chunk.features, numbers, *cells_of_chunk(self.gate.detector, chunk))
         counts = {test.name: test.survey(self.gate, rows) for test in TESTS}
         self.merge(replace(self, sample=RowSample(rows, FACT_ROWS, self.total), counts=counts))
 
@@ -92,11 +92,13 @@ def with_facts(detector: Detector, data: Dataset, engine: Engine) -> Detector:
     is_plain = bool(detector.table or detector.columns) and not detector.is_of_embedding
     if not (calibration and calibration.baseline and schema and not schema.from_archive):
         return detector
-    if not (is_plain or any("watched" in shard.passes for shard in data.shards)):
+    if not (
+        is_plain or any(shard.table and shard.table.selection.columns for shard in data.shards)
+    ):
         return detector.with_encoding(facts=Facts(0))
     start = partial(_Survey, Gate(replace(detector.for_scoring(), reference=None)), data.rows)
-    plan = Pass("Learning the columns", block_rows(data.dim), joins_shards=is_plain)
-    survey = engine.fold(start, data.reading("watching" if is_plain else "watched"), plan)
+    plan = Pass("Learning the columns", block_rows(data.dim))
+    survey = engine.fold(start, replace(data.with_columns(), has_features=is_plain), plan)
     return detector.with_encoding(facts=survey.apply(_Survey.facts))
 
 
@@ -176,9 +178,9 @@ def learn_past(
         )
         return []
     sample, texts = Sample(FOLD_ROWS), dict[float, str]()
-    plan = Pass("Sampling", block_rows(data.dim), joins_shards=by != BY_FILE)
+    plan = Pass("Sampling", block_rows(data.dim))
     for some, found in engine.map(
-        partial(_sampled, usable, split, bool(detector.table)), data, plan
+        partial(_sampled, usable, split, bool(detector.table)), data.with_columns(), plan
     ):
         sample.merge(some)
         texts |= found

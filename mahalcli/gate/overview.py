@@ -64,7 +64,7 @@ class Overview:
         if gate.detector.table and len(worst.scores):
             why = explain(gate.detector, worst.scores, worst.features, worst.texts).reason
         else:
-            why = reasons(worst.scores)
+            why = reasons(gate.detector, worst.scores)
         labels = as_objects(worst.scores.label.tolist())
         self._keep_worst([replace(worst.scores, reason=why, lift=None, value=labels)])
 

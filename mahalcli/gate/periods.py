@@ -1,33 +1,36 @@
 """Choosing the period that suits a table, and splitting later rows as the model's were."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mahalcli.arrays import Array
+from mahalcli.engines.base import Engine, Pass
 from mahalcli.gate.splitting import MOST_BATCHES, NO_VALUE, Extent, Split, split_by_files
-from mahalcli.inputs.dataset import Dataset
+from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.model.history import History
 from mahalcli.stats import calendar
 from mahalcli.stats.usual_range import FEWEST_BATCHES
 
-ENOUGH_ROWS, FEWEST_ROWS = 50, 20  # in a typical batch
+RECENT_PERIODS = 60  # that show how often rows arrive
 LATE_SHARE = 0.05  # of a usual batch. So few rows before the first one have merely come late
 THIN_SHARE = 0.5  # of their rows. With less, rows of the learnt periods are a sample of those
 
 
-def suitable_period(
-    seconds: Array, rows: int, fewest: int = FEWEST_BATCHES, hours: bool = True
-) -> str | None:
-    """From a sample of the times of this many rows. A day where that will do."""
-    seconds = seconds[np.abs(seconds) < 2e11]
-    for least in ENOUGH_ROWS, FEWEST_ROWS:
-        for period in ("day", "week", "month", "hour")[: 3 + hours]:
-            sizes = np.unique(calendar.numbered(seconds, period), return_counts=True)[1]
-            are_enough = fewest <= len(sizes) <= MOST_BATCHES // 2
-            if are_enough and np.median(sizes) * rows >= least * len(seconds):
-                return period
-    return None
+def arrival_period(hours: Mapping[int, int], may_be_hours: bool = True) -> str | None:
+    """The period in which rows arrive, however few: the shortest that mostly has some.
+
+    `hours` has the rows in each hour. Hours count only where there are too few days.
+    """
+    for period in ("day", "week", "month"):
+        latest = list(calendar.rows_by_period(hours, period))[-RECENT_PERIODS:]
+        if len(latest) >= FEWEST_BATCHES and np.median(np.diff(latest)) < 2:
+            return period
+    is_brief = len(calendar.rows_by_period(hours, "day")) < FEWEST_BATCHES <= len(hours)
+    return "hour" if is_brief and may_be_hours else None
 
 
 def as_learnt(split: Split, history: History, data: Dataset, is_asked: bool) -> Split:
@@ -74,3 +77,21 @@ def covered(name: str, extent: Extent, is_first: bool, is_last: bool) -> float:
     end = extent.latest // calendar.DAY + 1 if is_last else stop
     share = (end - first) / (stop - start)
     return share if share < 5 / 7 - 1e-9 else 1.0  # a weekend may well be without rows
+
+
+def hours_of(seconds: Array) -> Counter[int]:
+    hours, rows = np.unique(seconds[np.abs(seconds) < 2e11] // 3600, return_counts=True)
+    return Counter(dict(zip(hours.astype(int).tolist(), rows.tolist(), strict=True)))
+
+
+def _hours_in(column: str, chunk: Chunk) -> Counter[int]:
+    return hours_of(chunk.columns[column].numbers)
+
+
+def count_hours(data: Dataset, column: str, engine: Engine) -> Counter[int]:
+    """The rows of a table in each hour since 1970."""
+    hours: Counter[int] = Counter()
+    plan = Pass("Finding periods", 2**16)
+    for found in engine.map(partial(_hours_in, column), data.only_column(column), plan):
+        hours.update(found)
+    return hours

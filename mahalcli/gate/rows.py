@@ -1,13 +1,14 @@
 """Some rows of a batch, with all that the tests may look at."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
+from mahalcli.inputs.dataset import Chunk
 from mahalcli.model.detector import Detector
-from mahalcli.schema import texts_among
+from mahalcli.schema import category_code
 from mahalcli.stats.repeats import exact_hashes, row_hashes
 from mahalcli.stats.sampling import drawn, lottery, scramble
 
@@ -77,3 +78,26 @@ def _trimmed(rows: BatchRows, size: int) -> BatchRows:
     if len(rows.texts) < 1000:
         return rows
     return rows._replace(texts=texts_among(rows.texts, rows.features, rows.cells.values()))
+
+
+def cells_of_chunk(detector: Detector, chunk: Chunk) -> tuple[dict[str, Array], dict[float, str]]:
+    """The columns that are no features as floats, and the texts of all codes."""
+    cells, texts = {}, dict(chunk.texts)
+    features = set(detector.columns or ())
+    for name, values in chunk.columns.items():
+        if name in features or values.kind == "other":
+            continue
+        if values.kind == "text":
+            known = values.typed.dictionary.to_pylist()
+            codes = list(map(category_code, known))
+            texts.update(zip(codes, known, strict=True))
+            cells[name] = np.array([*codes, np.nan])[values.codes]
+        else:
+            cells[name] = values.numbers.astype(np.float64)
+            cells[name][list(values.misfits)] = np.inf
+    return cells, texts
+
+
+def texts_among(texts: dict[float, str], rows: Array, cells: Iterable[Array]) -> dict[float, str]:
+    codes = np.unique(np.concatenate([rows[rows > 2**20], *cells])).tolist()
+    return {code: texts[code] for code in codes if code in texts}

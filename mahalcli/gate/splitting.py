@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Pass
 from mahalcli.errors import MahalError
 from mahalcli.inputs.dataset import Chunk, Dataset
-from mahalcli.inputs.source import Request, natural_order
+from mahalcli.inputs.options import BY_FILE, BY_NOTHING
+from mahalcli.inputs.source import natural_order
 from mahalcli.stats import calendar
 from mahalcli.text import as_text, shortened
 
 MOST_BATCHES = 2000
-BY_FILE, BY_NOTHING = "file", "none"
 NO_VALUE = "(missing)"  # the batch of the rows that lack a value, or have an absurd time
 ANY_TIME = -3e10, 2.5e11  # the seconds from the year 1019 to 9892
 
@@ -33,10 +33,15 @@ class Key(NamedTuple):
         column, _, period = by.rpartition(":")
         return cls(column, period, True) if column and period in calendar.PERIODS else cls(by, None)
 
-    def cells(self, chunk: Chunk) -> tuple[Array, dict[float, str]]:
-        """Only a table gives them as such. An array or a folder's name has come along as it is."""
-        if self.column in chunk.cells:
-            return chunk.cells[self.column], chunk.texts
+    def cells(self, chunk: Chunk) -> tuple[Array, dict[Any, str]]:
+        """Seconds, numbers, or codes with their texts. An array has come along as it is."""
+        if (column := chunk.columns.get(self.column)) and column.kind == "text":
+            known = dict(enumerate(column.typed.dictionary.to_pylist()))
+            return np.where(column.codes < 0, np.nan, column.codes), known
+        if column:
+            seconds = column.numbers.copy()
+            seconds[list(column.misfits)] = np.inf
+            return seconds, {}
         values = chunk.kept[self.column].tolist()
         texts = [
             as_text(int(v) if isinstance(v, float) and v.is_integer() else v).strip()
@@ -53,7 +58,7 @@ class Key(NamedTuple):
     def names(self, chunk: Chunk) -> tuple[list[str], Array]:
         """The batches that occur in a chunk, and each row's position among them."""
         cells, texts = self.cells(chunk)
-        is_time = self.holds_times and (self.period or self.column in chunk.cells)
+        is_time = self.holds_times and (self.period or self.column in chunk.columns)
         if self.period and len(cells) and np.isinf(cells).all():
             raise MahalError(
                 f"{chunk.name}: column {self.column} is not a time, so --by cannot find its "
@@ -72,7 +77,7 @@ class Key(NamedTuple):
         check_count(len(distinct), self.column)
         return [self._name(value, texts, bool(is_time)) for value in distinct.tolist()], places
 
-    def _name(self, value: float, texts: dict[float, str], is_time: bool) -> str:
+    def _name(self, value: float, texts: dict[Any, str], is_time: bool) -> str:
         if value != value:
             return NO_VALUE
         if self.period:
@@ -93,18 +98,12 @@ def key_for(by: str | None, data: Dataset) -> Key | None:
         return None
     assert by and fields[0]
     key = Key.of(by)
+    carried = next((shard.table.selection.columns for shard in data.shards if shard.table), ())
     return key._replace(
+        column=next((n for n in carried if n.lower() == field.name.lower()), field.name),
         holds_times=key.holds_times or field.kind == "time",
         zone=dict(fields[0].reading).get("timezone"),
     )
-
-
-def by_request(request: Request, by: str | None) -> Request:
-    """Asking also for the column that splits the rows, which is then no feature."""
-    if by in (None, BY_FILE, BY_NOTHING):
-        return request
-    key = Key.of(by or "")
-    return request._replace(by=key.column, by_time=key.holds_times)
 
 
 class Extent(NamedTuple):
@@ -155,8 +154,8 @@ def split_rows(data: Dataset, by: str | None, key: Key | None, engine: Engine) -
     if key is None:
         return split_by_files(data, by == BY_FILE)
     found: dict[str, Extent] = {}
-    plan = Pass("Finding batches", block_rows(data.dim), joins_shards=True)
-    for extents in engine.map(partial(extents_of, key), data.reading("batches"), plan):
+    plan = Pass("Finding batches", block_rows(data.dim))
+    for extents in engine.map(partial(extents_of, key), data.only_column(key.column), plan):
         add_extents(found, extents, key)
     return Split([], [], None, key).with_extents(found) if found else split_by_files(data, False)
 

@@ -23,7 +23,7 @@ def followed(
     """Each search's groups, with members from a `share` of all the rows."""
     plan = scoring_pass(gatherer.gates[0].detector, "Finding members")
     work = partial(_members, replace(gatherer.for_workers(), tests=[]), searches, share)
-    chunks = list(engine.map(work, data, plan))
+    chunks = list(engine.map(work, data.with_columns(), plan))
     names, found = gatherer.split.names, []
     sizes = np.sum([sizes for sizes, _ in chunks], axis=0)
     for index, search in enumerate(searches):

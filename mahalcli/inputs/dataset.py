@@ -1,18 +1,19 @@
 """A dataset: shards of features, each with its labels and side columns, read as chunks."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import cache, partial
+from itertools import accumulate, chain, count, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mahalcli.arrays import Array, block_rows, blocks
-from mahalcli.errors import MahalError, counted
+from mahalcli.arrays import Array, block_rows
+from mahalcli.errors import ChangedSchema, MahalError, counted
 from mahalcli.inputs.file import File
-from mahalcli.inputs.source import Block, Cells, Contents, Key, Role, Source
+from mahalcli.inputs.source import Contents, Misfit, Role, SideKey, Source
 from mahalcli.schema import EncoderRecord, Schema
 
 PathLike = str | os.PathLike[str]
@@ -21,14 +22,16 @@ Data = PathLike | Sequence[PathLike] | ArrayLike | Mapping[str, ArrayLike]
 
 class Chunk(NamedTuple):
     features: Array
-    others: Block  # labels as they are stored, ids, and kept columns
+    others: dict[SideKey, Array]  # labels as they are stored, ids, and kept columns
     start: int  # the first row's number across all inputs
-    shard: int
-    name: str  # of the file
+    shard: int  # of the first row
+    name: str  # of that file
     offset: int  # the first row's number in that file
     epsilon: float  # how coarsely the features may have been rounded
     texts: dict[float, str] = {}  # of the category codes in it  # noqa: RUF012, never changed
-    shards: Array | None = None  # of each row, where several small ones were joined
+    columns: dict[str, Any] = {}  # a table's typed `Values`, if they were asked for  # noqa: RUF012
+    misfits: tuple[Misfit, ...] = ()  # among the features, where they are NaN
+    files: tuple[tuple[int, str, int], ...] = ()  # index, name and rows of small shards it joins
 
     @property
     def numbers(self) -> Array:
@@ -39,12 +42,45 @@ class Chunk(NamedTuple):
         return {key: values for key, values in self.others.items() if isinstance(key, str)}
 
     @property
-    def cells(self) -> dict[str, Array]:
-        return {key.name: values for key, values in self.others.items() if isinstance(key, Cells)}
-
-    @property
     def shard_of_rows(self) -> Array:
-        return np.full(len(self.features), self.shard) if self.shards is None else self.shards
+        indices, _, rows = zip(*self.files or [(self.shard, "", len(self.features))], strict=True)
+        return np.repeat(indices, rows)
+
+    def some_features(self, places: Array | slice) -> "Chunk":
+        """With the features and the misfits of only these rows."""
+        if isinstance(places, slice):
+            return self
+        ranks = dict(zip(places.tolist(), count())) if self.misfits else {}
+        misfits = tuple(m._replace(row=ranks[m.row]) for m in self.misfits if m.row in ranks)
+        return self._replace(features=self.features[places], misfits=misfits)
+
+    def where(self, position: int) -> str:
+        """The file and the row, for a message."""
+        name, offset = self.name, self.offset
+        for _, name, rows in self.files:  # noqa: B007, the last one counts
+            if position < rows:
+                break
+            position, offset = position - rows, 0
+        return f"{name}: row {offset + position}"
+
+    def refuse_misfits(self) -> None:
+        """For a model that takes no gaps."""
+        for row, column, text in self.misfits[:1]:
+            raise ChangedSchema(
+                f"{self.where(row)}, '{column}': '{text[:60]}' is not a number like the others.",
+                "If it means a gap, name it with --missing. If the column holds codes, name it in "
+                "--categories when fitting.",
+                (column,),
+            )
+
+
+class Piece(NamedTuple):
+    """Rows of one shard as they are stored, with the labels or ids from other files."""
+
+    shard: "Shard"
+    offset: int
+    rows: Any  # a matrix, or an Arrow batch
+    others: dict[SideKey, Array]
 
 
 @dataclass(frozen=True)
@@ -70,9 +106,12 @@ class Dataset:
     schema: Schema | None = None
     encoder: EncoderRecord | None = None
     is_raw: bool = False  # whether the user gave texts or images
+    # The typed columns that a table's chunks carry, or None for all.
+    carried: frozenset[str] | None = frozenset()
+    has_features: bool = True
 
     @property
-    def side(self) -> dict[Key, Source]:
+    def side(self) -> dict[SideKey, Source]:
         """The ids and the kept columns, as the first shard with rows has them."""
         filled = (shard for shard in self.shards if shard.features.rows != 0)
         others = next(filled, self.shards[0]).others
@@ -125,17 +164,12 @@ class Dataset:
         sources = (shard.features for shard in self.shards)
         return self.rows or sum(source.rows or source.rows_estimate or 0 for source in sources)
 
-    @property
-    def sampled_times(self) -> Array:
-        """Of the column that splits the rows. Shards that are alike share one sample."""
-        samples = (shard.features.times for shard in self.shards)
-        distinct = {id(times): times for times in samples if times is not None}
-        return np.concatenate([np.empty(0), *distinct.values()])
+    def with_columns(self) -> "Dataset":
+        """Whose chunks also carry every column of a table."""
+        return replace(self, carried=None)
 
-    def reading(self, columns: str) -> "Dataset":
-        """By one of the `passes` of a table, for the shards that have it."""
-        shards = (replace(s, one_pass=s.passes.get(columns, s.one_pass)) for s in self.shards)
-        return replace(self, shards=tuple(shards))
+    def only_column(self, name: str) -> "Dataset":
+        return replace(self, carried=frozenset([name]), has_features=False)
 
     def with_rows(self, counts: Sequence[int]) -> "Dataset":
         """With each shard's length known."""
@@ -150,97 +184,99 @@ class Dataset:
     def by_shard(self) -> list["Dataset"]:
         """One part per shard. Their row numbers are right once the lengths are known."""
         starts = accumulate((shard.features.rows or 0 for shard in self.shards), initial=self.start)
-        part = Dataset((), schema=self.schema, encoder=self.encoder)
+        part = replace(self, paths=(), files=())
         pairs = zip(self.shards, starts, strict=False)
         return [replace(part, shards=(shard,), start=start) for shard, start in pairs]
 
-    def chunks(self, size: int, joins: bool = False) -> Iterator[Chunk]:
-        """With `joins`, a chunk may hold several small shards, which saves most of their cost."""
-        start = self.start
-        for run in _runs(self.shards, size) if joins else ([shard] for shard in self.shards):
-            joined = _joined_chunk(run, start) if len(run) > 1 else None
-            for shard in run[:1] if joined else run:
-                for chunk in [joined] if joined else _shard_chunks(shard, size, start, self.span):
-                    yield chunk
-                    start += len(chunk.features)
+    def chunks(self, size: int) -> Iterator[Chunk]:
+        return (convert() for convert, _ in self.pending_chunks(size))
 
+    def pending_chunks(self, size: int) -> Iterator[tuple[Callable[[], Chunk], int]]:
+        """A function that gives each chunk, for any thread to call, and the chunk's rows.
 
-def _runs(shards: Sequence[Shard], size: int) -> Iterator[list[Shard]]:
-    """Of shards that are converted alike, and that together have about `size` rows at most."""
-    run: list[Shard] = []
-    rows, earlier = 0, None
-    for shard in shards:
-        own = shard.features.rows or shard.features.rows_estimate or 0
-        is_whole = shard.labels is None and not shard.features.name.endswith(".gz")
-        convert = (
-            shard.one_pass.convert if shard.one_pass and shard.one_pass.joins and is_whole else None
+        Small tables that are alike are joined, which saves most of their cost.
+        """
+        start, rows, waiting = self.start, 0, list[Piece]()
+        needed = cache(self._needed)
+        pieces = (p for s in self.shards for p in _pieces(s, needed, size, self.span))
+        for piece in chain(pieces, [None]):
+            if waiting and not (
+                piece and rows + len(piece.rows) <= size and _joins(waiting[0], piece)
+            ):
+                table = waiting[0].shard.table
+                yield partial(_chunk, waiting, table and needed(table.selection), start), rows
+                start, rows, waiting = start + rows, 0, []
+            if piece and piece.shard.table:
+                waiting.append(piece)
+                rows += len(piece.rows)
+            elif piece:
+                yield partial(_chunk, [piece], None, start), len(piece.rows)
+                start += len(piece.rows)
+
+    def _needed(self, selection: Any) -> Any:
+        every = selection.columns
+        columns = (
+            every if self.carried is None else {k: every[k] for k in self.carried & every.keys()}
         )
-        if run and (convert is None or convert is not earlier or rows + own > size):
-            yield run
-            run, rows = [], 0
-        run.append(shard)
-        rows, earlier = rows + own, convert
-    if run:
-        yield run
+        parts: dict[str, Any] = {} if self.has_features else {"features": {}, "side": {}}
+        return replace(selection, columns=columns, **parts)
 
 
-def _joined_chunk(run: list[Shard], start: int) -> Chunk | None:
-    """None where they must be read one by one, which also names the file of a bad value."""
-    import pyarrow as pa
+def _joins(first: Piece, other: Piece) -> bool:
+    is_alike = other.shard.table and other.shard.table.selection is first.shard.table.selection
+    return bool(is_alike and other.rows.schema.equals(first.rows.schema))
 
-    first, source = run[0], run[0].features
-    assert first.one_pass
-    parsed = [list(shard.one_pass.parse(2**20)) for shard in run if shard.one_pass]
-    counts = [sum(map(len, batches)) for batches in parsed]
-    try:
-        table = pa.Table.from_batches([batch for batches in parsed for batch in batches])
-        block = first.one_pass.convert(source.name, table.combine_chunks().to_batches()[0], 0)
-    except (ValueError, IndexError):
-        return None
-    for key in first.others.keys() - block.keys():  # such as partitions
-        parts = (s.others[key].cursor(n or 1).take(n) for s, n in zip(run, counts, strict=True))
-        block[key] = np.concatenate(list(parts))
-    rows, texts = block.pop(Role.FEATURES), block.pop(Role.TEXTS)
-    shards = np.repeat([shard.index for shard in run], counts)
+
+def _chunk(pieces: list[Piece], selection: Any, start: int) -> Chunk:
+    shard, offset, rows, others = pieces[0]
+    source = shard.features
     epsilon = max(source.epsilon, source.text_epsilon)
-    return Chunk(rows, block, start, first.index, source.name, 0, epsilon, texts, shards)
+    chunk = Chunk(rows, others, start, shard.index, source.name, offset, epsilon)
+    if selection is None:
+        return chunk
+    from mahalcli.inputs.tables.structure import one_batch
+
+    try:
+        found = selection.convert(source.name, one_batch([piece.rows for piece in pieces]), offset)
+    except MahalError:
+        for piece in pieces:  # one by one, which names the right file
+            selection.convert(piece.shard.features.name, piece.rows, piece.offset)
+        raise
+    others = {key: np.concatenate([piece.others[key] for piece in pieces]) for key in others}
+    runs = groupby(pieces, lambda piece: (piece.shard.index, piece.shard.features.name))
+    files = tuple((*file, sum(len(piece.rows) for piece in run)) for file, run in runs)
+    return chunk._replace(**found._asdict() | {"others": found.others | others}, files=files)
 
 
-def _feature_blocks(shard: Shard, size: int, first: int, stop: int | None) -> Iterator[Block]:
-    if shard.one_pass:
-        for block in shard.one_pass.blocks(shard.features.name, size):
-            texts = {Role.TEXTS: block.pop(Role.TEXTS, {})}
-            for span in blocks(len(block[Role.FEATURES]), size):
-                yield {key: values[span] for key, values in block.items()} | texts
+def _stored_rows(
+    shard: Shard, needed: Any, size: int, first: int, stop: int | None
+) -> Iterator[Any]:
+    if shard.table:
+        table, selection = shard.table
+        for batch in table.batches(needed(selection).stored_names, size):
+            yield from (batch.slice(at, size) for at in range(0, len(batch), size))
         return
     cursor = shard.features.cursor(size, first)
     while len(rows := cursor.take(size if stop is None else min(size, stop - first))):
-        yield {Role.FEATURES: rows}
+        yield rows
         first += len(rows)
 
 
-def _shard_chunks(
-    shard: Shard, size: int, start: int, span: tuple[int, int] | None
-) -> Iterator[Chunk]:
-    source = shard.features
-    first, stop = span or (0, None)
-    epsilon, offset = max(source.epsilon, source.text_epsilon), first
+def _pieces(shard: Shard, needed: Any, size: int, span: tuple[int, int] | None) -> Iterator[Piece]:
+    source, (offset, stop) = shard.features, span or (0, None)
     # A cursor opens its file only when it is first asked.
     cursors = {
-        key: other.cursor(size, first + ((key is Role.LABELS and shard.labels_offset) or 0))
+        key: other.cursor(size, offset + ((key is Role.LABELS and shard.labels_offset) or 0))
         for key, other in shard.others.items()
+        if not (shard.table and key in shard.table.selection.side)
     }
-    found = _feature_blocks(shard, size, first, stop) if source.rows != 0 else iter(())
-    for block in found:
-        rows, texts = block.pop(Role.FEATURES), block.pop(Role.TEXTS, {})
-        cursors = {key: cursor for key, cursor in cursors.items() if key not in block}
-        for key, cursor in cursors.items():
-            block[key] = cursor.take(len(rows))
-            if len(block[key]) < len(rows):
-                total = offset + len(rows) + sum(len(rest[Role.FEATURES]) for rest in found)
-                raise unequal(source.name, total, shard.others[key], offset + len(block[key]))
-        number = start + offset - first
-        yield Chunk(rows, block, number, shard.index, source.name, offset, epsilon, texts)
+    found = _stored_rows(shard, needed, size, offset, stop) if source.rows != 0 else iter(())
+    for rows in found:
+        others = {key: cursor.take(len(rows)) for key, cursor in cursors.items()}
+        for key in (key for key, values in others.items() if len(values) < len(rows)):
+            total = offset + len(rows) + sum(map(len, found))
+            raise unequal(source.name, total, shard.others[key], offset + len(others[key]))
+        yield Piece(shard, offset, rows, others)
         offset += len(rows)
     if (labels := cursors.get(Role.LABELS)) and span is None and shard.labels_offset is None:
         spare = sum(iter(lambda: len(labels.take(size)), 0))

@@ -9,14 +9,13 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from mahalcli.errors import MahalError
 from mahalcli.inputs import location
-from mahalcli.inputs.names import PublicName
 
 COPY_AGAIN = "Copy or export the file again."
 BOM = b"\xef\xbb\xbf"
@@ -115,14 +114,6 @@ class File:
         return data_suffix(self.path)
 
 
-class Substitute(PublicName):
-    """An input's name, under which another file is read, such as the features of its texts."""
-
-    login = query = ""
-    file: File
-    parts: list[str]  # or else the files that it stands for
-
-
 def data_suffix(name: str) -> str:
     """That of x.csv.gz is .csv."""
     return os.path.splitext(name.lower().removesuffix(".gz"))[1]  # noqa: PTH122, for speed
@@ -170,35 +161,28 @@ def as_file(name: str, read_at_once: bool = False) -> File:
     return File(name, name, read_at_once)
 
 
-def spool(name: str, start: bytes, stream: IO[bytes]) -> File:
-    """Copy a pipe to a temporary file, for formats and work that read more than once."""
-
-    def write(copy: IO[bytes]) -> None:
-        copy.write(start)
-        shutil.copyfileobj(stream, copy, 2**20)
-
-    return temporary_file(name, write)
-
-
-def temporary_file(name: str, write: Callable[[IO[bytes]], None]) -> File:
-    """It is removed once nothing reads it any more."""
-    path = None
+@contextmanager
+def keeping_a_copy(name: str) -> Iterator[None]:
     try:
-        # Closed before it is read, since Windows does not open a temporary file twice.
-        with tempfile.NamedTemporaryFile(prefix="mahal-", delete=False) as copy:
-            path = Path(copy.name)
-            write(copy.file)
-        file = File(name, path)
-        weakref.finalize(file, _remove, path)
-        path = None
+        yield
     except OSError as error:
         raise MahalError(
             f"{name}: cannot keep a temporary copy: {error.strerror}.",
-            "Set TMPDIR to a directory with room, or save the input as a file.",
+            "Set TMPDIR to a directory with room, or save the input as a Parquet or .npy file.",
         ) from error
-    finally:
-        if path:
-            _remove(path)
+
+
+def spool(name: str, start: bytes, stream: IO[bytes]) -> File:
+    """Copy a pipe to a temporary file, which is removed once nothing reads it any more."""
+    with keeping_a_copy(name), ExitStack() as on_error:
+        # Closed before it is read, since Windows does not open a temporary file twice.
+        handle, path = tempfile.mkstemp(prefix="mahal-")
+        on_error.callback(_remove, Path(path))
+        with os.fdopen(handle, "wb") as copy:
+            copy.write(start)
+            shutil.copyfileobj(stream, copy, 2**20)
+        file = File(name, path)
+        weakref.finalize(file, on_error.pop_all().close)
     return file
 
 

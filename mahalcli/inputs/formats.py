@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from mahalcli.errors import MahalError, require
 from mahalcli.inputs.arrays import npy, npz
@@ -13,7 +13,6 @@ from mahalcli.inputs.file import (
     COPY_AGAIN,
     GZIP_MAGIC,
     File,
-    Substitute,
     as_file,
     codec_name,
     display_name,
@@ -23,7 +22,9 @@ from mahalcli.inputs.file import (
     wrong_encoding,
 )
 from mahalcli.inputs.lake_tables import EmptyTable
-from mahalcli.inputs.source import ID_NAMES, Container, Request, Source
+from mahalcli.inputs.names import is_postgresql
+from mahalcli.inputs.options import ReadOptions
+from mahalcli.inputs.source import ID_NAMES, ArrayFile, Source
 from mahalcli.inputs.value_lines import first_cells, id_lines, label_lines, starts_label_table
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -33,8 +34,8 @@ class Format(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
     recognises: Callable[[bytes], object]  # the first bytes
-    # Imported on first use. Its `open_file(file, request, like)` gives a Container, where `like`
-    # is the shard before, whose layout need not be worked out again.
+    # Imported on first use. Its `open_file(file, how, previous)` gives a `Table` or an `ArrayFile`.
+    # `previous` is the shard before, whose layout need not be worked out again.
     module: str
     needs: tuple[str, str] | None = None  # a library, and the extra that brings it
     is_text: bool = False
@@ -90,11 +91,16 @@ _REFUSED = {
 }
 
 
-def is_database(name: str) -> bool:
+def database_engine(name: str) -> str | None:
+    if is_postgresql(name):
+        return "postgresql"
     if "://" in name or is_pipe(name):
-        return bool(re.match("postgres(ql)?://", name))
+        return None
     with File(name, name).open() as stream:
-        return bool(re.match(rb"(?s)SQLite format 3\0|.{8}DUCK", stream.read(16)))
+        start = stream.read(16)
+    return (
+        "sqlite" if start == b"SQLite format 3\0" else "duckdb" if start[8:12] == b"DUCK" else None
+    )
 
 
 def first_bytes(file: File) -> bytes:
@@ -141,30 +147,26 @@ def _format_of(file: File) -> Format:
     return JSONL if named is JSONL else form
 
 
-def _open(form: Format, file: File, request: Request, like: Container | None = None) -> Container:
+def _open(form: Format, file: File, how: ReadOptions, previous: object = None) -> Any:
     if form.needs:
         require(*form.needs, f"{file.name}: reading {form.name}")
-    reader = import_module(f"mahalcli.inputs.{form.module}")
-    container: Container = reader.open_file(file, request, like)
-    return container
+    return import_module(f"mahalcli.inputs.{form.module}").open_file(file, how, previous)
+
+
+def is_table(opened: object) -> bool:
+    """Without importing Arrow, which arrays do not need."""
+    return hasattr(opened, "layout")
 
 
 def open_features(
-    name: str, request: Request, single_pass: bool, like: Container | None
-) -> tuple[Container | None, File | None]:
-    """A .npy pipe is streamed if one pass will do. Other pipes are copied to disk.
+    name: str, how: ReadOptions, is_shard: bool, single_pass: bool, previous: object
+) -> tuple[Any, File | None]:
+    """A `Table`, an `ArrayFile`, or None for a shard without any text, as Spark leaves them.
 
-    There is no container for a shard of text without any, as Spark leaves them.
+    A .npy pipe is streamed if one pass will do. Other pipes are copied to disk.
     """
     if isinstance(name, EmptyTable):
         return None, None
-    if isinstance(name, Substitute):
-        return _open(_format_of(name.file), name.file, request, like), name.file
-    if request.query is not None:
-        from mahalcli.inputs.tables.database import fetched
-
-        rows = fetched(name, request)
-        return _open(_format_of(rows), rows, request, like) if rows.size else None, rows
     if is_pipe(name) and single_pass:
         stream = open_pipe(name)
         magic = stream.read(8)
@@ -173,49 +175,52 @@ def open_features(
         file = spool(display_name(name), magic, stream)
     else:
         file = as_file(name)
-    file.encoding = codec_name(request.encoding)
+    file.encoding = codec_name(how.encoding)
     may_be_empty = file.suffix in ("", ".json", *JSONL.suffixes, *TEXT.suffixes) and file.size < 512
     # pandas writes "" for an empty frame.
-    if (
-        request.is_shard
-        and may_be_empty
-        and next(file.text_blocks(2**16), b"").strip() in (b"", b'""')
-    ):
+    if is_shard and may_be_empty and next(file.text_blocks(2**16), b"").strip() in (b"", b'""'):
         return None, file
-    return _open(_format_of(file), file, request, like), file
+    if how.line_column and is_lines(file) and not _is_text_table(file, how):
+        from mahalcli.inputs.tables.frames import table_of_lines
+
+        return table_of_lines(id_lines(file), how.line_column), file
+    return _open(_format_of(file), file, how, previous), file
 
 
-def _is_lines(file: File, form: Format) -> bool:
-    """Whether it may hold one label or id per line, which may start with anything."""
+def _is_text_table(file: File, how: ReadOptions) -> bool:
+    """A pipe has no name, and shows a table only by its header."""
+    has_header = file.suffix == "" and how.line_column in first_cells(file)
+    return file.suffix in (".csv", ".tsv") or how.delimiter is not None or has_header
+
+
+def is_lines(file: File) -> bool:
+    """Whether it may hold one label, id or text per line, which may start with anything."""
+    form = _format_of(file)
     return form is TEXT or (form is JSONL and file.suffix == ".txt")
 
 
-def open_labels(file: File, request: Request) -> Source:
-    file.encoding = codec_name(request.encoding)
-    form, key = _format_of(file), request.labels_key
-    if _is_lines(file, form):
-        is_table = file.suffix in (".csv", ".tsv") or request.delimiter is not None
-        if not (is_table or starts_label_table(file, key)):
-            return label_lines(file, key, request.header)
-    return _open(form, file, request).labels(key)
+def open_labels(file: File, how: ReadOptions, key: str | None) -> Source:
+    file.encoding = codec_name(how.encoding)
+    is_named_table = file.suffix in (".csv", ".tsv") or how.delimiter is not None
+    if is_lines(file) and not (is_named_table or starts_label_table(file, key)):
+        return label_lines(file, key, how.header)
+    opened = _open(_format_of(file), file, how)
+    if not is_table(opened):
+        return cast(ArrayFile, opened).labels(key)
+    from mahalcli.inputs.tables.opening import labels_in
+
+    return labels_in(opened, how, key)
 
 
 def open_ids(file: File, key: str | None) -> Source:
-    form = _format_of(file)
-    if _is_lines(file, form) and key is None:
+    if is_lines(file) and key is None:
         headings = {cell.lower() for cell in first_cells(file)} & set(ID_NAMES)
         if not (file.suffix in (".csv", ".tsv") and headings):
             return id_lines(file)
         key = min(headings, key=ID_NAMES.index)
-    return _open(form, file, Request(ids_key=key)).ids(key)
+    opened = _open(_format_of(file), file, how := ReadOptions(names=(key,) if key else ()))
+    if not is_table(opened):
+        return cast(ArrayFile, opened).ids(key)
+    from mahalcli.inputs.tables.opening import ids_in
 
-
-def open_texts(file: File, request: Request, is_table: bool) -> Source | Container:
-    """A text on each line, unless the file is named as a table or asked for as one."""
-    file.encoding = codec_name(request.encoding)
-    form = _format_of(file)
-    is_table |= file.suffix in (".csv", ".tsv") or request.delimiter is not None
-    if _is_lines(file, form) and request.encoder:  # a pipe shows a table only by its header
-        header = next(file.text_blocks(2**16), b"").partition(b"\n")[0].decode(errors="replace")
-        is_table |= request.encoder.column in re.split('[,;|\t\r"]', header)
-    return id_lines(file) if _is_lines(file, form) and not is_table else _open(form, file, request)
+    return ids_in(opened, how, key)

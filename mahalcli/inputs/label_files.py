@@ -24,7 +24,7 @@ def _has_header(labels: Source, shards: list[Shard]) -> bool:
         return False
     # A pipe cannot be read to count its rows, but its header has them.
     rows = sum(
-        count_rows(s.features) if s.one_pass else s.features.rows or s.features.rows_estimate or 0
+        count_rows(s.features) if s.table else s.features.rows or s.features.rows_estimate or 0
         for s in shards
     )
     if recurs.total() == rows:

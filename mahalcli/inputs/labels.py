@@ -4,15 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from mahalcli.arrays import MAX_CLASSES, Array
-from mahalcli.errors import MahalError, counted, hold_warnings, listed, warn
+from mahalcli.errors import MahalError, counted, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.dataset import Chunk, Dataset, Shard, unequal
 from mahalcli.inputs.source import OR_NO_LABELS, Role
@@ -24,12 +23,6 @@ LEFT_OUT = -1  # the class index of a row that is ignored or has no label
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][-+][0-9]{1,2})?")
 _MISSING = ("nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 _BLOCK = 2**16
-FIRST_ROWS = 2048
-MANY_SHARDS = 100
-
-
-class UnseenLabel(Exception):
-    """The first rows did not show all the classes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +31,6 @@ class Labelling:
     indices: dict[Any, int]  # from a stored value to its class
     rows: int | None  # that have a class
     counts: Array | None = None  # of each class
-    is_provisional: bool = False  # from the first rows alone
     by_features: Callable[[Array], Array] | None = None  # for clusters, in place of stored labels
 
     def of(self, chunk: Chunk) -> Array:
@@ -47,12 +39,6 @@ class Labelling:
             return self.by_features(chunk.features)
         if (stored := chunk.others.get(Role.LABELS)) is None:
             return np.zeros(len(chunk.features), np.intp)
-        indices = self._indices(stored)
-        if self.is_provisional and indices.min() == LEFT_OUT:
-            raise UnseenLabel
-        return indices
-
-    def _indices(self, stored: Array) -> Array:
         if stored.dtype.kind in "UO":
             return self._lookup(stored)
         if stored.dtype.kind in "iu":
@@ -92,7 +78,7 @@ def survey(shard: Shard) -> Counter[Any]:
     if shard.labels is None:
         raise MahalError(
             f"{shard.features.name}: holds no labels.",
-            f"Give a LABELS file after it.{OR_NO_LABELS}",
+            f"Give a LABELS file after it, or name their column with --labels-key.{OR_NO_LABELS}",
         )
     seen: Counter[Any] = Counter()
     for block in _blocks(shard):
@@ -105,24 +91,6 @@ def survey(shard: Shard) -> Counter[Any]:
     if shard.features.rows not in (None, seen.total()):
         raise unequal(shard.features.name, shard.features.rows or 0, shard.labels, seen.total())
     return seen
-
-
-def first_classes(data: Dataset) -> Labelling | None:
-    """From the first rows, where reading all the labels would mean parsing everything twice."""
-    if not all(s.one_pass and s.labels and s.labels.name == s.features.name for s in data.shards):
-        return None
-    if data.rows is not None and len(data.shards) < MANY_SHARDS:
-        return None
-    seen: Counter[Any] = Counter()
-    with hold_warnings() as notes, suppress(MahalError):
-        for chunk in data.chunks(FIRST_ROWS):
-            seen.update(_values(chunk.others[Role.LABELS]))
-            if seen.total() >= FIRST_ROWS:
-                labelling = find_classes(data, [seen], (), drop_invalid=False)
-                # Where a class is rare, others are probably still to come.
-                is_settled = len(labelling.classes) > 1 and min(seen.values()) > 1 and not notes
-                return replace(labelling, rows=None, is_provisional=True) if is_settled else None
-    return None
 
 
 def check_class_limit(name: str, classes: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 # A password may hold any character, so it runs to the last @. Digits alone there are a port.
 _LOGIN = re.compile(r"(?<=://)(?:[^/:@\[]*:(?![0-9]+(?:[/?#]|$)).*|[^/?#]+)@", re.DOTALL)
+_KEYWORD_PASSWORD = re.compile(r"(^| +)password *= *('(\\.|[^'])*'|\S*)")
 # These put a user's or a container's name before the host, and never a token.
 _NAMED_LOGIN = re.compile(
     r"(abfss?|az|wasbs?|s?ftp|ssh|smb|(web)?hdfs)://[^/:@]+@[^/@]*(/|$)", re.I
@@ -26,8 +27,19 @@ class PublicName(str):
         return self.replace("://", f"://{self.login}", 1) + self.query
 
 
+def is_postgresql(name: str) -> bool:
+    """A URL, or libpq's keywords, as in "host=db user=me"."""
+    had_password = isinstance(name, PublicName) and "://" not in name
+    keywords = r"(host|hostaddr|port|dbname|user|service) *=\S* +\w+ *="
+    return had_password or bool(re.match(f"postgres(ql)?://|{keywords}", name))
+
+
 def public_name(location: str | os.PathLike[str]) -> str:
     name = os.fspath(location)
+    if "://" not in name and (password := _KEYWORD_PASSWORD.search(name)):
+        shown = PublicName(name.replace(password[0], ""))
+        shown.login, shown.query = "", f" {password[0]}"
+        return shown
     if isinstance(name, PublicName) or "://" not in name or name.startswith("file://"):
         return name
     # An @ in a query must not pass for the end of a password, unless the login has the ? itself.

@@ -5,21 +5,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from mahalcli.arrays import EMBEDDING_COLUMNS, Array
+from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
 from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.shapes import check_width
 from mahalcli.inputs.arrays.single_array import in_memory
 from mahalcli.inputs.dataset import Data, Dataset, Shard, count_rows
-from mahalcli.inputs.file import File, Substitute, as_file
-from mahalcli.inputs.formats import is_database, open_features, open_labels
+from mahalcli.inputs.file import File, as_file, display_name
+from mahalcli.inputs.formats import database_engine, is_table, open_features, open_labels
 from mahalcli.inputs.label_files import pair_labels
 from mahalcli.inputs.names import public_name
-from mahalcli.inputs.partitions import contents_with_path
+from mahalcli.inputs.options import By, Expected, ReadOptions, Wanted
+from mahalcli.inputs.partitions import array_contents, no_contents
 from mahalcli.inputs.paths import expand
-from mahalcli.inputs.source import Container, Contents, Request, Source
+from mahalcli.inputs.source import Contents, Source
 from mahalcli.schema import EncoderRecord, Schema
 
 
@@ -33,73 +34,73 @@ def path_arguments(data: Any) -> list[str] | None:
     return None
 
 
+class Opened(NamedTuple):
+    argument: str  # the file, directory or glob that it came from
+    name: str
+    contents: Any  # a `Table`, an `ArrayFile`, or None for a shard without rows
+    file: File | None = None
+
+
+def open_inputs(features: Data, how: ReadOptions, single_pass: bool = False) -> list[Opened]:
+    if (arguments := path_arguments(features)) is None:
+        return [Opened("features", "", _in_memory(features, how))]
+    if how.query is not None:
+        from mahalcli.inputs.tables.database import fetch
+
+        return [Opened(str(name), "", fetch(name, how.query)) for name in arguments]
+    if database_engine(arguments[0]):
+        raise MahalError(f"{arguments[0]} is a database.", "Name a table or a query with --query.")
+    names = [(str(argument), name) for argument in arguments for name in expand(argument)]
+    if arguments.count("-") > 1:
+        raise MahalError("Standard input can be read only once.", "Give the others as files.")
+    found, previous = [], None
+    with _each_warning_once():
+        for argument, name in names:
+            contents, file = open_features(name, how, len(names) > 1, single_pass, previous)
+            found.append(Opened(display_name(argument), name, contents, file))
+            previous = contents or previous
+    return found
+
+
 def open_dataset(
-    features: Data, labels: Data | None, request: Request, single_pass: bool = True
+    features: Data,
+    labels: Data | None = None,
+    how: ReadOptions = ReadOptions(),  # noqa: B008, immutable
+    wanted: Wanted = Wanted(),  # noqa: B008
 ) -> Dataset:
-    arguments = path_arguments(features)
+    """For one pass."""
+    return dataset_of(open_inputs(features, how, True), labels, how, wanted, stages=False)
+
+
+def dataset_of(
+    inputs: list[Opened], labels: Data | None, how: ReadOptions, wanted: Wanted, stages: bool
+) -> Dataset:
+    """With `stages`, tables that are slow to read are read once, into a temporary file."""
     # A list of strings is a list of labels, so labels come from one path at most.
     label_names = expand(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else []
-    request = with_usual_query(request, arguments)
-    is_query = request.query is not None and not isinstance((arguments or [""])[0], Substitute)
-    expanded = [(str(a), [a] if is_query else expand(a)) for a in arguments or []]
-    paths = (*(name for _, names in expanded for name in names), *label_names)
+    paths = (*(each.name for each in inputs if each.name), *label_names)
     if paths.count("-") > 1:
         raise MahalError("Standard input can be read only once.", "Give the others as files.")
-    if request.layers and request.features_key is not None and request.dim is None:
+    if wanted.layers and wanted.features_key is not None and wanted.model is None:
         raise MahalError("--layers and --features-key both name the features.", "Leave one out.")
-    several = len(paths) - len(label_names) > 1
-    single_pass &= not several or labels is None or len(label_names) > 1
-    request = request._replace(is_shard=several)
-    if labels is not None:
-        request = request._replace(needs_labels=False, takes_labels_if_found=False, has_labels=True)
-    if arguments:
-        shards, files, schema = _open_shards(expanded, request, single_pass)
-    else:
-        contents = contents_with_path(_in_memory(features, request), "", "", request)
-        shards, files = [Shard(**vars(contents), argument="features")], []
-        schema = contents.features.schema
-        check_same_width(contents.features, request, None)
-    first = next((s.features for s in shards if s.features.rows != 0), shards[0].features)
-    encoder = _encoder([shard.features for shard in shards], request.encoder)
-    # Labels beside an embedding are what they seem. In a table they may mark the outliers.
-    is_unasked = not (request.needs_labels or request.labels_key or request.dim)
-    taken = schema.names("label") if schema and first.dim < EMBEDDING_COLUMNS else ()
-    if is_unasked and taken and (request.auto or (schema and schema.has_categories)):
-        warn(
-            f"{first.name}: took '{taken[0]}' as the labels, so a row is normal if it fits any of "
-            "its classes. If that marks outliers, or holds no classes, pass --no-labels."
-        )
-
-    is_text = any(shard.features.from_text for shard in shards)
+    wanted = wanted if labels is None else wanted._replace(labels="given")
+    with _each_warning_once():
+        shards, schema = _shards(inputs, how, wanted, stages)
+    sources = [shard.features for shard in shards]
+    is_text, files = any(s.from_text for s in sources), [each.file for each in inputs if each.file]
     if labels is not None:
         label_files = [as_file(name) for name in label_names]
         # What is said of a text table is meant for the features, if they are one.
-        reading = (
-            Request(labels_key=request.labels_key, encoding=request.encoding)
-            if is_text
-            else request._replace(auto=False)
-        )
-        sources = [open_labels(file, reading) for file in label_files]
-        shards = pair_labels(shards, sources or [in_memory("labels", labels).labels(None)])
+        own = ReadOptions(encoding=how.encoding, names=how.names) if is_text else how
+        found = [open_labels(file, own, wanted.labels_key) for file in label_files]
+        shards = pair_labels(shards, found or [in_memory("labels", labels).labels(None)])
         files += label_files
-        is_text |= any(source.from_text for source in sources)
-    if not is_text and (request.delimiter is not None or request.header is not None):
+        is_text |= any(source.from_text for source in found)
+    if not is_text and (how.delimiter is not None or how.header is not None):
         warn("--delimiter and --header have no effect: no input is a text table.")
-    paths = paths if arguments and not is_query else ()
-    return Dataset(
-        tuple(shards), paths, tuple(files), schema=schema, encoder=encoder, is_raw=request.is_raw
-    )
-
-
-def with_usual_query(request: Request, arguments: list[str] | None) -> Request:
-    """A database needs a query, which the model may remember."""
-    if request.query is not None or not arguments or isinstance(arguments[0], Substitute):
-        return request
-    if not is_database(arguments[0]):
-        return request
-    if request.usual_query is None:
-        raise MahalError(f"{arguments[0]} is a database.", "Name a table or a query with --query.")
-    return request._replace(query=request.usual_query)
+    encoder = _encoder(sources, wanted.model.encoder if wanted.model else None)
+    paths = paths if all(each.name for each in inputs) else ()
+    return Dataset(tuple(shards), paths, tuple(files), schema=schema, encoder=encoder)
 
 
 def _encoder(sources: list[Source], of_model: EncoderRecord | None) -> EncoderRecord | None:
@@ -117,8 +118,8 @@ def _encoder(sources: list[Source], of_model: EncoderRecord | None) -> EncoderRe
     return (of_model or longest[0]) if longest else None
 
 
-def _in_memory(features: Any, request: Request) -> Container:
-    if request.columns and hasattr(features, "to_frame") and request.columns[0] in features:
+def _in_memory(features: Any, how: ReadOptions) -> Any:
+    if hasattr(features, "to_frame") and how.features and how.features[0] in features:
         features = features.to_frame().T  # one row, as a pandas Series with its names
     if isinstance(features, Mapping):
         arrays = {str(key): in_memory(f"features[{key}]", features[key]).array for key in features}
@@ -126,38 +127,37 @@ def _in_memory(features: Any, request: Request) -> Container:
     if hasattr(type(features), "collect") or hasattr(features, "columns"):
         from mahalcli.inputs.tables.frames import open_frame
 
-        return open_frame("features", features, request)
+        return open_frame("features", features)
     return in_memory("features", features)
 
 
-def _open_shards(
-    expanded: list[tuple[str, list[str]]], request: Request, single_pass: bool
-) -> tuple[list[Shard], list[File], Schema | None]:
-    """All are opened before any is typed, so that a table's sample comes from all its files."""
-    opened: list[tuple[str, str, Container | None]] = []
-    files, like = [], None
-    with _each_warning_once():
-        for argument, name in ((argument, name) for argument, names in expanded for name in names):
-            container, file = open_features(name, request, single_pass, like)
-            opened.append((argument, name, container))
-            like = container or like
-            if file:
-                files.append(file)
-    shards: list[Shard] = []
-    first: Source | None = None  # with rows
-    with _each_warning_once():
-        if request.dim is None and (first := _of_all_tables(opened, request)):
-            request = _following(request, first)
-        for argument, name, container in opened:
-            contents = _as_vector(contents_with_path(container, name, argument, request), request)
-            source = contents.features
-            if source.rows != 0 or (container and not request.is_shard):
-                check_same_width(source, request, first)
-                request, first = _following(request, source), first or source
-            shown = source.name if argument == "-" else argument
-            shards.append(Shard(**vars(contents), index=len(shards), argument=shown))
-    shards = [_like(shard, request) if shard.features.rows == 0 else shard for shard in shards]
-    return shards, files, first.schema if first else None
+def _shards(
+    inputs: list[Opened], how: ReadOptions, wanted: Wanted, stages: bool
+) -> tuple[list[Shard], Schema | None]:
+    """The model decides which columns are taken, or else the first shard with rows does."""
+    tables, is_shard, shards, first = None, len(inputs) > 1, list[Shard](), None
+    if any(is_table(each.contents) for each in inputs):
+        from mahalcli.inputs.tables.opening import Tables
+
+        tables = Tables(inputs, how, wanted, stages)
+        if wanted.model is None and (expected := tables.expected(wanted)):
+            wanted = _following(wanted, expected)
+    schema = None if wanted.model is None or tables is None else tables.schema
+    for index, (argument, name, opened, _) in enumerate(inputs):
+        if tables and tables.has_rows(index):
+            contents = _as_vector(tables.contents(index, wanted), wanted.dim, is_shard)
+        elif opened is None or is_table(opened):
+            contents = no_contents(opened.name if opened else name, wanted)
+        else:
+            contents = array_contents(opened, name, argument, wanted, is_shard)
+        source = contents.features
+        if source.rows != 0 or (opened and not is_shard):
+            check_same_width(source, wanted, first)
+            if wanted.model is None:
+                wanted = _following(wanted, Expected(source.dim, source.columns, source.schema))
+            first, schema = first or source, schema or source.schema
+        shards.append(Shard(**vars(contents), index=index, argument=argument))
+    return [_like(s, wanted) if s.features.rows == 0 else s for s in shards], schema
 
 
 @contextmanager
@@ -169,38 +169,19 @@ def _each_warning_once() -> Iterator[None]:
         warn(note)
 
 
-def _of_all_tables(opened: list[tuple[str, str, Any]], request: Request) -> Source | None:
-    """The features that several tables have, judged together."""
-    tables = [
-        each for each in opened if hasattr(each[2], "shape") and each[2].source("", None).rows != 0
-    ]
-    if len({table.shape for _, _, table in tables}) < 2:
-        return None
-    from mahalcli.inputs.tables.table import together
-
-    argument, name, _ = tables[0]
-    added = getattr(name, "table_columns", ())
-    return contents_with_path(
-        together([t for _, _, t in tables], added), name, argument, request
-    ).features
+def _following(wanted: Wanted, expected: Expected) -> Wanted:
+    fields = expected.schema.fields if expected.schema else ()
+    by = next((By(f.name, f.kind == "time") for f in fields if f.role == "batch"), By(None))
+    return wanted._replace(model=expected, by=wanted.by or by)
 
 
-def _following(request: Request, source: Source) -> Request:
-    """The first shard decides, and the others are read by that."""
-    if request.dim is None and source.schema:
-        by = next(iter(source.schema.names("batch")), None)
-        is_time = by is not None and source.schema.by_name[by].kind == "time"
-        request = request._replace(schema=source.schema, by=request.by or by, by_time=is_time)
-    return request._replace(dim=source.dim, columns=request.columns or source.columns)
-
-
-def _as_vector(contents: Contents, request: Request) -> Contents:
+def _as_vector(contents: Contents, dim: int | None, is_shard: bool) -> Contents:
     """numpy.savetxt writes a vector as a column. In one of several files, it is one row."""
     source = contents.features
     is_column = source.from_text and source.dim == 1 and not (source.columns or contents.others)
-    if not (request.is_shard and is_column and request.dim != 1 and source.rows != 0):
+    if not (is_shard and is_column and dim != 1):
         return contents
-    if request.dim is None and not source.name.endswith(".txt"):
+    if dim is None and not source.name.endswith(".txt"):
         warn(f"{source.name}: took its one column as rows. If it is one vector, name it .txt.")
         return contents
     warn(f"{source.name}: took each file of one column as one vector.")
@@ -212,15 +193,15 @@ def _transposed(source: Source, dim: int, size: int, start: int) -> Iterator[Arr
     yield source.cursor(dim).take(dim).T
 
 
-def _like(empty: Shard, request: Request) -> Shard:
+def _like(empty: Shard, wanted: Wanted) -> Shard:
     """A shard without rows has the width of the others."""
-    features = replace(empty.features, dim=request.dim or 1, columns=request.columns)
+    features = replace(empty.features, dim=wanted.dim or 1, columns=wanted.columns)
     return replace(empty, features=features)
 
 
-def check_same_width(source: Source, request: Request, earlier: Source | None) -> None:
-    expected, other = request.dim, earlier.name if earlier else "the model"
-    known, found = ((schema or Schema(())).features for schema in (request.schema, source.schema))
+def check_same_width(source: Source, wanted: Wanted, earlier: Source | None) -> None:
+    expected, other = wanted.dim, earlier.name if earlier else "the model"
+    known, found = ((schema or Schema(())).features for schema in (wanted.schema, source.schema))
     for field, its in zip(known, found, strict=True) if len(known) == len(found) > 1 else ():
         if field.width != its.width:
             raise MahalError(
@@ -228,7 +209,7 @@ def check_same_width(source: Source, request: Request, earlier: Source | None) -
                 f"'{field.name}' has {field.width:,}.",
                 "Use features from the same encoder and layers.",
             )
-    if request.schema and request.schema.has_categories and not source.columns:
+    if wanted.schema and wanted.schema.has_categories and not source.columns:
         raise MahalError(
             f"{source.name} holds only numbers, but {other} has categories.",
             "Give a table with the same columns.",

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs import lake_tables, location
-from mahalcli.inputs.file import Substitute, data_suffix, no_such_file
+from mahalcli.inputs.file import data_suffix, no_such_file
 from mahalcli.inputs.formats import DATA_SUFFIXES
 from mahalcli.inputs.names import public_name
 from mahalcli.inputs.source import natural_order
@@ -21,8 +21,6 @@ _NUMBERED_PART = re.compile(r"(.*)-[0-9]+-of-([0-9]+)\b.*")
 def expand(argument: str) -> list[str]:
     """The files that an argument stands for, in natural order."""
     argument = public_name(argument)
-    if isinstance(argument, Substitute):
-        return argument.parts or [argument]
     if argument and location.is_folder(argument):
         if (table := lake_tables.delta_files(argument)) is not None:
             return sorted(table, key=natural_order)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.inputs.file import File
-from mahalcli.inputs.source import LABEL_NAMES, Source
+from mahalcli.inputs.source import HEADER_HINT, LABEL_NAMES, Source
 
 TOP_LINES = 4  # among which a header may stand, below a title
 
@@ -59,7 +59,7 @@ def label_lines(file: File, key: str | None, header: bool | None) -> Source:
     if gap:
         hint = f"Line {gap} is blank: is its label missing?"
     elif header is None and not (skipped or recurring & set(top[:1])):
-        hint = "If the first line is a header, name it with --labels-key."
+        hint = HEADER_HINT
     read = partial(_labels, file, skipped, trailing)
     return Source(file.name, read, from_text=True, length_hint=hint)
 

@@ -14,10 +14,23 @@ from mahalcli.model.scores import INVALID, Scores, finite_features
 SHOWN = 3  # columns, and neighbours
 
 
-def reasons(scores: Scores) -> Array:
+def why_invalid(detector: Detector) -> str:
+    """What a row holds that gets no score."""
+    kind = detector.encoding.encoder and detector.encoding.encoder.kind
+    usual = "infinity" if detector.table else "NaN or infinity"
+    return {"text": "an empty text", "image": "an unreadable image"}.get(kind or "", usual)
+
+
+def blame_cell(scores: Scores, position: int, column: str, value: object, reason: str) -> None:
+    """Name this cell in a table's explained scores, in place."""
+    assert scores.cell is not None and scores.value is not None and scores.reason is not None
+    scores.cell[position], scores.value[position], scores.reason[position] = column, value, reason
+
+
+def reasons(detector: Detector, scores: Scores) -> Array:
     """Empty for a row that gives no cause for concern."""
     names = np.array(
-        ["NaN or infinity", "direction never varied in training", "low score", ""], object
+        [why_invalid(detector), "direction never varied in training", "low score", ""], object
     )
     reason: Array = names[np.select([scores.invalid, scores.moved, scores.flagged], [0, 1, 2], 3)]
     return reason
@@ -35,7 +48,7 @@ def explain(
     `texts` names the rows' category codes. `left_out` is for rows that the model was fitted on.
     """
     features = finite_features(raw_rows, detector.settings.table)[0]
-    rows, reason = detector.prepare(features), reasons(scores)
+    rows, reason = detector.prepare(features), reasons(detector, scores)
     if detector.table:
         weights, *facts, sentences = blame(detector, raw_rows, texts or {}, left_out)
         cell, value, expected = map(as_objects, facts)

@@ -19,14 +19,8 @@ from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays
 from mahalcli.model.settings import CLOSED_FORM, Settings
-from mahalcli.operations.batch import (
-    Names,
-    Reading,
-    as_features,
-    open_ids,
-    request_for,
-    side_request,
-)
+from mahalcli.operations.batch import Names, Reading, check_keywords, open_ids, wanted_by
+from mahalcli.operations.fit import open_training
 from mahalcli.operations.review import Review, with_all_columns
 from mahalcli.operations.stream import check_top
 from mahalcli.stats.label_noise import LabelNoise, label_noise_of
@@ -34,7 +28,6 @@ from mahalcli.training.covariance import estimate, fourth_moment
 from mahalcli.training.passes import scoring_pass, with_side
 from mahalcli.training.self_calibration import check_leave_one_out
 from mahalcli.training.totals import Usable
-from mahalcli.training.training_set import open_training
 
 WORTH_A_LOOK = 0.1  # the chance of being wrong, from which a label is listed without --top
 
@@ -85,20 +78,19 @@ def audit(
     check_top(top)
     check_choice("--covariance", covariance, CLOSED_FORM)
     settings, engine = Settings(covariance, normalize=normalize, rcond=rcond), engine or Threads()
-    request = request_for(reading)._replace(labels_key=labels_key, needs_labels=True)
-    request = side_request(request, keep, ids, ids_key)._replace(watches=review)
-    features, request = as_features(features, request, engine)
+    check_keywords(reading)
+    options = {"ids": ids, "ids_key": ids_key, "keep": keep, "labels_key": labels_key, **reading}
+    options |= {"ignore_labels": ignore_labels, "drop_invalid": drop_invalid}
+    wanted = wanted_by(options, labels="needed")
     try:
-        training = open_training(
-            features, labels, request, engine, ignore_labels, drop_invalid, single_pass=False
-        )
+        training = open_training(features, labels, options, wanted, engine)
         training.check_classes_repeat()
     except MahalError as error:  # there is no auditing labels without them
         raise MahalError(error.args[0], error.args[1].replace(OR_NO_LABELS, "")) from error
-    data = training.data.reading("watching")
+    data = training.data.with_columns() if review else training.data
     if len(training.classes) < 2:
         raise MahalError(f"{data.name} has one class, so no other can be suggested.")
-    row_ids = open_ids(ids, ids_key, data)
+    row_ids = open_ids(options, data)
 
     totals = training.add_up(
         engine, settings, min(CALIBRATION_ROWS, 2**24 // len(training.classes))
@@ -131,7 +123,7 @@ def audit(
     result = replace(result, stored_types=data.stored_types, probably_wrong=round(wrong))
     if row_ids:
         result = replace(result, id=row_ids.at(result.row, rows))
-    asked = {name: result.kept[name] for name in request.keep}
+    asked = {name: result.kept[name] for name in wanted.keep}
     return replace(result, kept=asked, review=Review.of(data, result, rows) if review else None)
 
 

@@ -1,20 +1,25 @@
-"""From a call's keywords to a request, and from its input to rows that a model can take."""
+"""From a call's keywords to an opened input, whose rows a model can take."""
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypedDict
 
 from mahalcli.engines.base import Engine
+from mahalcli.engines.threads import Threads
 from mahalcli.errors import warn
 from mahalcli.inputs.dataset import Data, Dataset, PathLike
+from mahalcli.inputs.formats import database_engine
 from mahalcli.inputs.id_files import Ids
-from mahalcli.inputs.opening import open_dataset, path_arguments
+from mahalcli.inputs.opening import dataset_of, open_inputs, path_arguments
+from mahalcli.inputs.options import BY_FILE, BY_NOTHING, By, Expected, ReadOptions, Wanted
 from mahalcli.inputs.paths import holds_images
-from mahalcli.inputs.source import Request
 from mahalcli.model.detector import Detector
+from mahalcli.stats import calendar
 
 Names = str | Iterable[str]  # several, or one text with commas
 
+_LISTS = "keep", "exclude", "categories", "layers"
 SCORE_TOO_WELL = "They score better than new rows would, and outliers among them can look normal."
 
 
@@ -33,28 +38,10 @@ class Reading(TypedDict, total=False):
     encoder: PathLike | None
 
 
-def request_for(options: Mapping[str, Any], known: Any = Reading) -> Request:
-    """From a call's further keywords, which must be among those of the TypedDict `known`."""
+def check_keywords(options: Mapping[str, Any], known: Any = Reading) -> None:
+    """A call's further keywords must be among those of the TypedDict `known`."""
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"got an unexpected keyword argument '{min(unknown)}'")
-    given = {key: options[key] for key in Reading.__annotations__ if key in options}
-    words, encoder = given.pop("missing", ()), given.pop("encoder", None)
-    missing = (words,) if isinstance(words, str) else tuple(words)
-    return Request(**given, missing=missing, encoder_name=encoder and os.fspath(encoder))
-
-
-def as_features(features: Data, request: Request, engine: Engine) -> tuple[Data, Request]:
-    """With any texts or images embedded. Other inputs load none of the code for that."""
-    arguments = path_arguments(features) or []
-    has_rows = arguments or hasattr(features, "columns")
-    knows_texts = has_rows and request.encoder and request.encoder.kind == "text"
-    if request.text or knows_texts or any(map(holds_images, arguments)):
-        from mahalcli.embedding.substitutes import embedded
-
-        return embedded(features, request, engine.progress)
-    if request.encoder_name and not request.encoder:
-        warn("--encoder has no effect: name the texts with --text, or give a folder of images.")
-    return features, request
 
 
 def split_names(names: Names) -> tuple[str, ...]:
@@ -62,36 +49,74 @@ def split_names(names: Names) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, found)))
 
 
-def side_request(request: Request, keep: Names, ids: Data | None, ids_key: str | None) -> Request:
-    """Asking for the kept columns, and for the ids unless they have a file of their own."""
-    return request._replace(keep=split_names(keep), ids_key=ids_key if ids is None else None)
+def expected_by(detector: Detector) -> Expected:
+    return Expected(detector.dim, detector.columns, detector.schema, detector.encoding.encoder)
 
 
-def open_ids(ids: Data | None, ids_key: str | None, data: Dataset) -> Ids | None:
-    return None if ids is None else Ids(ids, ids_key, data.rows)
+def wanted_by(options: Mapping[str, Any], detector: Detector | None = None, **more: Any) -> Wanted:
+    """The columns that a call's keywords ask for, and those that its model was fitted on."""
+    lists: dict[str, Any] = {key: split_names(options.get(key, ())) for key in _LISTS}
+    wanted = Wanted(
+        options.get("features_key"),
+        options.get("labels_key"),
+        ids_key=options.get("ids_key") if options.get("ids") is None else None,
+        by=by_of(options.get("by")),
+    )._replace(**lists)
+    if detector:
+        is_auto = detector.settings.auto or detector.settings.table
+        wanted = wanted._replace(model=expected_by(detector), auto=is_auto)
+    return wanted._replace(**more)
 
 
-def open_batch(
-    detector: Detector,
+def by_of(by: str | None, is_optional: bool = False) -> By | None:
+    if by is None or by in (BY_FILE, BY_NOTHING):
+        return None if by is None else By(None)
+    column, _, period = by.rpartition(":")
+    has_period = bool(column) and period in calendar.PERIODS
+    return By(column if has_period else by, has_period, is_optional)
+
+
+def read_options(options: Mapping[str, Any], wanted: Wanted, first: str | None) -> ReadOptions:
+    """With what the model remembers. `first` is the first input, if that is a path."""
+    words = options.get("missing", ())
+    given: dict[str, Any] = {key: options.get(key) for key in ReadOptions._fields}
+    given["missing"] = (words,) if isinstance(words, str) else tuple(words)
+    for key, value in wanted.schema.reading if wanted.schema else ():
+        if not given[key] and (key != "query" or (first and database_engine(first))):
+            given[key] = value
+    model = wanted.schema.names("category") if wanted.schema else ()
+    names = wanted.labels_key, wanted.by and wanted.by.column, *wanted.side_keys.values()
+    names = (*names, *wanted.categories, *model, options.get("text"))
+    given["names"], given["features"] = tuple(filter(None, names)), wanted.feature_names
+    return ReadOptions(**given)
+
+
+def open_data(
     features: Data,
-    request: Request,
+    labels: Data | None,
+    options: Mapping[str, Any],
+    wanted: Wanted,
     engine: Engine,
-    labels: Data | None = None,
-    single_pass: bool = True,
+    single_pass: bool = False,
 ) -> Dataset:
-    """Checked against the model's width, and matched to its column names."""
-    features, request = as_features(features, for_model(request, detector), engine)
-    return engine.prepare(open_dataset(features, labels, request, single_pass))
+    """Every file opened and checked, with any texts or images embedded."""
+    arguments = path_arguments(features) or []
+    how = read_options(options, wanted, arguments[0] if arguments else None)
+    known, text = wanted.model and wanted.model.encoder, options.get("text")
+    knows_texts = (arguments or hasattr(features, "columns")) and known and known.kind == "text"
+    encoder, is_raw = options.get("encoder") and os.fspath(options["encoder"]), False
+    if text or knows_texts or any(map(holds_images, arguments)):
+        from mahalcli.embedding.raw_inputs import embedded_inputs  # others need none of that code
+
+        inputs, is_raw = embedded_inputs(features, how, wanted, text, encoder, engine.progress)
+    else:
+        if encoder and not known:
+            warn("--encoder has no effect: name the texts with --text, or give a folder of images.")
+        inputs = open_inputs(features, how, single_pass and (labels is None or len(arguments) == 1))
+    stages = isinstance(engine, Threads) and not (single_pass and wanted.model)
+    return engine.prepare(replace(dataset_of(inputs, labels, how, wanted, stages), is_raw=is_raw))
 
 
-def for_model(request: Request, detector: Detector) -> Request:
-    """Asking for the columns that the model was fitted on."""
-    remembered = detector.schema.reading if detector.schema else ()
-    return request._replace(
-        **{key: value for key, value in remembered if not getattr(request, key)},
-        dim=detector.dim,
-        columns=detector.columns,
-        schema=detector.schema,
-        encoder=detector.encoding.encoder,
-        auto=detector.settings.auto or detector.settings.table,
-    )
+def open_ids(options: Mapping[str, Any], data: Dataset) -> Ids | None:
+    ids = options.get("ids")
+    return None if ids is None else Ids(ids, options.get("ids_key"), data.rows)

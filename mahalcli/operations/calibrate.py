@@ -11,12 +11,12 @@ from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gate.learning import history_of, learn_past
-from mahalcli.gate.splitting import BY_NOTHING, by_request, split_rows
+from mahalcli.gate.splitting import split_rows
 from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.labels import one_class
 from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.options import BY_NOTHING
 from mahalcli.model.calibration import (
     CALIBRATION_ROWS,
     FEWEST_ROWS,
@@ -28,7 +28,7 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.saved import FORMAT_VERSION
 from mahalcli.model.search import residuals_of
-from mahalcli.operations.batch import Reading, open_batch, request_for
+from mahalcli.operations.batch import Reading, by_of, check_keywords, open_data, wanted_by
 from mahalcli.operations.learn import plausible_key
 from mahalcli.stats.families import Families
 from mahalcli.stats.sampling import Rows, Sample
@@ -54,9 +54,9 @@ def calibrate(
     With `by`, it learns anew from them how much batches vary. Otherwise it keeps what it knew.
     """
     engine = engine or Threads()
-    request = request_for(reading)
-    request = by_request(request, by)._replace(watches=True)
-    data = open_batch(detector, features, request, engine, single_pass=by is None)
+    check_keywords(reading)
+    wanted = wanted_by(reading, detector, by=by_of(by))
+    data = open_data(features, None, reading, wanted, engine, single_pass=by is None)
     usable = Usable(one_class(data), drop_invalid, keeps_gaps=detector.settings.table)
     calibrated = _calibrated(detector, data, usable, engine)
     if by is None or by == BY_NOTHING:
@@ -67,7 +67,7 @@ def calibrate(
 
 
 def _on_sample(detector: Detector, rows: Rows, texts: dict[float, str]) -> Detector:
-    data = open_dataset(rows.features, None, Request())
+    data = open_dataset(rows.features)
     return _calibrated(
         detector, data, Usable(one_class(data), True, detector.settings.table), Threads()
     )

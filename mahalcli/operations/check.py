@@ -17,23 +17,25 @@ from mahalcli.gate.learning import runnable_tests
 from mahalcli.gate.overview import FileCount, Overview
 from mahalcli.gate.periods import as_learnt
 from mahalcli.gate.result import WORST_ROWS, BatchResult, CheckResult, Evidence, Failure, Outcome
-from mahalcli.gate.splitting import BY_FILE, BY_NOTHING, by_request, split_rows
+from mahalcli.gate.splitting import split_rows
 from mahalcli.gate.story import with_story
 from mahalcli.gate.verdict import Verdict
 from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.id_files import Ids
 from mahalcli.inputs.opening import path_arguments
+from mahalcli.inputs.options import BY_FILE, BY_NOTHING
 from mahalcli.model.calibration import DEFAULT_TOLERANCE
 from mahalcli.model.detector import Detector
 from mahalcli.operations.batch import (
     SCORE_TOO_WELL,
     Names,
     Reading,
-    open_batch,
+    by_of,
+    check_keywords,
+    open_data,
     open_ids,
-    request_for,
-    side_request,
     split_names,
+    wanted_by,
 )
 from mahalcli.operations.learn import plausible_key
 
@@ -74,17 +76,15 @@ def check(detector: Detector, features: Data, **options: Unpack[CheckOptions]) -
 
 
 def _check(gate: Gate, features: Data, options: CheckOptions) -> CheckResult:
-    detector, engine, ids = gate.detector, options.get("engine") or Threads(), options.get("ids")
+    detector, engine = gate.detector, options.get("engine") or Threads()
     history, is_asked = detector.history, options.get("by") is not None
     by = options.get("by") or (history.by if history else None)
-    asked = side_request(
-        request_for(options, CheckOptions), options.get("keep", ()), ids, options.get("ids_key")
-    )
-    request = by_request(asked, by)._replace(by_if_present=not is_asked, watches=True)
+    check_keywords(options, CheckOptions)
+    wanted = wanted_by(options, detector, by=by_of(by or BY_NOTHING, is_optional=not is_asked))
     # Splitting by a column takes a pass of its own, and so does following groups across batches.
-    single_pass = not is_asked and len(path_arguments(features) or ()) < 2
-    data = open_batch(detector, features, request, engine, single_pass=single_pass)
-    row_ids, key = open_ids(ids, options.get("ids_key"), data), plausible_key(detector, by, data)
+    single_pass = not by and len(path_arguments(features) or ()) < 2
+    data = open_data(features, None, options, wanted, engine, single_pass)
+    row_ids, key = open_ids(options, data), plausible_key(detector, by, data)
     split = split_rows(data, by, key, engine)
     if history:
         split = as_learnt(split, history, data, is_asked)
@@ -92,7 +92,7 @@ def _check(gate: Gate, features: Data, options: CheckOptions) -> CheckResult:
     gate = replace(gate, batches=len(split.names), has_names=has_names(data))
     tests = chosen_tests(gate, split_names(options.get("skip", ())))
     verdict = Verdict(
-        Gatherer([gate] * len(split.names), tests, split, asked.keep), data, engine
+        Gatherer([gate] * len(split.names), tests, split, wanted.keep), data, engine
     ).reach()
     detector.provenance.warn_of_training_rows(data.name, verdict.matches, SCORE_TOO_WELL)
     return result_of(verdict, by if split.key or by == BY_FILE else None, data, row_ids)
@@ -141,7 +141,7 @@ def check_ruled_columns(gate: Gate, data: Dataset) -> None:
     }
     for shard in (shard for shard in data.shards if shard.features.rows != 0):
         fields = shard.features.schema.fields if shard.features.schema else ()
-        own = [f.name for f in fields if "watched" in shard.passes and f.position >= 0]
+        own = [f.name for f in fields if shard.table and f.position >= 0]
         if lacking := sorted(names - {*gate.detector.column_names, *own}):
             is_known = gate.detector.schema and lacking[0] in gate.detector.schema.by_name
             raise ChangedSchema(

@@ -14,21 +14,21 @@ from mahalcli.errors import MahalError, counted, hold_warnings, listed, warn
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.labels import LEFT_OUT, Label, Labelling, positions_in
 from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.options import Expected
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.scorer import LOWEST_SCORE
 from mahalcli.model.settings import Settings
-from mahalcli.operations.batch import Reading, as_features, request_for
+from mahalcli.operations.batch import Reading, check_keywords, open_data, wanted_by
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
-from mahalcli.operations.fit import fit_training
+from mahalcli.operations.fit import fit_training, open_training
 from mahalcli.stats.metrics import Metrics, metrics
 from mahalcli.stats.sampling import Sample, lottery
 from mahalcli.training.auto import NEIGHBOURS, choose_settings
 from mahalcli.training.passes import scoring_pass
 from mahalcli.training.self_calibration import HELD_OUT_SHARE
 from mahalcli.training.totals import Usable, no_rows
-from mahalcli.training.training_set import Training, open_training
+from mahalcli.training.training_set import Training
 
 MOST_HELD_OUT = 10_000
 
@@ -124,26 +124,22 @@ def compare(
 ) -> Comparison:
     """Rank `auto`, the neighbours and every method, under empirical and OAS covariances."""
     engine, base = engine or Threads(), Settings(no_labels=no_labels, clusters=clusters)
-    plainly = request_for(reading)._replace(labels_key=labels_key)
-    request = plainly._replace(
-        needs_labels=labels_key is not None and not base.no_labels,
-        takes_labels_if_found=not base.no_labels,
-        auto=None,
-    )
-    features, request = as_features(features, request, engine)
-    given = open_training(
-        features, labels, request, engine, ignore_labels, drop_invalid, single_pass=False
-    )
+    check_keywords(reading)
+    options = {"labels_key": labels_key, "ignore_labels": ignore_labels, **reading}
+    options["drop_invalid"] = drop_invalid
+    use = "none" if base.no_labels else "if found" if labels_key is None else "needed"
+    wanted = wanted_by(options, labels=use, auto=None)
+    given = open_training(features, labels, options, wanted, engine)
     given.check_classes_repeat()
     data = given.data
     is_table = bool(data.schema and (data.schema.has_categories or data.schema.has_gaps))
     base = replace(base, table=is_table, no_labels=not given.has_labels)
     given = replace(given, usable=replace(given.usable, keeps_gaps=is_table))
     training = given.with_clusters(engine, base)
-    like = plainly._replace(dim=data.dim, columns=data.columns, schema=data.schema, auto=is_table)
-    like = like._replace(takes_labels_if_found=ood is None, encoder=data.encoder)
-    outside = None if ood is None else _opened(ood, None, like, engine)
-    inside = None if test is None else _opened(test, test_labels, like, engine)
+    model = Expected(data.dim, data.columns, data.schema, data.encoder)
+    like = wanted._replace(model=model, auto=is_table, labels="if found" if ood is None else "none")
+    outside = None if ood is None else open_data(ood, None, reading, like, engine)
+    inside = None if test is None else open_data(test, test_labels, reading, like, engine)
     held_classes = _stand_ins(training) if outside is None else np.empty(0, int)
     test_labelling = None
     if inside and outside is None:
@@ -185,11 +181,6 @@ def compare(
     )
 
 
-def _opened(features: Data, labels: Data | None, request: Request, engine: Engine) -> Dataset:
-    features, request = as_features(features, request, engine)
-    return open_dataset(features, labels, request)
-
-
 def _stand_ins(training: Training) -> Array:
     count = len(training.classes)
     if count < 2:
@@ -211,7 +202,7 @@ def _held(sample: Sample, data: Dataset) -> Dataset:
     rows = sample.columns()[1]
     if not len(rows):
         raise MahalError(f"{data.name}: too few rows to hold any out.", "Give --test and --ood.")
-    return open_dataset(rows, None, Request())
+    return open_dataset(rows)
 
 
 def _candidates(base: Settings, has_classes: bool) -> Iterator[Settings]:

@@ -15,21 +15,14 @@ from mahalcli.gate.base import Gate
 from mahalcli.gate.checks import groups as search
 from mahalcli.gate.gathering import Gatherer
 from mahalcli.gate.groups import Group, rescaled_sentence, with_ids
-from mahalcli.gate.splitting import Split, by_request, split_rows
+from mahalcli.gate.splitting import Split, split_rows
 from mahalcli.gate.verdict import Verdict
 from mahalcli.inputs.dataset import Data, PathLike
 from mahalcli.inputs.labels import Label
 from mahalcli.inputs.names import public_name
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.operations.batch import (
-    Names,
-    Reading,
-    open_batch,
-    open_ids,
-    request_for,
-    side_request,
-)
+from mahalcli.operations.batch import Names, Reading, check_keywords, open_data, open_ids, wanted_by
 from mahalcli.operations.learn import plausible_key
 from mahalcli.stats.groups import FEWEST_ROWS
 from mahalcli.storage.new_classes import save_new_classes
@@ -100,10 +93,10 @@ def discover(
             "Run `mahal calibrate` on held-out in-distribution rows, or fit again.",
         )
     engine, gate = engine or Threads(), Gate(detector, DEFAULT_ALPHA)
-    asked = side_request(request_for(reading), keep, ids, ids_key)
-    request = by_request(asked, by)
-    data = open_batch(detector, features, request, engine, single_pass=False)
-    row_ids = open_ids(ids, ids_key, data)
+    check_keywords(reading)
+    options = {"by": by, "ids": ids, "ids_key": ids_key, "keep": keep, **reading}
+    data = open_data(features, None, options, asked := wanted_by(options, detector), engine)
+    row_ids = open_ids(options, data)
     as_one = Split([data.name], [data.rows], [0] * len(data.shards))
     split = split_rows(data, by, plausible_key(detector, by, data), engine) if by else as_one
     gatherer = Gatherer([gate] * len(split.names), [search.TEST], split, asked.keep)

@@ -1,17 +1,32 @@
 """Embed: an input's vectors beside its other columns, in a Parquet file."""
 
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import NamedTuple, Unpack
 
-from mahalcli.embedding.raw_inputs import open_raw
-from mahalcli.embedding.step import Embedding, encoder_for, layer_names
+from mahalcli.arrays import as_objects
+from mahalcli.embedding.raw_inputs import RawInput, open_raw
+from mahalcli.embedding.step import TEXT_ROWS, Embedding, encoder_for, layer_names
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError
+from mahalcli.errors import MahalError, listed
 from mahalcli.inputs.dataset import PathLike
 from mahalcli.inputs.names import public_name
-from mahalcli.inputs.opening import with_usual_query
-from mahalcli.operations.batch import Reading, request_for
+from mahalcli.inputs.options import Wanted
+from mahalcli.inputs.tables.column import Column as InputColumn
+from mahalcli.inputs.tables.guesses import named_labels
+from mahalcli.inputs.tables.opening import own_columns
+from mahalcli.inputs.tables.structure import as_numpy
+from mahalcli.inputs.tables.typed_table import Selection, side_source
+from mahalcli.operations.batch import Reading, check_keywords, read_options
+from mahalcli.schema import LONG_TEXTS
 from mahalcli.storage.atomic import check_output, open_output
+from mahalcli.storage.columns import Column, with_kept
+from mahalcli.storage.parquet import write_parquet
+from mahalcli.training.totals import no_rows
 
 
 class Embedded(NamedTuple):
@@ -34,13 +49,69 @@ def embed(
     name, source = public_name(output), public_name(source)
     if not name.lower().endswith((".parquet", ".pq")) and name != "-":
         raise MahalError(f"{name}: embeddings are written as Parquet.", "End it in .parquet.")
-    request = with_usual_query(request_for(reading), [source])
-    raw = open_raw(source, request)
-    check_output(name, raw.files)
-    encoder = encoder_for(raw.kind, request.encoder_name, None, layers)
-    embedding = Embedding(raw, encoder)
-    with open_output(name) as stream:
+    check_keywords(reading)
+    how, encoder = read_options(reading, Wanted(), source), reading.get("encoder")
+    raws = [
+        raw for raw in open_raw(source, how, reading.get("text"), None, True, True) if raw.column
+    ]
+    check_output(name, [raw.opened.name for raw in raws if raw.opened.name])
+    if not (raws and raws[0].column):
+        raise no_rows(source)
+    tables = [raw.opened.contents for raw in raws]
+    columns = [[c for c in own_columns(t, how) if len(c.path) == 1] for t in tables]
+    for table, own in zip(tables, columns, strict=True):
+        if {c.key for c in own} != {c.key for c in columns[0]}:
+            raise MahalError(
+                f"{table.name} has the columns {listed(own)}, but {tables[0].name} has "
+                f"{listed(columns[0])}.",
+                "Embed them in separate runs.",
+            )
+    loaded = encoder_for(raws[0].kind, os.fspath(encoder) if encoder else None, None, layers)
+    embedding = Embedding(raws[0].column, loaded)
+    progress = (engine or Threads()).progress("Embedding", sum(t.rows_estimate for t in tables))
+    with open_output(name) as stream, progress as advance:
         stream.check_binary("parquet")
-        embedding.write(stream, (engine or Threads()).progress)
-    widths = dict(zip(layer_names(encoder), encoder.widths, strict=True))
-    return Embedded(embedding.rows, [*embedding.invalid], encoder.record.encoder, widths, raw.key)
+        batches = _rows(embedding, raws, columns, advance)
+        about = {"mahal": embedding.record._replace(long_texts=None).to_json()}
+        counted_last = partial(_long_texts, embedding)
+        first = next(batches)
+        header = [column._replace(values=column.values[:0]) for column in first]
+        write_parquet(stream, header, chain([first], batches), about, counted_last)
+    embedding.warn()
+    widths = dict(zip(layer_names(loaded), loaded.widths, strict=True))
+    key = embedding.column.key
+    return Embedded(embedding.rows, [*embedding.invalid], loaded.record.encoder, widths, key)
+
+
+def _long_texts(embedding: Embedding) -> dict[str, str]:
+    return {LONG_TEXTS: str(embedding.record.long_texts)}
+
+
+def _rows(
+    embedding: Embedding,
+    raws: list[RawInput],
+    columns: list[list[InputColumn]],
+    advance: Callable[[int], None],
+) -> Iterator[list[Column]]:
+    """The vectors, and then the input's own columns. Labels that are numbers stay numbers."""
+    names, order = layer_names(embedding.encoder), [column.key for column in columns[0]]
+    for (opened, _, text), own in zip(raws, columns, strict=True):
+        table, embedding.column = opened.contents, text or embedding.column
+        types = {c.key: side_source(table, c.key, c).stored_type for c in own}
+        own = [replace(c, path=(f"input_{c.key}",)) if c.path[0] in names else c for c in own]
+        labels = [c for c in named_labels(own) if c.is_written and c.is_whole and not c.form]
+        numbers = {column.key: column for column in labels}
+        selection = Selection({}, {column.key: column for column in own}, numbers)
+        for batch in embedding.of(table, advance).read(None, TEXT_ROWS):
+            found = selection.convert(table.name, batch, 0)
+            kept = {key: found.others[key] for key in order}
+            for key, values in found.columns.items():
+                if not values.misfits:
+                    kept[key] = as_objects(values.typed.cast("int64").to_pylist())
+            vectors = [
+                Column(
+                    name, as_numpy(batch[name].flatten()).reshape(-1, batch[name].type.list_size)
+                )
+                for name in names
+            ]
+            yield with_kept(vectors, kept, types)

@@ -17,7 +17,7 @@ from mahalcli.inputs.opening import path_arguments
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.provenance import TrainingMatches
-from mahalcli.operations.batch import Reading, open_batch, request_for
+from mahalcli.operations.batch import Reading, check_keywords, open_data, wanted_by
 from mahalcli.stats.metrics import Metrics, intervals, metrics
 from mahalcli.training.passes import score_chunk, scoring_pass
 from mahalcli.training.totals import no_rows
@@ -108,15 +108,14 @@ def evaluate(
         check_share("--recall", recall)
         detector.require_calibration("--recall")
     engine = engine or Threads()
-    request = request_for(reading)
-    wish = request._replace(
-        labels_key=labels_key, needs_labels=bool(labels_key), takes_labels_if_found=True
-    )
-    data = open_batch(detector, in_features, wish, engine, labels)
+    check_keywords(reading)
+    wanted = wanted_by(reading, detector)
+    labelled = wanted._replace(labels_key=labels_key, labels="needed" if labels_key else "if found")
+    data = open_data(in_features, labels, reading, labelled, engine, single_pass=True)
     # Clusters cannot be right or wrong, but the false alarms of true classes still matter.
     is_wanted = not detector.settings.no_labels or labels is not None or labels_key
     labelling = labels_of(data) if is_wanted else None
-    sets = [open_batch(detector, one, request, engine) for one in _as_list(ood_features)]
+    sets = [open_data(one, None, reading, wanted, engine, True) for one in _as_list(ood_features)]
 
     scorer = detector.for_scoring()
     inside, accuracy, by_class = _score(scorer, data, alpha, labelling, engine)

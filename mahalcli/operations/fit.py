@@ -7,25 +7,25 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from mahalcli.arrays import Array, as_objects
+from mahalcli.arrays import EMBEDDING_COLUMNS, Array, as_objects
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.id_files import Ids
 from mahalcli.inputs.labels import Label
-from mahalcli.inputs.source import Request, Role
+from mahalcli.inputs.options import Wanted
+from mahalcli.inputs.source import Role
 from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.settings import IN_MEMORY, Choices, Settings
 from mahalcli.operations.batch import (
     Names,
     Reading,
-    as_features,
+    check_keywords,
+    open_data,
     open_ids,
-    request_for,
-    side_request,
-    split_names,
+    wanted_by,
 )
 from mahalcli.text import as_text
 from mahalcli.training.advice import warn_of_unsuited_settings
@@ -35,7 +35,7 @@ from mahalcli.training.covariance import fourth_moment
 from mahalcli.training.passes import scoring_pass
 from mahalcli.training.sklearn_covariance import warn_of_cost
 from mahalcli.training.totals import InvalidRow, Totals, one_class_error
-from mahalcli.training.training_set import Training, open_training
+from mahalcli.training.training_set import Training, training_of
 
 
 class Learning(Choices, Reading, total=False):
@@ -58,28 +58,54 @@ class FitOptions(Learning, total=False):
     engine: Engine | None
 
 
-def learning_request(options: Mapping[str, Any], known: Any) -> Request:
-    """What to read for a fit. Labels are taken where there plainly are some."""
+def wanted_for_fit(options: Mapping[str, Any]) -> Wanted:
+    """Labels are taken where there plainly are some. The textbook method needs them."""
     given = given_choices(options)
-    wants_labels, labels_key = not check_given(given).no_labels, options.get("labels_key")
-    return request_for(options, known)._replace(
-        labels_key=labels_key,
-        needs_labels=wants_labels and labels_key is not None,
-        takes_labels_if_found=wants_labels,
-        exclude=split_names(options.get("exclude", ())),
-        categories=split_names(options.get("categories", ())),
-        layers=split_names(options.get("layers", ())),
-        auto=given.get("auto", True if given.get("table") else None),
-    )
+    auto = given.get("auto", True if given.get("table") else None)
+    if check_given(given).no_labels:
+        return wanted_by(options, auto=auto)
+    needs_labels = auto is False or options.get("labels_key") is not None
+    return wanted_by(options, auto=auto, labels="needed" if needs_labels else "if found")
+
+
+def open_training(
+    features: Data,
+    labels: Data | None,
+    options: Mapping[str, Any],
+    wanted: Wanted,
+    engine: Engine,
+    single_pass: bool = False,
+    settings: Settings | None = None,
+) -> Training:
+    ignored, drop_invalid = options.get("ignore_labels", ()), options.get("drop_invalid", False)
+    if not wanted.takes_labels and (labels is not None or ignored not in ((), [])):
+        raise MahalError(
+            "--no-labels or --clusters was given together with labels.", "Leave one of them out."
+        )
+    if wanted.labels_key is not None and not wanted.takes_labels:
+        warn("Without labels, --labels-key only keeps that column out of the features.")
+    data = open_data(features, labels, options, wanted, engine, single_pass)
+    return training_of(data, wanted.labels == "needed", engine, ignored, drop_invalid, settings)
+
+
+def warn_of_found_labels(data: Dataset, options: Mapping[str, Any]) -> None:
+    """Labels beside an embedding are what they seem. In a table they may mark the outliers."""
+    taken = data.schema.names("label") if data.schema and data.dim < EMBEDDING_COLUMNS else ()
+    if taken and options.get("labels_key") is None:
+        warn(
+            f"{data.name}: took '{taken[0]}' as the labels, so a row is normal if it fits any of "
+            "its classes. If that marks outliers, or holds no classes, pass --no-labels."
+        )
 
 
 def fit(features: Data, labels: Data | None = None, **options: Unpack[FitOptions]) -> Detector:
     """Fit and calibrate a detector on arrays or files, as `mahal fit` does."""
     engine = options.get("engine") or Threads()
     training = open_for_fit(features, labels, options, engine)
-    data, ids = training.data, options.get("ids")
-    row_ids = open_ids(ids, options.get("ids_key"), data)
+    data, ids, row_ids = training.data, options.get("ids"), open_ids(options, training.data)
     detector = chosen_fit(training, options, engine)
+    if detector.settings.auto:
+        warn_of_found_labels(data, options)
     warn_of_unsuited_settings(data.name, detector)
     if ids is not None or options.get("ids_key") is not None:
         detector = _with_stored_ids(detector, data, row_ids, engine)
@@ -109,39 +135,16 @@ def chosen_fit(training: Training, options: FitOptions, engine: Engine) -> Detec
 def open_for_fit(
     features: Data, labels: Data | None, options: FitOptions, engine: Engine
 ) -> Training:
-    request, asked = learning_request(options, FitOptions), check_given(given_choices(options))
+    check_keywords(options, FitOptions)
+    wanted, asked = wanted_for_fit(options), check_given(given_choices(options))
     if options.get("calibration_rows", CALIBRATION_ROWS) < FEWEST_ROWS:
         raise MahalError(f"--calibration-rows must be at least {FEWEST_ROWS}.")
     if options.get("store_rows", 0) and options["store_rows"] < FEWEST_ROWS:
         raise MahalError(f"--store-rows must be at least {FEWEST_ROWS}.", "Give a few thousand.")
-    by, ids_key = options.get("by"), options.get("ids_key")
-    drop_invalid = options.get("drop_invalid", False)
-    if request.auto is False:  # the textbook method needs classes
-        request = request._replace(needs_labels=not asked.no_labels, takes_labels_if_found=False)
-    request = side_request(request, (), options.get("ids"), ids_key)
-    request = request._replace(watches=True, finds_time=by is None)
-    if by is not None:
-        from mahalcli.gate.splitting import by_request
-
-        request = by_request(request, by)
-    features, request = as_features(features, request, engine)
-    may_be_auto = request.auto or (request.auto is None and labels is None)
-    reads_again = (
-        may_be_auto or asked.covariance == "ledoit-wolf" or asked.clusters or by or ids_key
-    )
-    training = open_training(
-        features,
-        labels,
-        request,
-        engine,
-        options.get("ignore_labels", ()),
-        drop_invalid,
-        single_pass=not reads_again,
-        adds_up_only=not (
-            asked.covariance == "ledoit-wolf" or asked.neighbours or asked.auto or by
-        ),
-        settings=asked,
-    )
+    may_be_auto = wanted.auto or (wanted.auto is None and labels is None)
+    reads_again = may_be_auto or asked.covariance == "ledoit-wolf" or asked.clusters
+    single_pass = not (reads_again or wanted.by or wanted.ids_key)
+    training = open_training(features, labels, options, wanted, engine, single_pass, asked)
     training.check_classes_repeat()
     return training
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from mahalcli.engines.base import Engine
 from mahalcli.gate.learning import Past, history_of, learn_past, with_facts
-from mahalcli.gate.periods import suitable_period
-from mahalcli.gate.splitting import BY_NOTHING, Key, Split, key_for, split_rows
+from mahalcli.gate.periods import arrival_period, count_hours
+from mahalcli.gate.splitting import MOST_BATCHES, Key, Split, key_for, split_rows
 from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Dataset
+from mahalcli.inputs.options import BY_NOTHING
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
+from mahalcli.stats import calendar
 from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.sampling import Rows
 from mahalcli.training.assembly import assemble
@@ -23,7 +25,7 @@ from mahalcli.training.training_set import Training
 def with_gate(detector: Detector, training: Training, by: str | None, engine: Engine) -> Detector:
     data = training.data
     detector = with_facts(detector, data, engine)
-    if (by := by or found_key(data)) in (None, BY_NOTHING):
+    if (by := by or found_key(data, engine)) in (None, BY_NOTHING):
         return detector
     assert by
     split = split_rows(data, by, plausible_key(detector, by, data), engine)
@@ -31,14 +33,17 @@ def with_gate(detector: Detector, training: Training, by: str | None, engine: En
     return replace(detector, history=history_of(past)) if past else detector
 
 
-def found_key(data: Dataset) -> str | None:
+def found_key(data: Dataset, engine: Engine) -> str | None:
     """The column of times that the reader found, with the period that suits it."""
     if not (data.schema and (columns := data.schema.names("batch"))):
         return None
     if data.schema.by_name[columns[0]].position < 0:  # the name of each file's folder
         return columns[0]
-    seconds = data.sampled_times
-    period = suitable_period(seconds, max(data.rows_estimate, len(seconds)))
+    hours = count_hours(data, columns[0], engine)
+    period = arrival_period(hours)
+    for longer in ("week", "month", None):  # the limit on batches is to hold for later files too
+        if period and len(calendar.rows_by_period(hours, period)) > MOST_BATCHES // 2:
+            period = longer
     return period and f"{columns[0]}:{period}"
 
 

@@ -1,33 +1,36 @@
 """Which periods of a log `monitor` needs, and reading only their rows."""
 
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine
-from mahalcli.errors import MahalError, counted, hold_warnings
-from mahalcli.gate.periods import suitable_period
-from mahalcli.gate.splitting import MOST_BATCHES, Key, by_request, key_for
+from mahalcli.errors import MahalError, TooFewRows, counted
+from mahalcli.gate.periods import arrival_period, count_hours
+from mahalcli.gate.splitting import MOST_BATCHES, Key
 from mahalcli.inputs.dataset import Data, Dataset
-from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.period_files import PeriodFiles, only_rows_at
-from mahalcli.inputs.source import Request
-from mahalcli.inputs.tables.times import placed, zone_named
+from mahalcli.inputs.opening import Opened, dataset_of, path_arguments
+from mahalcli.inputs.options import By, ReadOptions, Wanted
+from mahalcli.inputs.periods import HOUR, PeriodRows, as_table, plausible_span
+from mahalcli.inputs.tables.times import zone_named
 from mahalcli.model.detector import Detector
-from mahalcli.model.history import History
-from mahalcli.operations.batch import as_features, side_request
-from mahalcli.operations.fit import learning_request
+from mahalcli.operations.batch import open_data, read_options
+from mahalcli.operations.fit import wanted_for_fit
+from mahalcli.operations.log_query import LogQuery, no_times
+from mahalcli.schema import Field, Schema
 from mahalcli.stats import calendar
+from mahalcli.stats.calendar import DAY
 from mahalcli.stats.usual_range import FEWEST_BATCHES
 
 WINDOWS = {"hour": 7 * 24, "day": 28, "week": 12, "month": 12}
-PROBED_ROWS = 10_000  # of a database, to find its time column and period
-YEAR = 365 * calendar.DAY
+# In windows: the past whose rows are read, so that a fault of three weeks has a window before it,
+# and the past whose rows are only counted.
+READ, COUNTED = 1.75, 4.5
 
 
 @dataclass
@@ -35,27 +38,23 @@ class Log:
     name: str
     by: str
     period: str
-    files: PeriodFiles
+    zone: str  # in which its periods begin, if it has one
+    staged: PeriodRows
+    rows: dict[int, int]  # of each period that has any, in order
     window: int
     last: int
-    unfinished: int  # the number of the period that holds the present
-    model: tuple[list[int], Detector] | None = None  # the latest, with the periods that it learnt
+    unfinished: int  # the number of the first period that is not whole yet
+    lost_rows: int  # of a database, which have no time and no key to place them by
+    model: tuple[list[int], Detector] | None = None
 
     def name_of(self, number: int) -> str:
         return calendar.name_of(number, self.period)
 
-    def dataset(self, numbers: list[int]) -> Dataset:
-        return self.files.dataset({number: self.name_of(number) for number in numbers})
-
-    @property
-    def _filled(self) -> list[int]:
-        return sorted(number for number, rows in self.files.rows.items() if rows)
-
     def judged(self) -> range:
         """Back to the last one with rows, which may be the last that should have had any."""
-        filled, first = self._filled, self.unfinished - self.last
+        filled, first = list(self.rows), self.unfinished - self.last
         if len(filled) <= FEWEST_BATCHES:
-            raise MahalError(
+            raise TooFewRows(
                 f"{self.name}: has rows in {counted(len(filled), f'whole {self.period}')} before "
                 f"{self.name_of(self.unfinished)}, which is too little history.",
                 f"It takes {FEWEST_BATCHES + 1}, and {self.window + 1} are better. Check --now and "
@@ -64,22 +63,15 @@ class Log:
         first = max(min(first, filled[-1]), filled[FEWEST_BATCHES])
         return range(first, min(self.unfinished, first + MOST_BATCHES))
 
-    def window_before(self, number: int) -> list[int]:
+    def before(self, number: int, windows: float = 1) -> list[int]:
         """The periods with rows. Where a table has stopped, the window stays where it did."""
-        earlier = [n for n in self._filled if n < number]
-        within = [n for n in earlier if n > earlier[-1] - self.window]
+        earlier = [n for n in self.rows if n < number and self.staged.rows(n)]
+        within = [n for n in earlier if n > earlier[-1] - windows * self.window]
         return max(within, earlier[-FEWEST_BATCHES:], key=len)
 
-    def is_overdue(self, number: int, history: History) -> bool:
-        """Whether a period without rows should have had some."""
-        window = self.window_before(number)
-        return (
-            history.expects(self.name_of(number)) or number - window[-1] > 2 * np.diff(window).max()
-        )
 
-
-def _seconds(now: str | datetime | None, zone: str | None) -> float:
-    """On the wall clock: that of --timezone, or else of the time itself, or of this machine."""
+def _wall_clock(now: str | datetime | None, zone: str) -> float:
+    """In the rows' zone. Rows without one are taken to share the clock of `now`."""
     try:
         moment = datetime.now().astimezone() if now is None else datetime.fromisoformat(str(now))
     except ValueError:
@@ -91,96 +83,69 @@ def _seconds(now: str | datetime | None, zone: str | None) -> float:
     return moment.replace(tzinfo=UTC).timestamp()
 
 
-def _key(data: Dataset, by: str | None) -> Key:
-    by = by or next(iter(data.schema.names("batch") if data.schema else ()), None)
-    if not ((key := key_for(by, data)) and key.holds_times):
-        raise MahalError(
-            f"{data.name}: has no {'times in ' + by if by else 'rows, or no column of times'}.",
-            "Name a column of times with --by, as in --by created:day.",
-        )
-    return key
+def _delay(given: str | None) -> float:
+    if not (found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([mhd])", str(given or "0m"))):
+        raise MahalError(f"--delay {given} is no duration.", "Write it as 90m, 6h or 3d.")
+    return float(found[1]) * {"m": 60, "h": HOUR, "d": DAY}[found[2]]
 
 
-def _sampled_times(data: Dataset, key: Key) -> Array:
-    seconds = data.sampled_times
-    if not len(seconds) and data.rows != 0:  # of an array, or of folders' names
-        by_day = key._replace(period="day")
-        chunks = data.chunks(block_rows(data.dim))
-        seconds = np.concatenate([seconds, *(by_day.cells(chunk)[0][::7] for chunk in chunks)])
-    return np.asarray(seconds[np.abs(seconds) < 2e11])
+def _opened(log: Data, options: Mapping[str, Any], wanted: Wanted, engine: Engine) -> Dataset:
+    data = open_data(log, None, options, wanted, engine)
+    if not (data.schema and data.schema.from_archive and data.schema.names("batch")):
+        return data
+    wanted = wanted._replace(features_key="features", by=By(data.schema.names("batch")[0], True))
+    return dataset_of([Opened(data.name, "", as_table(data))], None, ReadOptions(), wanted, True)
 
 
-def read_log(
-    log: Data, options: Mapping[str, Any], known: Any, folder: Path, engine: Engine
-) -> Log:
-    request = learning_request({"auto": True, **options}, known)
-    request = side_request(request, options.get("keep", ()), None, options.get("ids_key"))
-    request = by_request(request._replace(watches=True, finds_time=True), options.get("by"))
-    last, now = options.get("last", 1), _seconds(options.get("now"), request.timezone)
+def _time_field(data: Dataset, by: By | None) -> Field:
+    fields = (
+        f for f in (data.schema or Schema(())).fields if (f.role, f.kind) == ("batch", "time")
+    )
+    if (field := next(fields, None)) is None:
+        raise no_times(data.name, by and by.column)
+    return field
+
+
+def read_log(log: Data, options: Mapping[str, Any], engine: Engine) -> Log:
+    wanted = wanted_for_fit({"auto": True, **options})._replace(needs_features=False)
+    wanted = wanted._replace(by=wanted.by and wanted.by._replace(holds_times=True))
+    last, arguments = options.get("last", 1), path_arguments(log)
     if min(last, (options.get("window") or FEWEST_BATCHES) - FEWEST_BATCHES + 1) < 1:
         raise MahalError(f"--last must be 1 or more, and --window {FEWEST_BATCHES} or more.")
-    data = _probed(log, request, options.get("by"), now, engine)
-    key = _key(data, options.get("by"))
-    every = _sampled_times(data, key)
-    seconds = every[every < now]
-    rows = max(data.rows_estimate, len(every)) * len(seconds) // max(len(every), 1)
-    # A probe of a busy table may reach back only hours.
-    period = (
-        key.period
-        or suitable_period(seconds, rows, FEWEST_BATCHES + 1, hours=request.query is None)
-        or "day"
+    query, lost = None, 0
+    if options.get("query") is not None and arguments and len(arguments) == 1:
+        query = LogQuery(arguments[0], read_options(options, wanted, None), wanted.by)
+        column, zone = query.time.key, query.time.zone or query.time.own_zone
+    else:
+        data = _opened(log, options, wanted, engine)
+        field = _time_field(data, wanted.by)
+        column, zone = field.name, field.zone
+    now = _wall_clock(options.get("now"), zone) - _delay(options.get("delay"))
+    hours = (
+        query.hours((0, now), only_latest=True) if query else count_hours(data, field.name, engine)
     )
+    earlier = {hour: rows for hour, rows in hours.items() if hour * HOUR < now}
+    # The latest rows of a busy database may reach back only hours.
+    period = Key.of(options.get("by") or "").period or arrival_period(earlier, not query) or "day"
     window = options.get("window") or WINDOWS[period]
-    unfinished = int(calendar.numbered(np.array([now]), period)[0])
-    newest = int(calendar.numbered(seconds, period).max()) if len(seconds) else unfinished
-    start = calendar.start_of(min(unfinished - last, newest) - window, period)
-    stop = calendar.start_of(unfinished, period)
-    if request.query is not None:
-        request = request._replace(by=key.column, by_time=True, window=(start, stop))
-        data = _opened(log, request, engine)
-    plausible = np.quantile(every, 0.05) - 10 * YEAR if len(every) else start, now + 50 * YEAR
-    files = _in_files(data, key._replace(period=period), (start, stop), plausible, folder, engine)
-    return Log(data.name, f"{key.column}:{period}", period, files, window, last, unfinished)
-
-
-def _opened(log: Data, request: Request, engine: Engine) -> Dataset:
-    log, request = as_features(log, request, engine)
-    return open_dataset(log, None, request, single_pass=False)
-
-
-def _probed(log: Data, request: Request, by: str | None, now: float, engine: Engine) -> Dataset:
-    """A file is opened for good. Of a database, the latest rows will do for now."""
-    if request.query is None:
-        return _opened(log, request, engine)
-    # Times are all that is wanted of it, so nothing is embedded yet.
-    probe = request._replace(
-        most_rows=PROBED_ROWS, categories=(request.text,) if request.text else request.categories
-    )
-    with hold_warnings():
-        column = _key(open_dataset(log, None, probe), by).column
-        return open_dataset(
-            log, None, probe._replace(by=column, by_time=True, window=(0, now - 2 * calendar.DAY))
-        )
-
-
-def _in_files(
-    data: Dataset,
-    key: Key,
-    span: tuple[float, float],
-    plausible: tuple[float, float],
-    folder: Path,
-    engine: Engine,
-) -> PeriodFiles:
-    def is_wanted(seconds: Array) -> Array:
-        seconds = placed(seconds, plausible)
-        return np.asarray((seconds >= span[0]) & (seconds < span[1]))
-
-    files = PeriodFiles(folder, data)
-    narrowed = only_rows_at(data.reading("watching"), key.column, is_wanted)
-    with engine.progress("Reading", 0) as advance:
-        for chunk in narrowed.chunks(block_rows(data.dim), joins=True):
-            seconds = placed(key.cells(chunk)[0], plausible)
-            periods = calendar.numbered(np.nan_to_num(seconds), key.period or "")
-            files.add(chunk, periods, is_wanted(seconds))
-            advance(len(seconds))
-    return files
+    unfinished, newest = calendar.numbered(np.array([now, max(earlier, default=0) * HOUR]), period)
+    first = min(unfinished - last, newest if earlier else unfinished)
+    numbers = range(first - math.ceil(READ * window), unfinished)
+    start, stop = (calendar.start_of(n, period) for n in (numbers.start, numbers.stop))
+    plausible = plausible_span(start, now)
+    if query:
+        statement, lost = query.rows_in((start, stop), plausible)
+        hours = query.hours((calendar.start_of(int(first - COUNTED * window), period), start))
+        wanted = wanted._replace(by=By(column, True))
+        data = _opened(log, {**options, "query": statement}, wanted, engine)
+        field = _time_field(data, wanted.by)
+    elif hours:  # an old row is no absurd one
+        oldest = np.quantile(list(hours), 0.05, weights=[*hours.values()], method="inverted_cdf")
+        plausible = plausible_span(min(oldest * HOUR, start), now)
+    with engine.progress("Reading", 0):
+        staged = PeriodRows(data, field.name, period, numbers, plausible)
+    older = calendar.rows_by_period(hours, period).items()
+    rows = {n: count for n, count in older if first - COUNTED * window <= n < numbers.start}
+    rows |= {n: staged.rows(n) for n in numbers if staged.rows(n)}
+    by = f"{column}:{period}"
+    return Log(data.name, by, period, zone, staged, rows, window, last, int(unfinished), lost)

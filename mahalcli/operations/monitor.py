@@ -1,10 +1,9 @@
 """Monitor: `fit` on a window of past periods, and `check` of the one after it. Nothing is saved."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 import numpy as np
@@ -29,7 +28,7 @@ from mahalcli.gate.verdict import Verdict
 from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.labels import find_classes, one_class, survey
 from mahalcli.model.detector import Detector
-from mahalcli.operations.batch import split_names
+from mahalcli.operations.batch import check_keywords, split_names
 from mahalcli.operations.check import (
     Judging,
     check_ruled_columns,
@@ -57,21 +56,22 @@ class MonitorOptions(Judging, Learning, total=False):
 def monitor(log: Data, **options: Unpack[MonitorOptions]) -> CheckResult:
     """Judge each of the `last` whole periods against those before it, as `mahal monitor` does."""
     engine = options.get("engine") or Threads()
-    with TemporaryDirectory(prefix="mahal-") as folder:
-        found = read_log(log, options, MonitorOptions, Path(folder), engine)
+    check_keywords(options, MonitorOptions)
+    with nullcontext():
+        found = read_log(log, options, engine)
         # Each fit is quick, so progress is shown by the period and not by the pass.
         quiet = Threads(getattr(engine, "threads", None))
         with engine.progress("Learning", 0) as advance, hold_warnings() as notes:
             gates = {}
             for number, gate in _gates(found, options, quiet):
                 gates[number] = gate
-                advance(found.files.rows[number])
+                advance(found.staged.rows(number))
         for note in dict.fromkeys(note.partition(": ")[2] or note for note in notes):
             warn(note)
         # The last period with rows stands in only where none was due since.
         if len(gates) > 1 and min(gates) < found.unfinished - found.last:
             del gates[min(gates)]
-        data, last = found.dataset(list(gates)), gates[max(gates)]
+        data, last = found.staged.dataset(list(gates)), gates[max(gates)]
         check_ruled_columns(last, data)
         tests = chosen_tests(last, split_names(options.get("skip", ())))
         tests = [test for test in tests if all(test.applies(gate) for gate in gates.values())]
@@ -85,15 +85,19 @@ def _gates(log: Log, options: Any, engine: Engine) -> Iterator[tuple[int, Gate]]
     past: dict[int, Past] = {}
     gate, learnt_at = None, -np.inf
     for number in log.judged():
-        window = log.window_before(number)
-        if gate is None or log.files.rows[number] or window[-1] not in past:
+        window = log.before(number)
+        if gate is None or log.staged.rows(number) or window[-1] not in past:
             if number - learnt_at >= log.window / RELEARNINGS:
                 past, learnt_at = _learnt(log, window, options, engine), number
             elif gate and window[-1] not in past:
                 past[window[-1]] = _measured(log, window[-1], gate.detector, engine)
             gate = _gate(log, [past[n] for n in window if n in past], window, options, engine)
         assert gate.detector.history
-        if log.files.rows[number] or log.is_overdue(number, gate.detector.history):
+        if (
+            log.staged.rows(number)
+            or gate.detector.history.expects(log.name_of(number))
+            or number - window[-1] > 2 * np.diff(window).max()
+        ):
             yield number, gate
 
 
@@ -107,7 +111,7 @@ def _training(data: Dataset, options: Any) -> Training:
 
 def _model(log: Log, periods: list[int], options: Any, engine: Engine) -> Detector:
     if log.model is None or log.model[0] != periods:
-        training = _training(log.dataset(periods), options)
+        training = _training(log.staged.dataset(periods), options)
         detector = chosen_fit(training, {"auto": True} | options, engine)
         log.model = periods, with_facts(detector, training.data, engine)
     return log.model[1]
@@ -115,7 +119,7 @@ def _model(log: Log, periods: list[int], options: Any, engine: Engine) -> Detect
 
 def _learnt(log: Log, window: list[int], options: Any, engine: Engine) -> dict[int, Past]:
     detector = _model(log, window, options, engine)
-    training = _training(log.dataset(window), options)
+    training = _training(log.staged.dataset(window), options)
     past = past_batches(detector, training, split_by_files(training.data, False), log.by, engine)
     if len(past) < FEWEST_BATCHES:
         raise MahalError(
@@ -129,7 +133,7 @@ def _learnt(log: Log, window: list[int], options: Any, engine: Engine) -> dict[i
 
 def _measured(log: Log, number: int, detector: Detector, engine: Engine) -> Past:
     """A period that was judged has been measured against a model that never saw it."""
-    gate, data = learning_gate(detector), log.dataset([number])
+    gate, data = learning_gate(detector), log.staged.dataset([number])
     gatherer = Gatherer([gate], runnable_tests(gate)[0], split_by_files(data, False))
     return next(measured(gatherer, log.by, data, engine, np.array([0])))
 

@@ -10,19 +10,20 @@ from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, check_choice, check_share
 from mahalcli.gaussian.moments import Moments
-from mahalcli.inputs.dataset import Chunk, Data
+from mahalcli.inputs.dataset import Data
+from mahalcli.inputs.options import By
 from mahalcli.model.calibration import DEFAULT_ALPHA
-from mahalcli.model.detector import Detector
-from mahalcli.model.scores import Scores, finite_features, to_verdicts
+from mahalcli.model.scores import Scores
 from mahalcli.model.settings import CLOSED_FORM, Settings
-from mahalcli.operations.batch import as_features, open_ids, side_request
-from mahalcli.operations.fit import Learning, learning_request
+from mahalcli.operations.batch import check_keywords, open_ids
+from mahalcli.operations.fit import Learning, open_training, wanted_for_fit, warn_of_found_labels
 from mahalcli.operations.score import RowOptions
 from mahalcli.operations.stream import ScoreStream, Selection, check_top
 from mahalcli.training.auto import choose_settings, given_choices
 from mahalcli.training.core_fit import CoreFit, fit_core
+from mahalcli.training.passes import score_chunk
 from mahalcli.training.totals import Drawn, Summary, Totals
-from mahalcli.training.training_set import Training, open_training
+from mahalcli.training.training_set import Training
 
 SAMPLE_ROWS = 20_000
 ROWS_PER_COLUMN = 10  # in the sample, for wide rows
@@ -51,18 +52,15 @@ def stream_scan(
     check_share("--alpha", alpha)
     check_top(options.get("top"))
     check_choice("--covariance", given["covariance"], CLOSED_FORM)
-    engine, ids = options.get("engine") or Threads(), options.get("ids")
-    request = learning_request(options, ScanOptions)
-    request = side_request(request, options.get("keep", ()), ids, options.get("ids_key"))
-    request = request._replace(watches=options.get("review", False))
-    ignored, drop_invalid = options.get("ignore_labels", ()), options.get("drop_invalid", False)
-    features, request = as_features(features, request, engine)
-    training = open_training(
-        features, labels, request, engine, ignored, drop_invalid, single_pass=False
-    )
+    check_keywords(options, ScanOptions)
+    engine, wanted = options.get("engine") or Threads(), wanted_for_fit(options)
+    if wanted.labels == "needed" and wanted.labels_key is None:
+        wanted = wanted._replace(labels="if found")
+    training = open_training(features, labels, options, wanted._replace(by=By(None)), engine)
     training.check_classes_repeat()
     data = training.data
-    row_ids = open_ids(ids, options.get("ids_key"), data)
+    row_ids = open_ids(options, data)
+    warn_of_found_labels(data, options)
     training = replace(training, usable=replace(training.usable, drop_invalid=True))
     settings, reason = choose_settings(training, engine, given, has_outliers=True)
     core = _fit_core(training, settings, engine)
@@ -83,11 +81,12 @@ def stream_scan(
         only_ood=options.get("only_ood", False),
         top=options.get("top"),
         explain=options.get("explain", False),
-        scorer=partial(_score, core),
+        scorer=partial(score_chunk, measure=core.measure),
         left_out=True,
         review=options.get("review", False),
     )
-    return ScoreStream(detector, data.reading("watching"), selection, row_ids, engine)
+    data = data.with_columns() if selection.review else data
+    return ScoreStream(detector, data, selection, row_ids, engine)
 
 
 def _fit_core(training: Training, settings: Settings, engine: Engine) -> CoreFit:
@@ -112,11 +111,3 @@ def _on_sample(
     fit: Callable[[Summary], CoreFit], name: str, classes: Array, drawn: Drawn
 ) -> CoreFit:
     return fit(Summary(name, classes, Moments.empty(0, 0), drawn.rows(name)))
-
-
-def _score(
-    core: CoreFit, detector: Detector, chunk: Chunk, alpha: float, per_class: bool
-) -> Scores:
-    features, invalid = finite_features(chunk.features, detector.settings.table)
-    measured = core.measure(features, chunk.epsilon, per_class)
-    return to_verdicts(detector, measured, invalid, alpha, chunk.start)

@@ -15,14 +15,7 @@ from mahalcli.inputs.dataset import Chunk, Data, PathLike
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores, score_rows
-from mahalcli.operations.batch import (
-    Names,
-    Reading,
-    open_batch,
-    open_ids,
-    request_for,
-    side_request,
-)
+from mahalcli.operations.batch import Names, Reading, check_keywords, open_data, open_ids, wanted_by
 from mahalcli.operations.stream import ScoreStream, Selection, check_top
 from mahalcli.training.passes import score_chunk, scoring_pass
 
@@ -66,9 +59,10 @@ def stream_scores(
     """Score arrays or files in bounded memory, as `mahal score` does."""
     check_selection(detector, Selection(alpha, per_class, only_ood, top, explain, fdr), dtype)
     engine, detector = engine or Threads(), detector.for_scoring(dtype)
-    request = side_request(request_for(reading), keep, ids, ids_key)
-    data = open_batch(detector, features, request, engine, single_pass=fdr is None)
-    row_ids = open_ids(ids, ids_key, data)
+    check_keywords(reading)
+    options = {"ids": ids, "ids_key": ids_key, "keep": keep, **reading}
+    data = open_data(features, None, options, wanted_by(options, detector), engine, fdr is None)
+    row_ids = open_ids(options, data)
     if fdr is not None:
         calibration = detector.require_calibration("--fdr")
         counts = np.zeros(calibration.rows + 2, np.int64)
@@ -144,10 +138,10 @@ def embedded_values(
             f"The model was not fitted on {kind}s, so it knows no encoder for them.",
             "Give it features, or fit one with --text.",
         )
-    from mahalcli.embedding.step import encoder_for, layer_names, vectors_of
+    from mahalcli.embedding.step import encoded, encoder_for, layer_names
 
     loaded = encoder_for(kind, None if encoder is None else os.fspath(encoder), known)
-    layers = dict(zip(layer_names(loaded), vectors_of(loaded, values)[0], strict=True))
+    layers = dict(zip(layer_names(loaded), encoded(loaded, values)[0], strict=True))
     return {name: layers[name] for name in detector.schema.names("vector")}
 
 

@@ -10,7 +10,7 @@ from mahalcli.errors import MahalError, counted, warn
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.batch import Names, for_model, request_for, side_request
+from mahalcli.operations.batch import Names, read_options, wanted_by
 from mahalcli.operations.score import check_selection, embedded_values
 from mahalcli.operations.stream import BadLine, Selection, selected_rows
 from mahalcli.training.passes import score_chunk
@@ -31,15 +31,16 @@ def score_lines(
 
     check_selection(detector, selection := Selection(**options), dtype)
     detector = detector.for_scoring(dtype)
-    request = for_model(side_request(request_for(reading), keep, None, ids_key), detector)
-    embedded = partial(_with_vectors, detector, request.text, request.encoder_name)
-    reader, bad_lines = LineReader(request, detector.settings.table, embedded), 0
+    wanted = wanted_by({"keep": keep, "ids_key": ids_key, **reading}, detector)
+    embedded = partial(_with_vectors, detector, reading.get("text"), reading.get("encoder"))
+    how, bad_lines = read_options(reading, wanted, None), 0
+    reader = LineReader(how, wanted, detector.settings.table, embedded)
 
     def answer(chunk: Chunk) -> Scores:
         scores = score_chunk(detector, chunk, selection.alpha, selection.per_class)
         return selected_rows(detector, selection, scores, chunk)
 
-    side = {key: np.empty(0, object) for key in request.side_keys}
+    side = {key: np.empty(0, object) for key in wanted.side_keys}
     yield answer(Chunk(np.empty((0, detector.dim)), side, 0, 0, "", 0, 0.0))
     for row, line in enumerate(arriving_lines(source)):
         try:

@@ -21,7 +21,8 @@ from mahalcli.model.lessons import Lessons
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.scorer import Scorer
 from mahalcli.model.scores import finite_features, score_rows
-from mahalcli.operations.batch import Reading, as_features, for_model, request_for
+from mahalcli.operations.batch import Reading, check_keywords, wanted_by
+from mahalcli.operations.fit import open_training
 from mahalcli.storage.new_classes import holds_new_classes
 from mahalcli.training.assembly import (
     families_in,
@@ -34,7 +35,6 @@ from mahalcli.training.pooled_parts import joined_coding
 from mahalcli.training.pooling import Part, check_poolable, pooled
 from mahalcli.training.tables import coding_of, encoded_rows, fit_table, without_rare_texts
 from mahalcli.training.totals import Summary, Totals
-from mahalcli.training.training_set import open_training
 
 
 def update(
@@ -60,9 +60,11 @@ def update(
     needs_labels = bool(not settings.no_labels or asks or holds_new_classes(features))
     if labels is not None and not needs_labels:
         raise MahalError("The model was fitted with --no-labels.", "Update it without labels.")
-    request = request_for(reading)._replace(labels_key=labels_key, needs_labels=needs_labels)
-    features, request = as_features(features, for_model(request, detector), engine)
-    training = open_training(features, labels, request, engine, ignore_labels, drop_invalid)
+    check_keywords(reading)
+    options = {"labels_key": labels_key, "ignore_labels": ignore_labels, **reading}
+    options["drop_invalid"] = drop_invalid
+    wanted = wanted_by(options, detector, labels="needed" if needs_labels else "none")
+    training = open_training(features, labels, options, wanted, engine, single_pass=True)
     if settings.clusters and not needs_labels:
         training = training.labelled_by(detector.classes, partial(_nearest, detector.for_scoring()))
     data = training.data

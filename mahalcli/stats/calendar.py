@@ -1,6 +1,7 @@
 """Periods of time, their names, and the patterns by which like periods resemble each other."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -82,10 +83,17 @@ def offsets_by(places: Array, values: Array) -> dict[int, Array]:
     return found
 
 
-def cell_text(cell: float, texts: dict[float, str], is_time: bool) -> str:
-    """A number, a time, or the text of a code, as a person would write it."""
-    if cell in texts or not np.isfinite(cell):
-        return texts.get(cell, "another type" if cell == cell else "")
+def cell_text(cell: float, is_time: bool) -> str:
+    """A number or a time as a person would write it. Empty for NaN."""
+    if not np.isfinite(cell):
+        return str(cell) if cell == cell else ""
     if is_time and abs(cell) < 6e10:
         return moment(cell).isoformat().removesuffix("T00:00:00")
-    return str(int(cell)) if cell == int(cell) else f"{cell:.7g}"
+    return str(int(cell)) if cell == int(cell) and abs(cell) < 1e16 else f"{cell:.7g}"
+
+
+def rows_by_period(hours: Mapping[int, int], period: str) -> dict[int, int]:
+    """From the rows in each hour since 1970. The periods are in order."""
+    numbers, places = np.unique(numbered(3600.0 * np.array([*hours]), period), return_inverse=True)
+    rows = np.bincount(places, [*hours.values()], len(numbers)).astype(int)
+    return dict(zip(numbers.tolist(), rows.tolist(), strict=True))

@@ -46,7 +46,20 @@ def _from_format_4(name: str, arrays: Arrays) -> Detector:
     settings = Settings.from_arrays(saved)
     layout = settings.gaussian_terms, len(settings.spans), bool(settings.neighbours)
     saved.values["term_weights"] = term_weights(*layout)
+    if "schema" in saved:
+        with saved.parsing("schema") as schema:
+            saved.values["schema"] = np.array(json.dumps(_with_traits(schema)))
     return Detector.from_arrays(saved)
+
+
+def _with_traits(schema: dict[str, Any]) -> dict[str, Any]:
+    """These were told only in each column's reason."""
+    for field in schema["fields"]:
+        field["is_code"] = "identifier" in field["reason"]
+        field["grows"] = field["reason"].startswith("a clock")
+        field["recurs"] = field["role"] == "category"
+    reading = [(key.removeprefix("usual_"), value) for key, value in schema.get("reading", ())]
+    return schema | {"reading": reading}
 
 
 def _scoring(old: Saved) -> Arrays:

@@ -1,15 +1,20 @@
 """Scoring rows a chunk at a time."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from mahalcli.arrays import block_rows
+import numpy as np
+
+from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Pass
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.inputs.source import Role
 from mahalcli.model.detector import Detector
-from mahalcli.model.scores import RowArrays, Scores, score_rows
+from mahalcli.model.scorer import Measured
+from mahalcli.model.scores import RowArrays, Scores, finite_features, to_verdicts
 
+WRONG_CELL = 2  # times the penalty for a gap or a value that training never had
 R = TypeVar("R", bound=RowArrays)
 
 
@@ -29,5 +34,20 @@ def with_side(rows: R, chunk: Chunk) -> R:
     return replace(rows, id=None if ids is None else ids[places].astype(object), kept=kept)
 
 
-def score_chunk(detector: Detector, chunk: Chunk, alpha: float, per_class: bool = False) -> Scores:
-    return score_rows(detector, chunk.features, alpha, chunk.epsilon, chunk.start, per_class)
+def score_chunk(
+    detector: Detector,
+    chunk: Chunk,
+    alpha: float,
+    per_class: bool = False,
+    measure: Callable[[Array, float, bool], Measured] | None = None,
+) -> Scores:
+    """`measure` replaces the detector's own, where the rows may be those of its fit."""
+    features, invalid = finite_features(chunk.features, detector.settings.table)
+    measured = measure(features, chunk.epsilon, per_class) if measure else None
+    measured = measured or detector.measure(features, chunk.epsilon, per_class)
+    if not detector.table:
+        chunk.refuse_misfits()
+    elif chunk.misfits:
+        counts = np.bincount([misfit.row for misfit in chunk.misfits], minlength=len(features))
+        measured = measured.adjusted(-WRONG_CELL * detector.table.penalty * counts)
+    return to_verdicts(detector, measured, invalid, alpha, chunk.start)

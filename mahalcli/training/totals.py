@@ -12,6 +12,7 @@ from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian.moments import Moments, Workspace
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.inputs.labels import LEFT_OUT, Labelling
+from mahalcli.inputs.source import Misfit
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
 from mahalcli.stats.column_counts import ColumnCounts
@@ -38,6 +39,8 @@ class Usable:
 
     def __call__(self, chunk: Chunk) -> tuple[Rows, int]:
         """The rows, and how many were dropped for NaN or infinity."""
+        if not self.keeps_gaps:
+            chunk.refuse_misfits()
         labels = self.labelling.of(chunk)
         labelled, finite = labels != LEFT_OUT, finite_rows(chunk.features, self.keeps_gaps)
         if self.leave_out:
@@ -46,7 +49,7 @@ class Usable:
         if invalid.size and not self.drop_invalid:
             what = "infinity" if self.keeps_gaps else "NaN or infinity"
             raise InvalidRow(
-                f"{chunk.name}: row {chunk.offset + invalid[0]} holds {what}.",
+                f"{chunk.where(invalid[0])} holds {what}.",
                 "Fix it, or leave such rows out with --drop-invalid.",
             )
         rows = Rows(chunk.numbers, chunk.features, labels)
@@ -116,6 +119,7 @@ class Totals:
         self._moments = Moments.empty(len(usable.labelling.classes), dim)
         self.sample = Drawn(usable, sample, bool(settings.neighbours))
         self.dropped = 0
+        self.misfits: list[tuple[int, str, Misfit]] = []  # the first of each chunk
         self.shard_rows: Counter[int] = Counter()
         self._waiting: list[Rows] = []
         self._waiting_rows = 0
@@ -124,7 +128,11 @@ class Totals:
     def add(self, chunk: Chunk) -> None:
         rows, dropped = self._usable(chunk)
         self.dropped += dropped
-        self.shard_rows[chunk.shard] += len(rows.labels)
+        shards = chunk.shard_of_rows[rows.numbers - chunk.start] if len(chunk.files) > 1 else None
+        self.shard_rows.update(
+            {chunk.shard: len(rows.labels)} if shards is None else shards.tolist()
+        )
+        self.misfits += [(chunk.start + m.row, chunk.where(m.row), m) for m in chunk.misfits[:1]]
         if self._column_counts:
             self._column_counts = self._column_counts.with_cells(rows.features, chunk.texts)
         self._wait(rows)
@@ -162,6 +170,7 @@ class Totals:
         self.shard_rows.update(other.shard_rows)
         self.sample.merge(other.sample)
         self.dropped += other.dropped
+        self.misfits += other.misfits
         if self._column_counts and other._column_counts:
             self._column_counts += other._column_counts
 
@@ -173,6 +182,11 @@ class Totals:
         """Without the classes that turned out to have no rows."""
         if self.dropped:
             warn(f"{name}: dropped {counted(self.dropped, 'row')} with NaN or infinity.")
+        for _, where, (_, column, text) in sorted(self.misfits)[:1]:
+            warn(
+                f"{where}, '{column}': '{text[:60]}' is no number, so such cells count as wrong. "
+                "If it means a gap, name it with --missing."
+            )
         if not self.moments.rows:
             raise no_rows(name)
         check_finite(name, self.moments)

@@ -12,19 +12,10 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Held, Pass
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError, warn
-from mahalcli.inputs.dataset import Data, Dataset
-from mahalcli.inputs.labels import (
-    Label,
-    Labelling,
-    UnseenLabel,
-    find_classes,
-    first_classes,
-    one_class,
-    survey,
-)
-from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import OR_NO_LABELS, Request
+from mahalcli.errors import MahalError
+from mahalcli.inputs.dataset import Dataset
+from mahalcli.inputs.labels import Label, Labelling, find_classes, one_class, survey
+from mahalcli.inputs.source import OR_NO_LABELS
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.settings import Settings
 from mahalcli.stats.column_counts import ColumnCounts
@@ -83,11 +74,7 @@ class Training:
         plan = self.plan("Fitting")
         if settings.clusters:  # finding them has taken memory that the process does not give back
             plan = plan._replace(chunk_rows=block_rows(self.data.dim))
-        try:
-            return engine.fold(start, self.data, plan)
-        except UnseenLabel:
-            labelling = find_classes(self.data, engine.each_shard(_survey, self.data), (), False)
-            return Training(self.data, Usable(labelling, False)).add_up(engine, settings, sample)
+        return engine.fold(start, self.data, plan)
 
     def _no_counts(self) -> ColumnCounts:
         data = self.data
@@ -108,41 +95,23 @@ class Training:
             )
 
 
-def open_training(
-    features: Data,
-    labels: Data | None,
-    request: Request,
+def training_of(
+    data: Dataset,
+    needs_labels: bool,
     engine: Engine,
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
-    single_pass: bool = True,
-    adds_up_only: bool = False,
     settings: Settings | None = None,
 ) -> Training:
-    """Reads the labels once, so that mistakes in them show before the features are touched.
-
-    For a caller that `adds_up_only`, the first rows may do: `add_up` notices if they did not.
-    """
+    """Reads the labels once, so that mistakes in them show before the features are touched."""
     ignore = [ignore_labels] if isinstance(ignore_labels, int | str) else list(ignore_labels)
-    if not request.wants_labels and (labels is not None or ignore):
-        raise MahalError(
-            "--no-labels or --clusters was given together with labels.", "Leave one of them out."
-        )
-    if request.labels_key is not None and not request.wants_labels:
-        warn("Without labels, --labels-key only keeps that column out of the features.")
-    data = open_dataset(features, labels, request, single_pass)
-    drop_invalid |= request.is_raw  # an empty text is no mistake in the features
+    drop_invalid |= data.is_raw  # an empty text is no mistake in the features
     if isinstance(engine, Threads):
         check_memory(data.name, data.dim, data.rows, settings)
-    data = engine.prepare(data)
     if data.rows == 0:
         raise no_rows(data.name)
     labelling = one_class(data)
-    has_labels = all(shard.labels or shard.features.rows == 0 for shard in data.shards)
-    may_guess = adds_up_only and isinstance(engine, Threads) and not (ignore or drop_invalid)
-    if request.wants_labels and has_labels and may_guess and (first := first_classes(data)):
-        labelling = first
-    elif request.needs_labels or (request.takes_labels_if_found and has_labels):
+    if needs_labels or all(shard.labels or shard.features.rows == 0 for shard in data.shards):
         labelling = find_classes(data, engine.each_shard(_survey, data), ignore, drop_invalid)
         if not labelling.rows:
             raise no_rows(data.name)

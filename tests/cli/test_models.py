@@ -47,7 +47,7 @@ def test_fit_with_each_covariance(covariance):
 
 def test_fit_stores_its_settings_and_inspect_shows_them():
     run("fit", "X.npy", "y.npy", "--method=relative", "--normalize", "--ignore-label=2")
-    expected = {"format_version": 4, "rows": 200, "dim": 8, "rank": 8, "classes": [0, 1]}
+    expected = {"format_version": 5, "rows": 200, "dim": 8, "rank": 8, "classes": [0, 1]}
     expected |= {"method": "relative", "covariance": "empirical", "normalize": True}
     expected |= {"calibration_rows": 200}
     assert expected.items() <= run("inspect", "--format=json").json.items()

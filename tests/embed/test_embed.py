@@ -75,7 +75,7 @@ def test_from_a_csv_of_messages_to_a_verdict(mini):
 
 
 def test_other_columns_keep_their_types_over_many_batches(mini, monkeypatch):
-    monkeypatch.setattr("mahalcli.embedding.raw_inputs.TEXT_ROWS", 7)
+    monkeypatch.setattr("mahalcli.embedding.step.TEXT_ROWS", 7)
     numbers = np.arange(len(TEXTS))
     columns = {"n": numbers + 2**53, "at": numbers.astype("M8[ms]"), "tags": [["a"]] * len(TEXTS)}
     pq.write_table(given := pa.table({"text": TEXTS, **columns}), "a.parquet")

@@ -29,12 +29,12 @@ from mahalcli.engines import worker as tasks
 from mahalcli.inputs import dataset
 
 def dask_setup(worker):
-    read, chunks = dataset._shard_chunks, []
+    read, chunks = dataset._pieces, []
 
     def deadly(*arguments):
         for chunk in read(*arguments):
             if os.path.exists("kill"):
-                chunks.append(chunk.start)
+                chunks.append(None)
             if len(chunks) == 2:
                 try:
                     os.rename("kill", "killed")
@@ -43,7 +43,7 @@ def dask_setup(worker):
                     pass
             yield chunk
 
-    dataset._shard_chunks = deadly
+    dataset._pieces = deadly
     sizes = tasks.file_sizes
 
     def file_sizes(paths):  # the same, during the checks before the work
@@ -169,7 +169,7 @@ def test_workers_write_a_file_per_shard(cluster):
 
 
 def test_features_never_pass_through_the_client(cluster, monkeypatch):
-    monkeypatch.setattr("mahalcli.inputs.dataset._shard_chunks", None)
+    monkeypatch.setattr("mahalcli.inputs.dataset._pieces", None)
     done = []
 
     @contextmanager

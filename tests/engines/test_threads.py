@@ -16,7 +16,6 @@ from mahalcli.engines.base import Pass
 from mahalcli.engines.blas import BlasLimit
 from mahalcli.engines.threads import usable_cpus
 from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
 from tests.support import MAHAL, X
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's accounting")
@@ -28,7 +27,7 @@ def test_results_come_in_order_from_threads_with_one_blas_thread_each():
         blas = max(lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas")
         return chunk.start, threading.get_ident(), blas
 
-    results = Threads(3).map(work, open_dataset(X, None, Request()), Pass("", 10))
+    results = Threads(3).map(work, open_dataset(X), Pass("", 10))
     starts, threads, blas = zip(*results, strict=True)
     assert starts == tuple(range(0, 300, 10))
     assert 1 < len(set(threads)) <= 3

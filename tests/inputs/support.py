@@ -3,14 +3,25 @@ from pathlib import Path
 import numpy as np
 
 import mahalcli
-from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.opening import dataset_of, open_inputs
+from mahalcli.inputs.options import Expected, Wanted
+from mahalcli.operations.batch import by_of, read_options
 from tests.support import EXPECTED, X, assert_close
+
+
+def opened(source, like=None, **options):
+    """As `fit` opens it, or as `score` would after a fit on `like`."""
+    options |= {"model": Expected(like.dim, like.columns, like.schema)} if like else {}
+    options |= {"model": Expected(options["dim"])} if "dim" in options else {}
+    options |= {"by": by_of(options["by"])} if "by" in options else {}
+    wanted = Wanted(**{key: options[key] for key in Wanted._fields if key in options})
+    how = read_options(options, wanted, None)
+    return dataset_of(open_inputs(source, how), None, how, wanted, stages=not like)
 
 
 def read(path, size=64, **request):
     """All the rows, as the commands get them."""
-    chunks = open_dataset(path, None, Request(**request)).chunks(size)
+    chunks = opened(path, **request).chunks(size)
     return np.concatenate([chunk.features for chunk in chunks])
 
 

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
+from tests.inputs.support import opened
 
 WRITERS = {
     "csv": lambda rows, name: rows.to_csv(name, index=False),
@@ -39,7 +38,7 @@ def table(seed, rows):
 
 
 def roles(source):
-    schema = open_dataset(source, None, Request(auto=True, finds_time=True)).schema
+    schema = opened(source, auto=True).schema
     return {field.name: (field.role, field.kind) for field in schema.fields}
 
 

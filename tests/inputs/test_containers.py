@@ -14,7 +14,7 @@ from scipy import sparse
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.inputs.arrays import hdf5
-from mahalcli.inputs.tables.column_types import SPARK_SCHEMA
+from mahalcli.inputs.tables.table import SPARK_SCHEMA
 from tests.inputs.support import assert_clean_fit, read, write
 from tests.inputs.test_schema import cells, opened
 from tests.support import X, y
@@ -150,12 +150,12 @@ def test_which_folders_are_labels():
     shard("logs/y=2024/m=01/p.parquet", intent=np.array([*"pqr"])[y])
     assert_clean_fit("logs", classes="pqr", auto=False)
     shard("runs/target=prod/p.parquet", intent=y)
-    with pytest.raises(MahalError, match=r"folder target= or in 'intent'.*labels_key"):
-        mahalcli.fit("runs", auto=False)
+    with pytest.warns(MahalWarning, match="one class"):
+        mahalcli.fit("runs", method="relative", labels_key="target")
     assert_clean_fit("runs/target=prod", auto=False)
     shard("set/label=cat/p.parquet")
-    assert opened("set", needs_labels=True).schema.names("label") == ("label",)
-    assert not opened("set/label=cat", needs_labels=True).shards[0].labels
+    assert opened("set", labels="needed").schema.names("label") == ("label",)
+    assert not opened("set/label=cat", labels="needed").shards[0].labels
 
 
 def test_labels_that_were_not_asked_for_are_named():
@@ -164,7 +164,7 @@ def test_labels_that_were_not_asked_for_are_named():
     shard("set/y=1/p.parquet")
     for source in "a.npz", "a.parquet", "set":
         with pytest.warns(MahalWarning, match="took 'y' as the labels.*no_labels"):
-            opened(source, takes_labels_if_found=True, auto=True)
+            mahalcli.scan(source)
 
 
 def test_a_partition_may_be_a_feature_or_the_batch():

@@ -17,6 +17,7 @@ import pytest
 import mahalcli
 from mahalcli import MahalError
 from mahalcli.inputs.tables import database
+from mahalcli.inputs.tables.table import Stage
 from tests.gate.orders import midnight, order_log
 from tests.support import apart, assert_close, refusal, run
 
@@ -94,17 +95,19 @@ def test_nothing_is_ever_written(shop, query):
 
 
 def test_monitor_asks_only_for_its_window(shop, monkeypatch):
-    (address, table), asked, selection = shop, [], database._selection
+    (address, table), fetched, keep = shop, [], Stage.keep
 
     def noted(*arguments):
-        asked.append(selection(*arguments))
-        return asked[-1]
+        fetched.append(keep(*arguments))
+        return fetched[-1]
 
-    monkeypatch.setattr(database, "_selection", noted)
-    options = {"now": midnight(39), "window": 14}
+    monkeypatch.setattr(Stage, "keep", noted)
+    monkeypatch.setattr("mahalcli.operations.log_query.PROBED_ROWS", 500)
+    options = {"now": midnight(39), "window": 7}
     found = mahalcli.monitor(address, query=table, **options)
     assert found.batches == mahalcli.monitor(LOG, **options).batches
-    assert all("LIMIT" in clauses for clauses in asked[:-1]) and midnight(23) in asked[-1]
+    whole_rows = [each.rows for each in fetched if next(each.read(None, 1)).num_columns > 1]
+    assert max(whole_rows) < len(LOG) / 2
 
 
 def test_decimals_zones_and_nulls(server):

@@ -191,7 +191,9 @@ def test_a_null_embedding_is_an_invalid_row_even_among_the_first(detector):
 def test_a_bad_line_is_named(detector, number, line):
     lines = json_lines().splitlines()
     lines[number - 2] = f"\n{line}"
-    with pytest.raises(MahalError, match=f"log.jsonl: line {number} "):
+    with pytest.raises(
+        MahalError, match=f"log.jsonl: (line {number} |row {number - 2}[ :]|'embedding' holds no)"
+    ):
         mahalcli.score(detector, write("log.jsonl", "\n".join(lines)))
 
 

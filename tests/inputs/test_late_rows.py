@@ -9,7 +9,6 @@ import pytest
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
 from tests.inputs.support import assert_clean_fit, read, write
 from tests.support import X, assert_close, refusal, y
 
@@ -90,7 +89,7 @@ def test_rounding_is_noticed_in_every_text_format():
     frame.to_csv("lists.csv", index=False)
     frame.to_json("X.jsonl", orient="records", lines=True)
     for name in "X.csv", "lists.csv", "X.jsonl":
-        assert next(open_dataset(name, None, Request()).chunks(9)).epsilon == 0.01
+        assert next(open_dataset(name).chunks(9)).epsilon == 0.01
 
 
 def test_a_labels_file_with_a_header_beside_json_lines():

@@ -11,14 +11,21 @@ from PIL import Image
 
 import mahalcli
 from mahalcli import MahalError
-from mahalcli.embedding.raw_inputs import loaded, open_raw
-from mahalcli.inputs.source import Request
+from mahalcli.embedding.raw_inputs import open_raw
+from mahalcli.embedding.step import loaded
+from mahalcli.inputs.options import ReadOptions
 from tests.support import X, refusal, y
 
 
 def items(name, text=None):
-    raw = open_raw(name, Request(text=text))
-    return [loaded(raw.kind, value) for batch in raw.batches() for value in batch[raw.key]]
+    (raw,) = open_raw(name, ReadOptions(), text, None, True, guesses=True)
+    return [loaded(raw.kind, value) for value in cells(raw, raw.column.path[0])]
+
+
+def cells(raw, name):
+    return [
+        cell for batch in raw.opened.contents.read(None, 99) for cell in batch[name].to_pylist()
+    ]
 
 
 def test_texts_of_a_table_and_of_lines():
@@ -40,8 +47,8 @@ def test_images_take_their_folders_name_and_a_broken_one_keeps_its_row():
         Path("pets", folder).mkdir(parents=True)
         Image.new("L", (4, 4)).save(f"pets/{folder}/1.png")
     Path("pets/cat/2.jpg").write_bytes(b"no image")
-    (batch,) = open_raw("pets", Request()).batches()
-    assert batch["label"].tolist() == ["cat", "cat", "dog"]
+    (raw,) = open_raw("pets", ReadOptions(), None, None, True)
+    assert cells(raw, "label") == ["cat", "cat", "dog"]
     assert [image and image.mode for image in items("pets")] == ["RGB", None, "RGB"]
 
 
@@ -50,8 +57,8 @@ def test_a_splits_folder_is_no_label():
         Path("photos", folder).mkdir(parents=True)
         Image.new("L", (4, 4)).save(f"photos/{folder}/1.png")
     with pytest.warns(mahalcli.MahalWarning, match=r"as labels: ants \(2\), bees \(1\)"):
-        (batch,) = open_raw("photos", Request()).batches()
-    assert batch["label"].tolist() == ["ants", "bees", "ants"]
+        (raw,) = open_raw("photos", ReadOptions(), None, None, True)
+    assert cells(raw, "label") == ["ants", "bees", "ants"]
 
 
 def test_raw_texts_point_to_their_flag():

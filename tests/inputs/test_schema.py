@@ -15,22 +15,14 @@ from hypothesis import strategies as st
 
 import mahalcli
 from mahalcli import MahalError
-from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
-from mahalcli.inputs.tables import jsonl, lines
+from mahalcli.inputs.options import Expected
+from mahalcli.inputs.tables import lines
 from mahalcli.inputs.tables.csv import reader
 from mahalcli.schema import EncoderRecord, Schema
-from tests.inputs.support import write
+from tests.inputs.support import opened, write
 from tests.support import X, y
 
 pytestmark = pytest.mark.filterwarnings("ignore::mahalcli.MahalWarning")
-
-
-def opened(source, like=None, **request):
-    """As `fit` opens it, or as `score` would after a fit on `like`."""
-    if like:
-        request |= {"dim": like.dim, "columns": like.columns, "schema": like.schema}
-    return open_dataset(source, None, Request(**request))
 
 
 def roles(data):
@@ -105,14 +97,15 @@ def test_one_table_gives_one_result_in_every_format(kinds, seed, auto):
     }
     with pytest.MonkeyPatch.context() as patch:  # a dozen blocks, on several threads
         patch.setattr(lines.line_blocks, "__defaults__", (1500, 0))
-        for module in jsonl, reader:
-            patch.setattr(module, "BLOCK_BYTES", 0)
+        patch.setattr(reader, "BLOCK_BYTES", 0)
         patch.setattr(pa, "cpu_count", lambda: 3)
         sources = in_every_format({kind: found[0] for kind, found in made.items()})
         first = opened(sources[0], auto=auto)
         for source in sources:
             own, later = opened(source, auto=auto), opened(source, first, auto=auto)
-            assert roles(own) == expected and later.columns == tuple(values)
+            assert roles(own) == expected | dict.fromkeys(
+                {"day"} & {*kinds}, "batch"
+            ) and later.columns == tuple(values)
             for data in own, later:
                 assert cells(data) == [
                     list(row) for row in zip(*map(values.get, data.columns), strict=True)
@@ -124,7 +117,7 @@ def test_reasons_are_given_and_survive_the_model_file():
     table = {kind: column(kind, 300, random)[0] for kind in ("size", "day", "plate", "note", "zip")}
     schema = opened(in_every_format(table)[0], auto=True).schema
     reasons = [schema.by_name[name].reason[:9] for name in ("day", "plate", "note")]
-    assert reasons == ["dates or ", "an identi", "free text"]
+    assert reasons == ["the colum", "an identi", "free text"]
     assert Schema.from_dict(json.loads(json.dumps(schema.to_dict()))) == schema
 
 
@@ -189,7 +182,7 @@ def test_a_table_of_words_and_one_without_a_header():
     ],
 )
 def test_what_auto_takes_as_labels(name, values, role):
-    data = opened(pd.DataFrame({"a": X[:, 0], name: values}), auto=True, takes_labels_if_found=True)
+    data = opened(pd.DataFrame({"a": X[:, 0], name: values}), auto=True, labels="if found")
     assert roles(data)[name] == role and bool(data.shards[0].labels) == (role == "label")
 
 
@@ -263,12 +256,15 @@ def test_another_encoders_rows_are_refused():
     Path("set").mkdir()
     table = pa.table({"embedding": X.tolist()})
     pq.write_table(table, "set/0.parquet")
-    assert opened("set", encoder=EncoderRecord("big")).encoder is None
+    assert opened("set", model=Expected(8, encoder=EncoderRecord("big"))).encoder is None
     for name in "big", "small":
         record = {"mahal": json.dumps({"encoder": name})}
         pq.write_table(table.replace_schema_metadata(record), f"set/{name}.parquet")
     assert opened("set/[0b]*").encoder == EncoderRecord("big")
-    for source, request in ("set", {}), ("set/small.parquet", {"encoder": EncoderRecord("big")}):
+    for source, request in (
+        ("set", {}),
+        ("set/small.parquet", {"model": Expected(8, encoder=EncoderRecord("big"))}),
+    ):
         with pytest.raises(MahalError, match=r"from the encoder small, but .* is from big"):
             opened(source, **request)
 

@@ -10,16 +10,15 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
-from mahalcli.inputs.opening import open_dataset
-from mahalcli.inputs.source import Request
 from mahalcli.inputs.tables import workbook
 from tests.gate.orders import order_log
+from tests.inputs.support import opened
 from tests.support import X, assert_close, y
 
 
 def read(text, encoding="utf-8", **options):
     Path("a.csv").write_text(text, encoding=encoding)
-    data = open_dataset("a.csv", None, Request(auto=True, **options))
+    data = opened("a.csv", auto=True, **options)
     rows = np.vstack([chunk.features for chunk in data.chunks(1000)])
     return dict(zip(data.columns, rows.T.tolist(), strict=True))
 
@@ -53,14 +52,14 @@ def test_a_files_own_word_for_a_gap_and_its_own_encoding():
     with pytest.raises(MahalError, match="`encoding`"):
         read(text, "cp1252")
     Path("a.csv").write_text(text, encoding="cp1252")
-    assert open_dataset("a.csv", None, Request(encoding="cp1252")).columns == ("größe", "b")
+    assert opened("a.csv", encoding="cp1252").columns == ("größe", "b")
     assert list(read(text, "utf-16")) == ["größe", "b"]
 
 
 def test_a_first_row_whose_only_number_is_spoilt_is_no_row_of_units():
     rows = "".join(f"2026-03-01,north,{n}.5,{n}.25\n" for n in range(2, 9))
-    with pytest.raises(MahalError, match="row 0, 'km': 'about 3'"):
-        read(f"date,depot,km,minutes\n2026-03-01,north,about 3,\n{rows}")
+    found = read(f"date,depot,km,minutes\n2026-03-01,north,about 3,\n{rows}")
+    assert np.isnan(found["km"][0]) and found["km"][1:] == [n + 0.5 for n in range(2, 9)]
 
 
 def test_rows_that_end_in_a_comma_keep_their_names():

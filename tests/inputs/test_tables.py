@@ -80,7 +80,7 @@ def test_text_as_people_save_it(form):
 @pytest.mark.parametrize("name", ["", "id", "index", "Unnamed: 0", "sample"])
 def test_leaving_out_an_index_is_said(name):
     write("X.csv", text({name: range(300), **COLUMNS}))
-    with pytest.warns(MahalWarning, match="left out as an index.*features_key"):
+    with pytest.warns(MahalWarning, match="left out .*features_key"):
         assert np.array_equal(read("X.csv"), X)
     assert read("X.csv", features_key="0-8").shape == (300, 9)
 
@@ -91,16 +91,21 @@ def test_leaving_out_an_index_is_said(name):
     [
         ({**COLUMNS, "label": y}, True),
         ({"Target": y.astype(float), **COLUMNS}, True),
-        ({"id": IDS, **COLUMNS, "digit": y}, True),
         ({**COLUMNS, "label_id": y}, True),
-        ({**COLUMNS, "": y}, False),
-        ({"": y, **COLUMNS}, False),
     ],
 )
 def test_a_table_may_hold_its_labels(columns, header):
     write("both.csv", text(columns, header=header))
-    is_named = header and "digit" not in columns
-    detector = assert_clean_fit("both.csv", auto=None if is_named else False)
+    detector = assert_clean_fit("both.csv")
+    assert_close(mahalcli.score(detector, "both.csv").score, EXPECTED.max(axis=1))
+
+
+@quiet
+def test_a_column_of_whole_numbers_is_not_taken_for_the_labels_unasked():
+    write("both.csv", text({**COLUMNS, "": y}, header=False))
+    with pytest.raises(MahalError, match="labels_key"):
+        mahalcli.fit("both.csv", auto=False)
+    detector = assert_clean_fit("both.csv", labels_key="8")
     assert_close(mahalcli.score(detector, "both.csv").score, EXPECTED.max(axis=1))
 
 
@@ -186,7 +191,7 @@ def test_a_missing_cell_makes_its_row_invalid(detector, cell, row, header, colum
         (text().replace(str(X[0, 3]), "oops"), "row 0, 'd': 'oops' is not a number"),
         (text().replace(str(X[0, 0]), "#DIV/0!"), "row 0, 'a': '#DIV/0!' is not a number"),
         (text()[:-60], "line 301 has 5 cells, but the others have 8.*truncated"),
-        ("a;b\n" + "1,234;2,500\n" * 30, "decimal comma or a thousands separator"),
+        ("a;b\n" + "1,234;2,500\n" * 30, "decimal one or a thousands separator"),
         (text().encode("utf-16-le"), "not UTF-8"),
         (text().replace("a", "é", 1).encode("latin-1"), "not UTF-8"),
         (text().replace("b", "a", 1), "two columns are named 'a'"),

@@ -96,11 +96,10 @@ def test_every_format(store, bucket, monkeypatch):
     for name in "a.parquet", "a.csv.gz", "a.jsonl", "a.npz", "a.h5":
         store.put_file(name, f"{bucket}/{name}")
         assert_clean_fit(f"{bucket}/{name}")
-        data = opened(f"{bucket}/{name}")
         with monkeypatch.context() as patch:  # which is not to be called a damaged file
             patch.setattr(s3fs.S3FileSystem, "_call_s3", broken_for("get_object"))
             with pytest.raises(MahalError, match=r"Cannot read .* ConnectionResetError"):
-                list(data.chunks(64))
+                list(opened(f"{bucket}/{name}").chunks(64))
 
 
 @pytest.mark.parametrize("pattern", ["set", "set/", "set/*/*.npy", "set/**"])

@@ -37,7 +37,7 @@ def test_a_bare_model_scores(dtype, rows):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 5}, "format version 5.*Upgrade"),
+        ({"format_version": 6}, "format version 6.*Upgrade"),
         ({"format_version": None}, "'format_version' is missing"),
         ({"calibration_scores": None}, "'calibration_scores' is missing"),
         ({"precision": np.eye(8)}, "disagree"),

@@ -6,7 +6,6 @@ from typing import Any
 from mahalcli.inputs.file import is_pipe
 from mahalcli.inputs.location import is_folder
 from mahalcli.model.detector import Detector
-from mahalcli.operations.batch import for_model, request_for
 from mahalcli.operations.text_column import evident_text
 
 
@@ -21,11 +20,7 @@ def text_to_show(
     is_stream = any(name == "-" or (is_pipe(name) and _is_special(name)) for name in features)
     if side or is_stream or not (is_asked or os.isatty(1)):
         return {}
-    request = request_for(reading)
-    if request.query and not request.text:  # which would be run twice more
-        return {}
-    request = for_model(request, detector) if detector else request._replace(auto=True)
-    column = evident_text(features, request)
+    column = evident_text(features, reading, detector)
     return {"keep": [column]} if column else {}
 
 

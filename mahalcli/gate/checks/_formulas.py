@@ -62,11 +62,7 @@ class Formulas(ShareTest):
             return [], {}
         columns = dict(sample.columns(gate.detector))
         fields = [field for field in schema.fields if field.name in columns]
-        numbers = {
-            f.name: columns[f.name]
-            for f in fields
-            if f.kind == "number" and "identifier" not in f.reason
-        }
+        numbers = {f.name: columns[f.name] for f in fields if f.kind == "number" and not f.is_code}
         found = {}
         for formula in _candidates(numbers, [f.name for f in fields if f.kind == "time"]):
             filled = np.isfinite([columns[name] for name in formula[:1] + formula[2:]]).all(axis=0)

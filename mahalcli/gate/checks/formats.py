@@ -65,7 +65,7 @@ class Formats(ShareTest):
 
     def marks(self, gate: Gate, rows: BatchRows) -> Marks:
         for field in gate.watched("number"):
-            if "identifier" in field.reason and field.name in rows.cells:
+            if field.is_code and field.name in rows.cells:
                 yield "stand-in", field.name, rows.cells[field.name] <= 0
         for column, (low, high) in gate.learnt(self.name).items():
             if column in rows.cells:

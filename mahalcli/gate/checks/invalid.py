@@ -6,6 +6,7 @@ from mahalcli.errors import counted, listed
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis
 from mahalcli.gate.rows import BatchRows
+from mahalcli.model.explain import why_invalid
 
 NAMED_COLUMNS = 5
 
@@ -20,7 +21,7 @@ class Invalid(GateTest):
         return {"rows": rows.count, "invalid": len(cells), "by column": is_bad.sum(axis=0)}
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
-        what = "infinity" if gate.detector.table else "NaN or infinity"
+        what = why_invalid(gate.detector)
         rows, invalid = max(counts.get("rows", 0), 1), counts.get("invalid", 0)
         clause, odd, most = f"No row holds {what}", list[str](), int(gate.max_invalid * rows + 1e-9)
         if invalid:

@@ -32,11 +32,7 @@ class Keys(GateTest):
 
     def survey(self, gate: Gate, rows: BatchRows) -> Counts:
         # Sentences and measurements are distinct only by chance.
-        fields = [
-            f
-            for f in gate.watched("text", "number")
-            if "identifier" in f.reason or "ids" in f.reason
-        ]
+        fields = [f for f in gate.watched("text", "number") if f.is_code]
         return _distinct(rows, [field.name for field in fields])
 
     def learn(self, gate: Gate, sample: BatchRows, counts: Counts) -> tuple[Any, dict[str, str]]:

@@ -45,7 +45,7 @@ class _Column:
             self.numbers = self.each(_number)
 
     def text(self, cell: float) -> str:
-        return cell_text(cell, self._texts, self._is_time)
+        return self._texts.get(cell) or cell_text(cell, self._is_time)
 
     def each(self, function: Any) -> Array:
         distinct = np.array([function(self.text(cell)) for cell in self._distinct.tolist()])

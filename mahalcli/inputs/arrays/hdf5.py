@@ -22,7 +22,8 @@ from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.raw_bytes import UNSUPPORTED, ByteReader, Layout, StoredArray, native
 from mahalcli.inputs.file import COPY_AGAIN, File
 from mahalcli.inputs.location import is_url
-from mahalcli.inputs.source import Container, Request
+from mahalcli.inputs.options import ReadOptions
+from mahalcli.inputs.source import ArrayFile
 
 STRIPE_BYTES = 2**26  # the most to hold of rows that share their chunks
 PACKING = "scale_factor", "add_offset", "_FillValue", "missing_value"  # as netCDF calls them
@@ -55,7 +56,7 @@ def _open(file: File) -> Iterator[Any]:
             ) from error
 
 
-def open_file(file: File, request: Request, like: Container | None) -> Container:
+def open_file(file: File, how: ReadOptions, previous: object) -> ArrayFile:
     with file.open() as stream:
         is_julia = b"Julia" in stream.read(64)
     arrays, first_keys, aliases = {}, dict[Any, str](), {}

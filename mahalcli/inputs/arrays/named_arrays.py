@@ -17,14 +17,13 @@ from mahalcli.inputs.arrays.shapes import (
     check_width,
     note_bfloat16,
 )
+from mahalcli.inputs.options import Wanted
 from mahalcli.inputs.source import (
     FEATURE_NAMES,
-    ID_NAMES,
     LABEL_NAMES,
     Contents,
-    Key,
-    Request,
     Role,
+    SideKey,
     Source,
     choose_ids,
     flag_for,
@@ -64,24 +63,24 @@ class NamedArrays:
     typed: bool = False  # whether the format says which arrays are bfloat16
     aliases: dict[str, str] = field(default_factory=dict)  # the same for links to one array
 
-    def contents(self, request: Request) -> Contents:
-        if request.categories and not request.schema:
+    def contents(self, wanted: Wanted, is_shard: bool) -> Contents:
+        if wanted.categories and not wanted.schema:
             raise MahalError(f"{self.name}: --categories needs a table.", "Save it as Parquet.")
-        excluded = [] if request.schema else self._matching(request.exclude, "--exclude")
+        excluded = [] if wanted.schema else self._matching(wanted.exclude, "--exclude")
         roles = dict.fromkeys(excluded, ("unused", "named by --exclude"))
-        if request.by is not None:
-            roles[self._named(request.by, "--by")] = "batch", "named by --by"
+        if wanted.by and wanted.by.column:
+            roles[self._named(wanted.by.column, "--by")] = "batch", "named by --by"
         free = [key for key in self.arrays if key not in roles]
-        keys, reason, are_layers = self._features_keys(free, request)
-        parts = self._parts(keys, request)
+        keys, reason, are_layers = self._features_keys(free, wanted)
+        parts = self._parts(keys, wanted.dim, is_shard)
         features = parts[0] if len(parts) == 1 else self._side_by_side(keys, parts)
-        others: dict[Key, Source] = {}
-        for role, key in request.side_keys.items():
+        others: dict[SideKey, Source] = {}
+        for role, key in wanted.side_keys.items():
             others[role] = side = as_values(self.arrays[self._named(key, flag_for(role))])
             _check_length(side, features)
         used = {self.aliases.get(key, key) for key in keys}
-        rest = [k for k in free if self.aliases.get(k, k) not in used and k != request.ids_key]
-        if label := self._label_beside(keys[0], rest, features.rows, request):
+        rest = [k for k in free if self.aliases.get(k, k) not in used and k != wanted.ids_key]
+        if label := self._label_beside(keys[0], rest, features.rows, wanted):
             others[Role.LABELS], roles[label[0]] = as_labels(self.arrays[label[0]]), label[1:]
         fields = [Field(k, "vector", reason, p.dim) for k, p in zip(keys, parts, strict=True)]
         unused = "unused", "beside the features"
@@ -101,15 +100,11 @@ class NamedArrays:
     def keys(self) -> list[str]:
         return list(self.arrays)
 
-    def possible_labels(self) -> list[str]:
-        plain = (key for key in self.arrays if self._shape(key) and not self._is_matrix(key))
-        return [key for key in plain if not _is(key, ID_NAMES)]
-
-    def _parts(self, keys: list[str], request: Request) -> list[Source]:
+    def _parts(self, keys: list[str], dim: int | None, is_shard: bool) -> list[Source]:
         for key in keys if not self.typed else ():
             note_bfloat16(self.arrays[key])
         if len(keys) == 1:
-            return [as_features(self.arrays[keys[0]], request.dim, request.is_shard)]
+            return [as_features(self.arrays[keys[0]], dim, is_shard)]
         # Beside others, an array of one value per row is a column.
         return [as_features(self.arrays[key], 1) for key in keys]
 
@@ -121,24 +116,24 @@ class NamedArrays:
         epsilon = max(part.epsilon for part in parts)
         return replace(parts[0], name=name, read=partial(_joined, parts), dim=dim, epsilon=epsilon)
 
-    def _features_keys(self, free: list[str], request: Request) -> tuple[list[str], str, bool]:
+    def _features_keys(self, free: list[str], wanted: Wanted) -> tuple[list[str], str, bool]:
         """The arrays, the reason, and whether they are layers."""
-        if (given := request.features_key) is not None:
+        if (given := wanted.features_key) is not None:
             keys = [given] if given in self.arrays else [key.strip() for key in given.split(",")]
             keys = [self._named(key, "--features-key") for key in dict.fromkeys(keys)]
             return keys, "named by --features-key", False
-        known, schema = request.feature_names, request.schema
+        known, schema = wanted.feature_names, wanted.schema
         if schema and known and all(key in self.arrays for key in known):
             if schema.has_categories:
                 raise MahalError(f"{self.name}: categories need a table.", "Save it as Parquet.")
             # In a second archive, a name such as arr_0 may be that of the labels.
             if len(known) > 1 or not known[0].startswith("arr_"):
                 return list(known), "one of the model's", schema.are_layers
-        if request.layers and not schema:
-            return self._matching(request.layers, "--layers"), "named by --layers", True
-        free = [key for key in free if key != request.labels_key]
+        if wanted.layers and not schema:
+            return self._matching(wanted.layers, "--layers"), "named by --layers", True
+        free = [key for key in free if key != wanted.labels_key]
         if (
-            request.auto is not False
+            wanted.auto is not False
             and not schema
             and (layers := numbered_layers(filter(self._is_matrix, free)))
         ):
@@ -149,14 +144,14 @@ class NamedArrays:
             free = [
                 k for k in free if _is(k, FEATURE_NAMES) or not (k in passed or len(vectors) > 1)
             ]
-            if not any(request.dim in self._shape(key) or _is(key, FEATURE_NAMES) for key in free):
+            if not any(wanted.dim in self._shape(key) or _is(key, FEATURE_NAMES) for key in free):
                 missing = [repr(key) for key in vectors if key not in self.arrays]
                 if missing and (len(vectors) > 1 or set(self.arrays) & passed):
                     raise MahalError(
                         f"{self.name}: lacks the arrays {listed(missing)}. It has {self._list()}.",
                         "Rename its arrays, or list them in the model's order with --features-key.",
                     )
-        key = self._guess_features(free, request.dim)
+        key = self._guess_features(free, wanted.dim)
         return [key], "named as features" if _is(key, FEATURE_NAMES) else "the one matrix", False
 
     def _guess_features(self, keys: list[str], dim: int | None) -> str:
@@ -180,12 +175,12 @@ class NamedArrays:
         return True
 
     def _label_beside(
-        self, features: str, rest: list[str], rows: int | None, request: Request
+        self, features: str, rest: list[str], rows: int | None, wanted: Wanted
     ) -> tuple[str, str, str] | None:
         """The array, its role and the reason."""
-        key = request.labels_key
+        key = wanted.labels_key
         if key is not None and (
-            request.needs_labels or (request.takes_labels_if_found and key in rest)
+            wanted.labels == "needed" or (wanted.labels == "if found" and key in rest)
         ):
             return self._named(key, "--labels-key"), "label", "named by --labels-key"
         # A group with a matrix of its own is another set of rows, such as test/ beside train/.
@@ -199,18 +194,17 @@ class NamedArrays:
         fitting = [key for key in rest if self._shape(key)[:1] == (rows,)]
         named = [key for key in fitting if _is(key, LABEL_NAMES)]
         # savez(file, X, y) has no names to give.
-        is_pair = request.takes_labels_if_found and request.auto is None
+        is_pair = wanted.labels == "if found" and wanted.auto is None
         is_pair = is_pair and {features, *rest} == {"arr_0", "arr_1"}
-        if (request.needs_labels and rest) or is_pair:
+        if (wanted.labels == "needed" and rest) or is_pair:
             key = self._guess_label(rest, fitting)
         elif (
-            request.takes_labels_if_found
-            and len({self.aliases.get(key, key) for key in named}) == 1
+            wanted.labels == "if found" and len({self.aliases.get(key, key) for key in named}) == 1
         ):
             key = named[0]
         else:
             return None
-        if key not in named and not key.startswith("arr_") and not request.dim:
+        if key not in named and not key.startswith("arr_") and not wanted.dim:
             warn(f"{self.name}: took '{key}' as the labels. Choose with --labels-key.")
         return key, "label", "named as labels" if key in named else "the one possible array"
 

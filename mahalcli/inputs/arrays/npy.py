@@ -18,7 +18,8 @@ from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.raw_bytes import ByteReader, Layout, StoredArray, truncated
 from mahalcli.inputs.arrays.single_array import SingleArray
 from mahalcli.inputs.file import COPY_AGAIN, File
-from mahalcli.inputs.source import Container, Request
+from mahalcli.inputs.options import ReadOptions
+from mahalcli.inputs.source import ArrayFile
 
 MAGIC = b"\x93NUMPY"
 LONGEST_HEADER = 2**16
@@ -60,7 +61,7 @@ def _parsed(version: int, header: bytes) -> Layout | None:
     return Layout(tuple(map(int, shape)), dtype, fortran)
 
 
-def open_file(file: File, request: Request, like: Container | None) -> Container:
+def open_file(file: File, how: ReadOptions, previous: object) -> ArrayFile:
     size, segments = file.size, []
     with file.open(buffering=2**13) as stream:
         reader = ByteReader(file.name, stream)

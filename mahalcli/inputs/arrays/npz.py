@@ -14,7 +14,8 @@ from mahalcli.inputs.arrays.npy import read_header
 from mahalcli.inputs.arrays.raw_bytes import UNSUPPORTED, ByteReader, Layout, StoredArray, truncated
 from mahalcli.inputs.arrays.single_array import SingleArray
 from mahalcli.inputs.file import COPY_AGAIN, File
-from mahalcli.inputs.source import Container, Request
+from mahalcli.inputs.options import ReadOptions
+from mahalcli.inputs.source import ArrayFile
 
 MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an archive without members
 DEFLATE_BEST_RATIO = 1032
@@ -78,7 +79,7 @@ def open_member(
         yield reader, layout
 
 
-def open_file(file: File, request: Request, like: Container | None) -> Container:
+def open_file(file: File, how: ReadOptions, previous: object) -> ArrayFile:
     with open_archive(file) as archive:
         if any(name.endswith("data.pkl") for name in archive.namelist()):
             raise pytorch_file(file.name)

@@ -13,7 +13,8 @@ from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.npy import array_in_file
 from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, UNSUPPORTED, Layout, StoredArray, truncated
 from mahalcli.inputs.file import COPY_AGAIN, File
-from mahalcli.inputs.source import Container, Request
+from mahalcli.inputs.options import ReadOptions
+from mahalcli.inputs.source import ArrayFile
 
 LONGEST_INDEX = 100_000_000  # the format's own limit
 
@@ -28,7 +29,7 @@ def is_safetensors(start: bytes) -> bool:
     return start[8:9] == b"{" and start[4:8] == bytes(4)
 
 
-def open_file(file: File, request: Request, like: Container | None) -> Container:
+def open_file(file: File, how: ReadOptions, previous: object) -> ArrayFile:
     size = file.size
     with file.open() as stream:
         origin = 8 + int.from_bytes(stream.read(8), "little")

@@ -11,7 +11,8 @@ from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.arrays.raw_bytes import Layout, StoredArray, native
 from mahalcli.inputs.arrays.shapes import as_features, as_labels, as_values, note_bfloat16
-from mahalcli.inputs.source import Contents, Request, Role, Source, flag_for
+from mahalcli.inputs.options import Wanted
+from mahalcli.inputs.source import Contents, Role, Source, flag_for
 
 
 @dataclass(frozen=True)
@@ -20,21 +21,21 @@ class SingleArray:
 
     array: StoredArray
 
-    def contents(self, request: Request) -> Contents:
-        for key, name in request.side_keys.items():
+    def contents(self, wanted: Wanted, is_shard: bool) -> Contents:
+        for key, name in wanted.side_keys.items():
             raise MahalError(
                 f"{self.array.name}: holds one array, so {flag_for(key)} cannot find '{name}'.",
                 "Give ids or texts in a file of their own with --ids.",
             )
-        for flag in ("by",) if request.dim else ("by", "exclude", "categories", "layers"):
-            if getattr(request, flag):
+        for flag in () if wanted.dim else ("exclude", "categories", "layers"):
+            if getattr(wanted, flag):
                 raise MahalError(
                     f"{self.array.name}: holds one array, so --{flag} has no names to find.",
                     "Save it as a table with a header, or as named arrays.",
                 )
-        self._note_idle(Role.FEATURES, request.features_key)
+        self._note_idle(Role.FEATURES, wanted.features_key)
         note_bfloat16(self.array)
-        return Contents(as_features(self.array, request.dim, request.is_shard))
+        return Contents(as_features(self.array, wanted.dim, is_shard))
 
     def labels(self, key: str | None) -> Source:
         self._note_idle(Role.LABELS, key)
@@ -48,9 +49,6 @@ class SingleArray:
         return as_values(self.array)
 
     def keys(self) -> list[str]:
-        return []
-
-    def possible_labels(self) -> list[str]:
         return []
 
 

@@ -5,8 +5,7 @@ from statistics import median
 from typing import Literal
 
 # "opaque" could hold features but cannot be read, and "other" plainly does not hold any.
-# No reader reports "category": it is what a column becomes once it has that role.
-Kind = Literal["number", "list", "nested", "opaque", "text", "other", "empty", "category"]
+Kind = Literal["number", "list", "nested", "opaque", "text", "time", "other", "empty"]
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "<na>", "[]", "\\n")  # the last is Hive's \N
 BOOLEANS = ("false", "true")

@@ -4,44 +4,46 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.single_array import is_missing
-from mahalcli.inputs.source import Request, Source
-from mahalcli.inputs.tables.column import Wanted
-from mahalcli.inputs.tables.column_types import recorded_encoder
-from mahalcli.inputs.tables.table import Table
-from mahalcli.inputs.tables.typed import sample_of_batches, typed_shape
+from mahalcli.inputs.source import Source
+from mahalcli.inputs.tables.table import Table, empty_batch, typed_table
 
 MISFITS = pa.ArrowException, OverflowError, TypeError, UnicodeError
 
 
-def as_cells(values: list[Any]) -> Any:
-    """As a text table would hold them, which is how values of mixed types are read."""
+def column_of(values: list[Any]) -> Any:
+    """In the type that the values share, or else as a text table would hold them."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) < 2 or not kinds & {bool, str, bytes}:  # which Arrow would convert in silence
+        for kind in (None, pa.uint64()) if kinds == {int} else (None,):
+            with suppress(*MISFITS):
+                return pa.array(values, kind)
+    return pa.array(list(map(_cell, values)), pa.string())
 
-    def cell(value: Any) -> bytes | None:
-        if isinstance(value, list | dict):
-            value = json.dumps(value, default=str).replace('"', "")
-        return None if is_missing(value) else str(value).encode(errors="backslashreplace")
 
-    return pa.array(list(map(cell, values)), pa.string())
+def _cell(value: Any) -> bytes | None:
+    if isinstance(value, list | dict):
+        value = json.dumps(value, default=str).replace('"', "")
+    return None if is_missing(value) else str(value).encode(errors="backslashreplace")
 
 
 def _as_array(series: Any) -> Any:
     with suppress(*MISFITS):
         array = series.to_arrow() if hasattr(series, "to_arrow") else pa.Array.from_pandas(series)
         # Intervals are stored as numbers, which are not what they mean.
-        return as_cells(list(series)) if "extension<pandas.interval" in str(array.type) else array
-    values = [v.tolist() if hasattr(v, "tolist") else v for v in series]  # such as tensors
-    with suppress(*MISFITS):
-        return pa.array(values, from_pandas=True)
-    return as_cells(values)
+        is_interval = "extension<pandas.interval" in str(array.type)
+        return pa.array(list(map(_cell, series)), pa.string()) if is_interval else array
+    values = (v.tolist() if hasattr(v, "tolist") else v for v in series)  # such as tensors
+    return column_of([None if is_missing(value) else value for value in values])
 
 
-def open_frame(name: str, frame: Any, request: Request) -> Table:
+def open_frame(name: str, frame: Any) -> Table:
     """Of pandas, Polars or Arrow."""
     if hasattr(type(frame), "collect"):
         raise MahalError(f"{name}: a lazy frame holds no rows yet.", "Call its collect() first.")
@@ -50,11 +52,16 @@ def open_frame(name: str, frame: Any, request: Request) -> Table:
     else:
         pairs = list(frame.items() if hasattr(frame, "items") else ((s.name, s) for s in frame))
         table = pa.table([_as_array(series) for _, series in pairs], [str(k) for k, _ in pairs])
-    shape = typed_shape(name, table.schema, request, None)
-    shape.files.append((1, partial(sample_of_batches, table.to_batches, table.schema, len(table))))
-    source = partial(Source, rows=len(table), encoder=recorded_encoder(name, table.schema))
-    return Table(name, shape, partial(_batches, table), source, is_typed=True)
+    return typed_table(name, table.schema, partial(_batches, table), len(table))
 
 
-def _batches(table: Any, wanted: Wanted, size: int) -> Iterator[Any]:
-    yield from table.to_batches(size)
+def _batches(table: Any, columns: object, size: int) -> Iterator[Any]:
+    yield from table.to_batches(size) or [empty_batch(table.schema)]
+
+
+def table_of_lines(lines: Source, name: str) -> Table:
+    def read(columns: object, size: int) -> Iterator[Any]:
+        for block in chain([[]], lines.read(size, 0)):
+            yield pa.record_batch({name: pa.array(block, pa.string())})
+
+    return Table(lines.name, read, name)

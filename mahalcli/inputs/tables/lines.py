@@ -10,7 +10,6 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.inputs.file import File
-from mahalcli.inputs.tables.column import draws_for
 
 BLOCK_BYTES = 2**22
 MOST_PARSERS = 16
@@ -42,22 +41,6 @@ def line_ends(text: bytes) -> Array:
     """The position after each line break."""
     character = ord("\n" if b"\n" in text else "\r")
     return np.flatnonzero(np.frombuffer(text, np.uint8) == character) + 1
-
-
-def sampled_records(blocks: Iterable[tuple[bytes, Array]], count: int) -> tuple[list[bytes], int]:
-    """Of texts with their records' ends: about `count` from all over, and how many there are."""
-    kept: list[tuple[float, bytes]] = []
-    total, bar = 0, 1.0
-    for text, ends in blocks:
-        edges = np.r_[0, ends, len(text)][: len(ends) + 1 + (ends[-1:].sum() < len(text))]
-        draws = draws_for(total, len(edges) - 1)
-        total += len(draws)
-        if len(kept) + np.count_nonzero(draws < bar) > count:
-            bar = np.partition(np.r_[[draw for draw, _ in kept], draws], count)[count]
-            kept = [pair for pair in kept if pair[0] < bar]
-        places = np.flatnonzero(draws < bar).tolist()
-        kept += [(draws[k], text[edges[k] : edges[k + 1]]) for k in places]
-    return [record if record[-1:] in b"\r\n" else record + b"\n" for _, record in kept], total
 
 
 def parsed_ahead(

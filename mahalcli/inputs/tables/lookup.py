@@ -4,7 +4,8 @@ import re
 from fnmatch import fnmatchcase
 
 from mahalcli.errors import ChangedSchema, MahalError, listed, warn
-from mahalcli.inputs.source import Request, natural_order
+from mahalcli.inputs.options import Wanted
+from mahalcli.inputs.source import natural_order
 from mahalcli.inputs.tables.column import Column
 
 
@@ -65,23 +66,23 @@ def with_names(columns: list[Column], names: tuple[str, ...]) -> dict[str, Colum
     return {key: found[key] for key in names if key in found}
 
 
-def model_columns(name: str, columns: list[Column], request: Request) -> list[Column] | None:
+def model_columns(name: str, columns: list[Column], wanted: Wanted) -> list[Column] | None:
     """The model's features, by name. None where the model or the file has no names to match."""
-    names, schema = request.feature_names, request.schema
-    if not names or all(column.name is None for column in columns):
+    names, schema = wanted.feature_names, wanted.schema
+    if not names or all(column.name is None or column.position < 0 for column in columns):
         return None
     found = with_names(columns, names)
     if len(found) == len(names):
-        wanted = set(names)
-        check_unique(name, [column for column in columns if column.name in wanted])
+        taken = set(names)
+        check_unique(name, [column for column in columns if column.name in taken])
         return list(found.values())
     if schema and schema.from_archive and len(names) == 1:
         return None  # an array's name says nothing of what a table calls it
     if not found and not (schema and schema.has_categories):
         if any(column.name == "0" for column in columns):  # pandas' default header names nothing
             return None
-        if vector := _same_vector(columns, request):
-            if request.columns and vector[0].kind == "list":
+        if vector := _same_vector(columns, wanted):
+            if wanted.columns and vector[0].kind == "list":
                 warn(f"{name}: matched {vector[0]} to the model's columns by position.")
             return vector if vector[0].kind == "list" else None
     gone = tuple(key for key in names if key not in found)
@@ -92,31 +93,32 @@ def model_columns(name: str, columns: list[Column], request: Request) -> list[Co
     )
 
 
-def _same_vector(columns: list[Column], request: Request) -> list[Column]:
+def _same_vector(columns: list[Column], wanted: Wanted) -> list[Column]:
     """What plainly is the whole vector in another form: a list named as features, or its items.
 
     A column that the model saw at its fit, and did not use, never stands in.
     """
-    known = {field.name for field in request.schema.fields} if request.schema else set()
+    known = {field.name for field in wanted.schema.fields} if wanted.schema else set()
     new = [column for column in columns if column.name not in known]
-    lists = [c for c in new if c.kind == "list" and c.width in (request.dim, 0)]
-    if request.schema:
+    lists = [c for c in new if c.kind == "list" and c.width in (wanted.dim, 0)]
+    if wanted.schema:
         lists = [column for column in lists if column.named_as_features]
-    if lists or request.columns:
+    if lists or wanted.columns:
         return lists if len(lists) == 1 else []
     numbers = [column for column in new if column.kind == "number"]
-    return numbers if len(numbers) >= (request.dim or 0) else []
+    return numbers if len(numbers) >= (wanted.dim or 0) else []
 
 
-def by_position(columns: list[Column], request: Request) -> list[Column] | None:
+def by_position(columns: list[Column], wanted: Wanted) -> list[Column] | None:
     """For a file without a header that has as many columns as the model, or as its table had."""
-    if request.schema is None or any(column.name for column in columns):
+    columns = [column for column in columns if column.position >= 0]
+    if wanted.schema is None or any(column.name for column in columns):
         return None
-    features = request.schema.features
+    features = wanted.schema.features
     if len(columns) == len(features):
         return columns
     at = {column.position: column for column in columns}
-    is_alike = set(at) == {field.position for field in request.schema.fields}
+    is_alike = set(at) == {field.position for field in wanted.schema.fields}
     return [at[field.position] for field in features] if is_alike else None
 
 

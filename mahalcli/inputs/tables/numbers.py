@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mahalcli.arrays import Array
-from mahalcli.inputs.tables.arrow.structure import as_numpy, matches
 from mahalcli.inputs.tables.cells import BOOLEANS, CURRENCY, DRESSED, MINUS, MISSING, NUMBER
+from mahalcli.inputs.tables.structure import as_numpy, matches
 
 # A column's form is its decimal mark, and then any currency. PLAIN is a point, and no dressing.
 PLAIN, POINT, COMMA, EITHER = "", ".", ",", "?"
@@ -69,7 +69,8 @@ def parse_numbers(cells: Any, form: str, missing: tuple[str, ...]) -> tuple[Arra
         cells = pc.if_else(is_own, None, cells)
     if form in (PLAIN, POINT):
         with suppress(pa.ArrowInvalid):
-            return as_numpy(pc.cast(cells, pa.float64())), np.empty(0, int)
+            filled = pc.if_else(pc.is_in(cells, pa.array(["", "NA"], cells.type)), None, cells)
+            return as_numpy(pc.cast(filled, pa.float64())), np.empty(0, int)
     cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), MINUS, "-")
     spelled = pc.index_in(cells, pa.array([*MISSING, *BOOLEANS], cells.type))
     meanings = pa.array(["nan"] * len(MISSING) + ["0", "1"], cells.type)

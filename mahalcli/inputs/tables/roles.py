@@ -1,19 +1,27 @@
 """Giving each column of a table its role and a reason, in the same way for every format.
 
-A flag decides first, then the model's schema, and only then a guess.
+A flag decides first, then the model's schema, and only then the values.
 """
 
-import re
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from mahalcli.arrays import EMBEDDING_COLUMNS
+import numpy as np
+
 from mahalcli.errors import MahalError, hold_warnings, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
-from mahalcli.inputs.source import Request, numbered_layers
-from mahalcli.inputs.tables import guesses, watched
-from mahalcli.inputs.tables.column import INDEX_NAME, Column
-from mahalcli.inputs.tables.left_out import warn_of_left_out, why_unused
+from mahalcli.inputs.options import Wanted
+from mahalcli.inputs.source import numbered_layers
+from mahalcli.inputs.tables.arrival import grows, stays_in_its_day, time_column
+from mahalcli.inputs.tables.cells import Kind
+from mahalcli.inputs.tables.column import INDEX_NAME, MANY_FRACTIONS, Column, is_named
+from mahalcli.inputs.tables.guesses import (
+    guess_features,
+    guess_label,
+    named_labels,
+    warn_of_guesses,
+    why_no_feature,
+)
 from mahalcli.inputs.tables.lookup import (
     by_position,
     find,
@@ -22,155 +30,171 @@ from mahalcli.inputs.tables.lookup import (
     require_column,
     with_names,
 )
+from mahalcli.inputs.tables.numbers import EITHER
 from mahalcli.inputs.tables.times import EITHER_FIRST
-from mahalcli.schema import FEATURE_ROLES, FLAG, Field, Schema
+from mahalcli.schema import FLAG, Field, Schema
 
-EXCLUDED = "named by --exclude"
-MAY_BE_NUMBERS = re.compile("target|y$", re.IGNORECASE)  # though named as labels are
-Roles = dict[Column, tuple[str, str]]  # each one's role and reason
+EXCLUDED, KNOWN = "named by --exclude", "one of the model's"
+Reasons = dict[Column, tuple[str, str]]  # each one's role and reason
 
 
-class Assignment(NamedTuple):
-    features: list[Column]  # in the model's order, each with the kind that it is read as
+class Roles(NamedTuple):
+    """Each column has the kind that it is read as."""
+
+    features: list[Column]  # in the model's order
     label: Column | None
-    batch: Column | None  # that splits the rows
+    others: dict[str, Column]  # that the gate looks at, under the model's names
     schema: Schema
 
 
-def assign_roles(name: str, columns: list[Column], request: Request) -> Assignment:
-    if request.auto is not None:
-        return _assign(name, columns, request)
+def assign_roles(name: str, columns: list[Column], wanted: Wanted) -> Roles:
+    if wanted.auto is not None:
+        return _assign(name, columns, wanted)
     with hold_warnings() as notes:
-        found = _assign(name, columns, request._replace(auto=True))
+        found = _assign(name, columns, wanted._replace(auto=True))
     # Complete numbers with labels are for the textbook method, which takes a flag as a number.
-    is_numeric = all(c.kind == "number" or c.form == FLAG for c in found.features)
-    is_plain = is_numeric and not (found.schema.has_gaps or request.categories)
-    if is_plain and (found.label or request.has_labels):
-        return _assign(name, columns, request._replace(auto=False))
+    is_numeric = all(
+        c.kind != "text" or c.form == FLAG or not (c.texts or c.is_coded) for c in found.features
+    )
+    is_plain = is_numeric and not (found.schema.has_gaps or wanted.categories)
+    if is_plain and (found.label or wanted.labels == "given"):
+        return _assign(name, columns, wanted._replace(auto=False))
     for note in notes:
         warn(note)
     return found
 
 
-def _assign(name: str, columns: list[Column], request: Request) -> Assignment:
-    roles = _named_by_flags(name, columns, request)
-    if request.dim is None:
-        roles |= _tied_to_time(name, columns, roles, request)
-    named_categories = (
-        [] if request.schema else matching(name, columns, request.categories, "--categories")
-    )
-    chosen, reason, are_layers = _features(name, columns, roles, named_categories, request)
-    features = _as_read(name, chosen, named_categories, request)
-    for stored, column in zip(chosen, features, strict=True):
-        role = "vector" if column.kind == "list" else column.kind
-        roles[stored] = (
-            role,
-            "named by --categories" if stored in named_categories else reason or _type(stored),
-        )
-
-    taken = {column.place for column in roles}
-    rest = [column for column in columns if column.place not in taken]
-    label = next((column for column, (role, _) in roles.items() if role == "label"), None)
-    if label is None and (found := _label(name, rest, features[0].kind == "list", request)):
-        label, roles[found[0]] = found[0], ("label", found[1])
-    records = {column.path[:-1] for column in columns}  # their fields are listed instead
-    rest = [c for c in rest if c is not label and not (c.path and c.path in records)]
-    roles |= {c: ("unused", why_unused(c, features[0], reason, request)) for c in rest}
-    if request.features_key is None:
-        warn_of_left_out(name, {c: roles[c][1] for c in rest}, features[0], request)
-
+def _assign(name: str, columns: list[Column], wanted: Wanted) -> Roles:
+    reasons = _named_by_flags(name, columns, wanted)
+    categories = [] if wanted.schema else matching(name, columns, wanted.categories, "--categories")
+    time = None if wanted.model else _with_time(name, columns, reasons, categories, wanted)
+    # Among so many columns, one that follows the time is part of an embedding all the same.
+    clock = time if wanted.auto and len(columns) < MANY_FRACTIONS else None
+    chosen, reason = _features(name, columns, reasons, categories, wanted, clock)
+    read = dict(zip(chosen, _as_features(name, chosen, categories, wanted), strict=True))
+    for column, feature in read.items():
+        role = {"list": "vector", "text": "category"}.get(feature.kind, "number")
+        why = "named by --categories" if column in categories else reason or _type(column)
+        reasons[column] = role, why
+    taken, records = {c.path for c in reasons}, {c.path[:-1] for c in columns}
+    rest = [column for column in columns if column.path not in taken | records]
+    label = next((column for column, (role, _) in reasons.items() if role == "label"), None)
+    vectors = [column for column in chosen if column.kind == "list"]
+    if label is None and (label := _label(name, rest, bool(vectors), wanted)):
+        reasons[label] = "label", "named as labels" if label.named_as_label else "the one choice"
+        rest.remove(label)
+    reasons |= {column: ("unused", _why_unused(column, vectors, wanted, clock)) for column in rest}
+    if wanted.features_key is None:
+        _warn_of_left_out(name, rest, vectors, wanted)
+    others = _as_known(name, {c: r for c, r in reasons.items() if c not in read}, wanted)
     # In the file's order, except that the features follow each other as they are read.
-    following, used = iter(zip(chosen, features, strict=True)), set(chosen)
-    order = sorted(roles, key=lambda column: column.position)
-    pairs = (next(following) if column in used else (column, column) for column in order)
-    fields = tuple(_field(read, *roles[c]) for c, read in pairs)
-    has_gaps = any(column.kind == "number" and column.has_gaps for column in chosen)
-    batch = next((column for column, (role, _) in roles.items() if role == "batch"), None)
-    schema = Schema(fields, are_layers, has_gaps=has_gaps, reading=request.remembered)
-    return Assignment(features, label, batch, schema)
+    following = iter(chosen)
+    order = [next(following) if c in read else c for c in sorted(reasons, key=_place)]
+    kinds = read | {column: typed for column, (_, typed) in others.items()}
+    schema = Schema(
+        tuple(_field(column, kinds.get(column), *reasons[column], time) for column in order),
+        wanted.schema.are_layers if wanted.schema and reason == KNOWN else "layer" in reason,
+        has_gaps=any(c.kind == "number" and np.isnan(c.sample).any() for c in chosen),
+    )
+    return Roles(list(read.values()), label, dict(others.values()), schema)
 
 
-def _field(column: Column, role: str, reason: str) -> Field:
-    kind = "number" if role == "number" else watched.kind_of(column)
-    if reason == EXCLUDED or column.is_index or INDEX_NAME.fullmatch(column.name or ""):
-        kind = kind if role in FEATURE_ROLES else ""
-    form = column.time_form if kind == "time" else column.form
-    return Field(column.key, role, reason, column.width, column.position, kind, form)
+def _place(column: Column) -> tuple[bool, int]:
+    return column.position < 0, column.position
 
 
-def _tied_to_time(name: str, columns: list[Column], taken: Roles, request: Request) -> Roles:
-    """The column of times, and those that are no features since they only follow it."""
-    free = [column for column in columns if column not in taken]
-    named = {*request.categories, *(request.features_key or "").split(",")}
-    free = [c for c in free if c.key not in named]
-    candidates = [c for c in free if request.auto or c.kind == "text"]
-    given = next((c for c in taken if taken[c][0] == "batch" and c.time_form), None)
-    if (time := given or watched.time_column(candidates)) is None:
-        return {}
-    roles: Roles = {}
-    if request.finds_time and request.by is None:
-        others = [c for c in candidates if c.time_form and c is not time]
-        if time.time_form == EITHER_FIRST:
-            warn(
-                f"{name}: {time} is not used to split the rows, since dates such as "
-                f"'{time.texts[0]}' may have the day or the month first."
-            )
-            return {}
-        among = f", which orders the rows better than {listed(others)}" if others else ""
-        roles[time] = "batch", f"the column of times{among}"
-    if request.auto and request.features_key is None and len(free) < EMBEDDING_COLUMNS:
-        seconds = watched.sampled_cells(time)
-        for column in (c for c in free if guesses.why_no_feature(c, request) is None):
-            if reason := watched.why_tied_to_time(column, seconds):
-                roles[column] = "unused", reason
-    return roles
+def _field(column: Column, read: Column | None, role: str, why: str, time: Column | None) -> Field:
+    if read is None or read.kind == "list":
+        return Field(column.key, role, why, (read or column).width, column.position)
+    is_fleeting = bool(time and role == "unused" and stays_in_its_day(column, time))
+    return Field(
+        column.key,
+        role,
+        why,
+        position=column.position,
+        kind=read.kind,
+        form=read.form,
+        zone=column.zone or column.own_zone if read.kind == "time" else "",
+        is_code=column.is_identifier or (is_fleeting and column.kind == "text"),
+        is_unique=column.is_unique,
+        recurs=column.recurs and not is_fleeting,
+        grows=bool(time and role == "unused" and grows(column, time)),
+    )
 
 
-def _named_by_flags(name: str, columns: list[Column], request: Request) -> Roles:
-    excluded = [] if request.schema else matching(name, columns, request.exclude, "--exclude")
-    roles: Roles = dict.fromkeys(excluded, ("unused", EXCLUDED))
-    if ids := find(columns, request.ids_key):
-        roles[ids] = "unused", "named by --ids-key"
-    if request.by is not None:
-        roles[require_column(name, columns, request.by, "--by")] = "batch", "named by --by"
-    if request.labels_key is not None and request.needs_labels:
-        require_column(name, columns, request.labels_key, "--labels-key")
-    if label := find(columns, request.labels_key):
-        roles[label] = "label" if request.wants_labels else "unused", "named by --labels-key"
-    return roles
+def _named_by_flags(name: str, columns: list[Column], wanted: Wanted) -> Reasons:
+    excluded = [] if wanted.schema else matching(name, columns, wanted.exclude, "--exclude")
+    reasons: Reasons = dict.fromkeys(excluded, ("unused", EXCLUDED))
+    if ids := find(columns, wanted.ids_key):
+        reasons[ids] = "unused", "named by --ids-key"
+    if (by := wanted.by) and by.column and (find(columns, by.column) or not by.is_optional):
+        reasons[require_column(name, columns, by.column, "--by")] = "batch", "named by --by"
+    if wanted.labels_key is not None and wanted.labels == "needed":
+        require_column(name, columns, wanted.labels_key, "--labels-key")
+    if label := find(columns, wanted.labels_key):
+        reasons[label] = "label" if wanted.takes_labels else "unused", "named by --labels-key"
+    return reasons
+
+
+def _with_time(
+    name: str, columns: list[Column], reasons: Reasons, categories: list[Column], wanted: Wanted
+) -> Column | None:
+    """The column of times. Unless --by says otherwise, it gets the role of splitting the rows."""
+    if given := [c for c, (role, _) in reasons.items() if role == "batch" and c.kind == "time"]:
+        return given[0]
+    named = (wanted.features_key or "").split(",")
+    free = [c for c in columns if not (c in reasons or c in categories or c.key in named)]
+    if (time := time_column(free)) is None or wanted.by:
+        return time
+    if time.form == EITHER_FIRST:
+        warn(f"{name}: {time} is not used to split the rows, since {_either_first(time)}.")
+        return None
+    others = [column for column in free if column.kind == "time" and column is not time]
+    among = f", which orders the rows better than {listed(others)}" if others else ""
+    reasons[time] = "batch", f"the column of times{among}"
+    return time
+
+
+def _either_first(column: Column) -> str:
+    return f"dates such as '{column.texts[0]}' may have the day or the month first"
 
 
 def _features(
-    name: str, columns: list[Column], taken: Roles, named_categories: list[Column], request: Request
-) -> tuple[list[Column], str, bool]:
-    """The columns, the reason unless they were guessed, and whether they are layers."""
+    name: str,
+    columns: list[Column],
+    taken: Reasons,
+    categories: list[Column],
+    wanted: Wanted,
+    time: Column | None,
+) -> tuple[list[Column], str]:
+    """The columns, and the reason unless they were guessed."""
     free = [column for column in columns if column not in taken]
-    if (key := request.features_key) is not None:
+    if (key := wanted.features_key) is not None:
         keys = (key,) if find(free, key) else tuple(map(str.strip, key.split(",")))
-        excluded = [c for c in taken if taken[c][1] == EXCLUDED]
+        excluded = [column for column in taken if taken[column][1] == EXCLUDED]
         named = matching(name, free + excluded, keys, "--features-key")
-        chosen = _in_model_order(
-            [c for c in dict.fromkeys(named + named_categories) if c not in taken], request
-        )
-        if chosen:
-            return chosen, "named by --features-key", False
-    elif known := model_columns(name, columns, request):
-        return known, "one of the model's", bool(request.schema and request.schema.are_layers)
-    elif request.layers:
-        layers = matching(name, free, request.layers, "--layers")
+        if chosen := [c for c in dict.fromkeys(named + categories) if c not in taken]:
+            in_order = list(with_names(chosen, wanted.feature_names).values())
+            return in_order if len(in_order) == len(chosen) else chosen, "named by --features-key"
+    elif known := model_columns(name, columns, wanted):
+        return known, KNOWN
+    elif wanted.layers:
+        layers = matching(name, free, wanted.layers, "--layers")
         if others := [column for column in layers if column.kind != "list"]:
             raise MahalError(f"{name}: {others[0]} holds no lists.", "Give --layers only vectors.")
-        return layers, "named by --layers", True
-    elif request.auto and (numbered := numbered_layers(c.key for c in free if c.kind == "list")):
-        return list(with_names(free, numbered).values()), "a layer, by its name", True
-    elif chosen := _guessed(name, free, named_categories, request):
+        return layers, "named by --layers"
+    elif wanted.auto and (numbered := numbered_layers(c.key for c in free if c.kind == "list")):
+        return list(with_names(free, numbered).values()), "a layer, by its name"
+    elif chosen := _guessed(name, free, categories, wanted, time):
         # A lone category is rather texts that are yet to embed, or their labels.
-        is_lone = (
-            len(chosen) == 1 and chosen[0].kind == "text" and not (named_categories or request.dim)
-        )
-        if not (is_lone and any(column.is_prose for column in free)):
-            return chosen, "", False
-    if texts := [column for column in free if column.is_prose]:
+        is_lone = len(chosen) == 1 and chosen[0].kind == "text" and not (categories or wanted.dim)
+        if not (wanted.needs_features and is_lone and any(column.is_prose for column in free)):
+            return chosen, ""
+    if not wanted.needs_features:
+        return [], ""
+    if not any(len(column.sample) for column in columns):
+        raise MahalError(f"{name}: has no rows to use.", "Check the export.")
+    if texts := [column for column in free if column.is_prose and column.kind == "text"]:
         raise MahalError(
             f"{name}: has no columns of numbers to use as features, but {texts[0]} holds text.",
             f"To embed it, pass --text {texts[0].key}",
@@ -182,56 +206,48 @@ def _features(
 
 
 def _guessed(
-    name: str, free: list[Column], named_categories: list[Column], request: Request
+    name: str, free: list[Column], categories: list[Column], wanted: Wanted, time: Column | None
 ) -> list[Column]:
-    placed = by_position(free, request)
-    if placed and request.schema and request.schema.has_categories:
-        chosen = placed
-    else:
-        # A column that is named as labels leaves no need to look for them among the numbers.
-        has_label = request.labels_key is not None or any(c.named_as_label for c in free)
-        wish = request._replace(needs_labels=request.needs_labels and not has_label)
-        chosen = guesses.guess_features(name, [c for c in free if c not in named_categories], wish)
-        if named_categories:
-            both = {*chosen, *named_categories}
-            chosen = [column for column in free if column in both]
-        if placed and sum(column.width for column in chosen) != request.dim:
-            chosen = placed
-        guesses.warn_of_guesses(name, [c for c in chosen if c not in named_categories], request)
-    if request.columns and chosen and chosen[0].name is None and chosen[0].kind != "list":
+    chosen = placed = by_position(free, wanted) or []
+    if not (placed and wanted.schema and wanted.schema.has_categories):
+        guess = guess_features(name, [c for c in free if c not in categories], wanted, time)
+        if not (placed and sum(column.width for column in guess) != wanted.dim):
+            chosen = [c for c in free if c in {*guess, *categories}] if categories else guess
+        if not wanted.auto:
+            warn_of_guesses(name, [column for column in chosen if column not in categories], wanted)
+    if wanted.columns and chosen and chosen[0].name is None and chosen[0].kind != "list":
         warn(f"{name}: has no header, so its columns were matched to the model's by position.")
     return chosen
 
 
-def _in_model_order(chosen: list[Column], request: Request) -> list[Column]:
-    found = with_names(chosen, request.feature_names)
-    return list(found.values()) if len(found) == len(chosen) else chosen
-
-
-def _as_read(
-    name: str, chosen: list[Column], named_categories: list[Column], request: Request
+def _as_features(
+    name: str, chosen: list[Column], categories: list[Column], wanted: Wanted
 ) -> list[Column]:
-    """Each as a number, a category or a list, whatever type this file happens to give it."""
-    fields = request.schema.features if request.schema else ()
+    """Each as a number, a text or a list, whatever type this file happens to give it."""
+    fields = wanted.schema.features if wanted.schema else ()
     features = []
     for index, column in enumerate(chosen):
-        field = fields[index] if len(fields) == len(chosen) else None
-        is_flag = column.is_flag and (len(chosen) < EMBEDDING_COLUMNS or column.is_coded)
-        is_category = column in named_categories or (
-            request.auto and (column.is_categorical or is_flag)
-        )
-        if (field.role == "category" if field else is_category) and column.kind != "other":
-            form = field.form if field else FLAG if is_flag else ""
-            column = replace(column, kind="category", width=1, form=form)
-        elif field and field.role == "vector" and (column.is_blank or not column.width):
-            column = replace(column, kind="list", width=field.width)
+        known = fields[index] if len(fields) == len(chosen) else None
+        is_flag = column.is_flag and (len(chosen) < MANY_FRACTIONS or column.is_coded)
+        is_code = column.kind == "text" or column.is_coded or is_flag or column.is_identifier
+        is_category = column in categories or (wanted.auto and is_code)
+        if known.role == "category" if known else is_category:
+            form = known.form if known else FLAG if is_flag else column.form
+            column = replace(column, kind="text", width=1, form=form)
+        elif known and known.role == "vector" and (column.is_blank or not column.width):
+            column = replace(column, kind="list", width=known.width)
         elif column.kind == "list":
-            column = replace(column, width=column.width or request.dim or 0)
-        elif column.kind in ("text", "empty"):
-            column = replace(column, kind="number")
+            column = replace(column, width=column.width or wanted.dim or 0)
+        elif column.kind in ("text", "time", "empty"):
+            column = replace(column, kind="number", form="")
+        elif column.form.startswith(EITHER):
+            raise MahalError(
+                f"{name}: {column} has numbers such as 1,234 or 1.234, whose mark may be a decimal "
+                "one or a thousands separator.",
+                "Save the numbers without thousands separators.",
+            )
         features.append(column)
-    kinds = {column.kind for column in features}
-    if kinds >= {"list", "category"}:
+    if {column.kind for column in features} >= {"list", "text"}:
         raise MahalError(
             f"{name}: categories cannot be features beside a list of numbers.",
             "Choose either the list or the plain columns with --features-key.",
@@ -239,30 +255,83 @@ def _as_read(
     return features
 
 
+def _as_known(name: str, reasons: Reasons, wanted: Wanted) -> dict[Column, tuple[str, Column]]:
+    """The other columns that the gate looks at, each under its name and kind in the model."""
+    fields = wanted.schema.by_name if wanted.schema else {}
+    names = {column: key for key, column in with_names(list(reasons), tuple(fields)).items()}
+    found = {}
+    for column, (role, why) in reasons.items():
+        is_ignored = why == EXCLUDED or column.position < 0 or column.is_index
+        is_ignored |= column.name is not None and bool(INDEX_NAME.fullmatch(column.name))
+        key, kind, form = names.get(column, column.key), column.kind, column.form
+        if role == "batch" and form == EITHER_FIRST:
+            raise MahalError(
+                f"{name}: in {column}, {_either_first(column)}.",
+                "Write them as 2026-03-04, or give rows that include a day over the 12th.",
+            )
+        if role == "batch" and wanted.by and wanted.by.holds_times:
+            kind = "time"
+        elif key in fields and fields[key].kind:
+            kind = cast(Kind, fields[key].kind)
+        elif form.startswith(EITHER) or column.value_names or kind == "empty":
+            kind = "text"
+        if kind != column.kind:
+            form = fields[key].form if key in fields else ""
+        if role == "batch" or not is_ignored:
+            kind = kind if kind in ("number", "time", "text") else "other"
+            found[column] = key, replace(column, kind=kind, form=form)
+    return found
+
+
 def _type(column: Column) -> str:
     if column.kind == "list":
         return "the list of numbers that looks like an embedding"
     if column.is_coded or column.is_flag:
         return "true or false, or coded values"
-    return "text whose values repeat" if column.kind == "text" else "holds numbers"
+    is_code = column.kind == "text" or column.is_identifier
+    return "text whose values repeat" if is_code else "holds numbers"
 
 
-def _label(
-    name: str, rest: list[Column], has_vector: bool, request: Request
-) -> tuple[Column, str] | None:
-    """With the reason, where labels are wanted and no flag names them."""
+def _label(name: str, rest: list[Column], has_vector: bool, wanted: Wanted) -> Column | None:
+    """Where labels are wanted and no flag names them."""
     rest = [column for column in rest if column.kind != "other"]
-    if not (request.wants_labels and rest):
+    if not (wanted.takes_labels and rest):
         return None
-    if request.schema and (known := with_names(rest, request.schema.names("label"))):
-        return next(iter(known.values())), "the model's labels"
-    if request.needs_labels:
-        label = guesses.guess_label(name, rest)
-        return label, "named as labels" if label.named_as_label else "the one possible column"
-    named = [column for column in rest if column.named_as_label]
-    named = named or [c for c in rest if guesses.LABEL_ID_NAME.fullmatch(c.key)]
-    if request.auto:
-        named = [c for c in named if not (c.fractional or c.is_blank)]
+    if wanted.schema and (known := with_names(rest, wanted.schema.names("label"))):
+        return next(iter(known.values()))
+    if wanted.labels == "needed":
+        return guess_label(name, rest)
+    named = named_labels(rest)
+    if wanted.auto:
+        named = [column for column in named if not (column.fractional or column.is_blank)]
         if not has_vector:  # in a plain table, a target may be a price
-            named = [c for c in named if c.has_few_values or not MAY_BE_NUMBERS.match(c.key)]
-    return (named[0], "named as labels") if len(named) == 1 else None
+            named = [c for c in named if c.has_few_values or not is_named(c.name, "target", "y")]
+    return named[0] if len(named) == 1 else None
+
+
+def _why_unused(column: Column, vectors: list[Column], wanted: Wanted, time: Column | None) -> str:
+    if wanted.features_key is not None:
+        return "not named by --features-key"
+    if vectors:
+        return "beside the layers" if len(vectors) > 1 else f"beside the embedding {vectors[0]}"
+    other = "an identifier" if column.is_whole and not wanted.model else "not among the features"
+    return why_no_feature(column, wanted, time) or other
+
+
+def _warn_of_left_out(
+    name: str, unused: list[Column], vectors: list[Column], wanted: Wanted
+) -> None:
+    """Of those that may have been meant as features. The gate tells of a new column itself."""
+    expected = {*wanted.keep, *(wanted.schema.by_name if wanted.schema else ())}
+    unused = [c for c in unused if c.key not in expected and c.position >= 0 and c.kind != "other"]
+    unused = [column for column in unused if column.name or column.kind != "empty"]
+    if vectors or (wanted.auto and not wanted.model):
+        is_meant = vectors and vectors[0].named_as_features
+        unused = [c for c in unused if c.kind in ("list", "opaque", "nested") and not is_meant]
+    elif wanted.model:  # labels and ids beside rows to score are no surprise
+        unused = [c for c in unused if not (wanted.by or c.named_as_label or c.is_identifier)]
+    is_word = [(c.position, c.name, c.kind) for c in unused] == [(0, None, "text")]  # of a vector
+    if unused and not is_word:
+        has_categories = any(c.kind == "text" and c.has_few_values for c in unused)
+        hint = " To take text as categories, pass --auto." * (has_categories and not wanted.model)
+        warn(f"{name}: left out {listed(unused)}. Choose the features with --features-key.{hint}")

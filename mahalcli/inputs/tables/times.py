@@ -11,11 +11,12 @@ from pyarrow import types
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.inputs.tables.arrow.structure import as_numpy, is_text, matches, to_floats
+from mahalcli.inputs.tables.structure import as_numpy, is_text, matches, to_floats
+from mahalcli.stats.calendar import DAY
 
 # A column's form is one of these, a unit since 1970, or "period:" and a frequency of pandas.
 YEAR_FIRST, DAY_FIRST, MONTH_FIRST, EITHER_FIRST, DIGITS = "ymd", "dmy", "mdy", "?my", "yyyymmdd"
-DAY = 86_400
+JULIAN, JULIAN_1970 = "julian", 2_440_587.5  # SQLite's count of days
 UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
@@ -46,7 +47,7 @@ def zone_named(name: str) -> tzinfo:
 
 def _on_the_wall(seconds: Array, zone: str | None) -> Array:
     """From UTC. Zones change their offset on a half hour, and not for absurd years."""
-    if zone is None or (found := zone_named(zone)) is UTC:
+    if not zone or (found := zone_named(zone)) is UTC:
         return seconds
     halves, places = np.unique(np.nan_to_num(seconds).clip(DAY, 4e9) // 1800, return_inverse=True)
     shifts = [datetime.fromtimestamp(1800 * half, found).utcoffset() for half in halves.tolist()]
@@ -89,7 +90,7 @@ def _from_text(cells: Any, order: str, zone: str | None) -> Array:
     hour = np.where(has("half", ".m"), hour % 12 + 12 * has("half", "pm"), hour)
     seconds = _midnights(year, month, day) + 3600 * hour + 60 * minute + second
     seconds[matches(cells, _VERSION) | (hour > 24) | (minute > 59)] = np.nan
-    if zone is None:
+    if not zone:
         return np.asarray(seconds)
     written = pc.dictionary_encode(pc.fill_null(pc.struct_field(parts, "zone"), ""))
     distinct = np.array(list(map(_offset, written.dictionary.to_pylist())))
@@ -107,6 +108,8 @@ def _offset(text: str) -> float:
 def _from_numbers(numbers: Array, form: str, zone: str | None) -> Array:
     if form == DIGITS:
         return _midnights(numbers // 10_000, numbers // 100 % 100, numbers % 100)
+    if form == JULIAN:
+        return np.round((numbers - JULIAN_1970) * DAY)
     if form in UNITS:
         return _on_the_wall(numbers / UNITS[form], zone)
     frequency = form.partition(":")[2].partition("-")[0]
@@ -117,8 +120,14 @@ def _from_numbers(numbers: Array, form: str, zone: str | None) -> Array:
     return numbers * _SECONDS_IN.get(frequency, np.nan) - (10 * DAY if frequency == "W" else 0)
 
 
-def is_typed_time(kind: Any) -> bool:
-    return bool(types.is_timestamp(kind) or types.is_date(kind))
+def zone_of(values: Any, form: str) -> str:
+    """The zone or the offset that these times carry, the last one deciding, or ""."""
+    if form in UNITS or not is_text(values.type):
+        return "UTC" if form in UNITS else getattr(values.type, "tz", None) or ""
+    last = values.drop_null()[-1:].to_pylist()
+    found = re.match(_TIME, "".join(last).strip().lower())
+    offset = (found and found["zone"]) or ""
+    return "UTC" if offset.isalpha() else offset.ljust(5, "0") if offset else ""
 
 
 def to_seconds(values: Any, form: str, zone: str | None) -> Array:
@@ -136,7 +145,7 @@ def to_seconds(values: Any, form: str, zone: str | None) -> Array:
         return np.full(len(values), np.nan)
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     cells = encoded.dictionary
-    if form in (DIGITS, *UNITS):
+    if form in (DIGITS, JULIAN, *UNITS):
         digits = pc.if_else(pa.array(matches(cells, r"[0-9]+(\.[0-9]*)?")), cells, None)
         seconds = _from_numbers(to_floats(digits.cast(pa.float64())), form, zone)
     else:
@@ -164,7 +173,7 @@ def text_form(cells: Any) -> str:
 
 def numeric_form(numbers: Array) -> str:
     """How most of these numbers are times between 1990 and 2100, or "" if they are not."""
-    for form in DIGITS, *UNITS:
+    for form in DIGITS, *UNITS, JULIAN:
         seconds = _from_numbers(numbers, form, None)
         if 2 * np.sum((seconds > 6.3e8) & (seconds < 4.1e9)) > len(numbers):
             return form
@@ -177,11 +186,3 @@ def seconds_of_texts(texts: list[str], zone: str | None) -> Array:
     digits = np.array([float(text) for text in texts if text.isdecimal()])
     seconds = to_seconds(cells, numeric_form(digits) or text_form(cells) or YEAR_FIRST, zone)
     return np.where(np.isnan(seconds) & ~np.isin(texts, ("", "NaT")), np.inf, seconds)
-
-
-def placed(seconds: Array, plausible: tuple[float, float]) -> Array:
-    """A row whose time is missing or absurd takes that of the row before it, or else after it."""
-    is_sound = (seconds >= plausible[0]) & (seconds <= plausible[1])
-    places = np.where(is_sound, np.arange(len(seconds)), is_sound.argmax() if len(seconds) else 0)
-    found: Array = np.where(is_sound, seconds, np.nan)[np.maximum.accumulate(places)]
-    return found

@@ -1,38 +1,61 @@
-"""Spreadsheets. A sheet is written out as CSV, and so gives the result that its CSV does."""
+"""Spreadsheets. A sheet gives the result that its CSV does."""
 
-import csv
-import io
 import re
 import zipfile
 import zlib
-from datetime import date, datetime, time
+from dataclasses import replace
+from datetime import date, time
 from functools import partial
 from typing import IO, Any
 
+import pyarrow as pa
+
 from mahalcli.errors import MahalError, listed
-from mahalcli.inputs.file import COPY_AGAIN, File, temporary_file
-from mahalcli.inputs.source import Container, Request
-from mahalcli.inputs.tables.csv import reader
+from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.options import ReadOptions
+from mahalcli.inputs.tables.cells import kind_of
+from mahalcli.inputs.tables.csv.footer import LINES_ABOVE, footer_lines
+from mahalcli.inputs.tables.csv.header import Row, find_data
+from mahalcli.inputs.tables.csv.layout import FIRST_LINES
+from mahalcli.inputs.tables.frames import column_of
+from mahalcli.inputs.tables.table import Stage, Table
 
 MOST_BYTES = 2**29  # unpacked
 MOST_CELLS = 2**25  # in the rectangle around a sheet's values, which is held in memory
 SAVE_AS = "Save the sheet as CSV or Parquet, which have no such limit."
 
 
-def open_file(file: File, request: Request, like: Container | None) -> Container:
+def open_file(file: File, how: ReadOptions, previous: object) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     with file.open() as stream:
         try:
             _check_size(file, stream)
             stream.seek(0)
-            sheet = _sheet(file.name, CalamineWorkbook.from_filelike(stream), request.sheet)
+            sheet = _sheet(file.name, CalamineWorkbook.from_filelike(stream), how.sheet)
         except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
             raise MahalError(
                 f"{file.name}: the workbook is damaged, truncated or locked ({error}).", COPY_AGAIN
             ) from error
-    text = temporary_file(file.name, partial(_write_csv, sheet))
-    return reader.open_file(text, request._replace(delimiter=","), like)
+    return _table(file.name, [list(map(_value, row)) for row in sheet.to_python()], how)
+
+
+def _table(name: str, rows: list[list[Any]], how: ReadOptions) -> Table:
+    def cells(some: list[list[Any]]) -> list[Row]:
+        return [["" if value is None else str(value).strip() for value in row] for row in some]
+
+    if not (rows := [row for row in rows if any(value is not None for value in row)]):
+        raise MahalError(f"{name}: the workbook is empty.", COPY_AGAIN)
+    width = len(rows[0])
+    first, header = find_data(name, cells(rows[:FIRST_LINES]), width, how)
+    top = cells(rows[first : first + 20])
+    is_numeric = [kind_of([row[j] for row in top]) == "number" for j in range(width)]
+    footer = footer_lines(name, cells(rows[first:][-LINES_ABOVE:]), is_numeric, True)
+    rows = rows[first : len(rows) - footer]
+    arrays = {str(j): column_of([row[j] for row in rows]) for j in range(width)}
+    names = tuple(header or [None] * width)
+    table = Table(name, lambda *_: iter([pa.record_batch(arrays)]), names, header=names)
+    return Stage().keep(replace(table, is_text=True))
 
 
 def _check_size(file: File, stream: IO[bytes]) -> None:
@@ -48,8 +71,10 @@ def _check_size(file: File, stream: IO[bytes]) -> None:
         rows, width = 1, 26
         with archive.open(member) as xml:
             for text in iter(partial(xml.read, 2**22), b""):
-                rows = max(rows, *map(int, re.findall(rb'<row r="([0-9]+)"', text)), 0)
-                for letters in set(re.findall(rb'<c r="([A-Z]{2,3})[0-9]+"[^>/]*>', text)):
+                # Cells and rows that have only a style hold nothing.
+                cells = re.findall(rb'<c r="([A-Z]{1,3})([0-9]+)"[^>/]*>', text)
+                rows = max(rows, *(int(number) for _, number in cells[-1:]), 0)
+                for letters in {letters for letters, _ in cells}:
                     width = max(width, sum((c - 64) * 26**k for k, c in enumerate(letters[::-1])))
         if rows * width > MOST_CELLS:
             raise MahalError(
@@ -81,15 +106,9 @@ def _sheet(name: str, workbook: Any, wanted: str | None) -> Any:
     return tables[0]
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return int(value)
-    return value.isoformat() if isinstance(value, datetime | date | time) else value
-
-
-def _write_csv(sheet: Any, output: IO[bytes]) -> None:
-    text = io.TextIOWrapper(output, "utf-8", newline="")
-    csv.writer(text).writerows(
-        map(_cell, row) for row in (sheet.iter_rows() if sheet.height else [[]])
-    )
-    text.detach()
+def _value(cell: Any) -> Any:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
+        return int(cell)
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    return None if cell == "" else cell

@@ -1,105 +1,61 @@
-"""The last lines of a text table that are no rows: words alone, or the sums of the columns."""
+"""The last lines of a text table or a sheet that are no rows: words alone, or totals."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mahalcli.errors import warn
-from mahalcli.inputs.source import Request
 from mahalcli.inputs.tables.cells import is_missing, is_number, is_value
-from mahalcli.inputs.tables.column_types import text_column, with_settled_forms
-from mahalcli.inputs.tables.csv.parsing import Parser
-from mahalcli.inputs.tables.csv.records import Records
-from mahalcli.inputs.tables.numbers import parse_numbers
+from mahalcli.inputs.tables.csv.header import Row
+from mahalcli.inputs.tables.numbers import EITHER, POINT, number_form, parse_numbers
 
 MOST_LINES = 12  # of a footer
-FEWEST_SUMMED = 5  # rows, for a sum without the word to be no coincidence
-_TOTAL = re.compile(r"(grand |sub)?(totals?|totale|sum|summe|gesamt|totaal)\b", re.IGNORECASE)
+LINES_ABOVE = 40  # that show what a row is like
+TOTAL = re.compile(r"(grand |sub)?(totals?|totale|sum|summe|gesamt|totaal)\b", re.IGNORECASE)
 
 
-def footer_start(
-    parser: Parser, last: Records, earlier: Callable[[], Iterable[Records]], request: Request
-) -> int:
-    """Its position in the file's `last` block. `earlier` gives the blocks before that one."""
-    layout, name, end = parser.layout, parser.file.name, len(last.text)
-    starts = [0, *last.ends[-MOST_LINES:].tolist()][len(last.ends) > MOST_LINES :]
-    for start in reversed(starts) if layout.width > 1 else ():
-        record = last.text[start:end]
-        cells = layout.cells(record, parser.file)
-        words = [cell for cell in cells if cell]
-        if words and _is_footer(parser, cells, last.text[:start], record[-1:] in b"\r\n"):
-            warn(f"{name}: took '{' '.join(words)[:60]}' as a footer, which is no data.")
-        elif len(cells) == layout.width and words:
-            above = last._replace(text=last.text[:start])
-            if not _is_totals(parser, cells, above, earlier, request):
-                break
-            warn(f"{name}: took the last row as the totals of its columns, and no data.")
-            return int(start)
-        elif words:
-            break
-        else:
-            end = start if not cells or end < len(last.text) else end
+def footer_lines(name: str, rows: list[Row], is_numeric: list[bool], ends_line: bool) -> int:
+    """How many of a table's last rows to leave out. `ends_line` tells that it was not cut off."""
+    count = 0
+    for k in range(1, min(MOST_LINES, len(rows)) + 1) if len(is_numeric) > 1 else ():
+        cells, above = rows[-k], [row for row in rows[:-k] if len(row) == len(is_numeric)]
+        if not any(cells):
             continue
-        end = start
-    return end
+        if _is_words(cells, above, is_numeric, ends_line or k > 1):
+            words = " ".join(filter(None, cells))
+            warn(f"{name}: took '{words[:60]}' as a footer, which is no data.")
+            count = k
+        elif _is_totals(cells, above, is_numeric):
+            warn(f"{name}: took the last row as the totals of its columns, and no data.")
+            return k
+        else:
+            break
+    return count
 
 
-def _is_footer(parser: Parser, cells: list[str], above: bytes, ends_line: bool) -> bool:
+def _is_words(cells: Row, above: list[Row], is_numeric: list[bool], ends_line: bool) -> bool:
     """A row that was cut off, or that has gaps, may look the same, and must not be lost."""
-    layout = parser.layout
     has_values = any(is_value(cell) or is_missing(cell) for cell in cells if cell)
-    if has_values or not any(layout.is_numeric):
+    is_short, firsts = len(cells) < len(is_numeric), [row[0] for row in above]
+    if has_values or not any(is_numeric) or (not is_short and any(cells[1:])):
         return False
-    is_short = len(cells) < layout.width
-    if not is_short and any(cells[1:]):
-        return False
-    firsts = [
-        layout.cells(line, parser.file)[:1] for line in above[-(2**14) :].splitlines()[1:][-20:]
-    ]
-    is_unlike = " " in cells[0] and not any(" " in cell for first in firsts for cell in first)
-    return is_unlike or (is_short and ends_line and len(cells) == 1 and cells not in firsts)
+    is_unlike = " " in cells[0] and not any(" " in first for first in firsts)
+    return is_unlike or (is_short and ends_line and len(cells) == 1 and cells[0] not in firsts)
 
 
-def _is_totals(
-    parser: Parser,
-    cells: list[str],
-    above: Records,
-    earlier: Callable[[], Iterable[Records]],
-    request: Request,
-) -> bool:
-    places = [j for j, cell in enumerate(cells) if parser.layout.is_numeric[j] and is_number(cell)]
+def _is_totals(cells: Row, above: list[Row], is_numeric: list[bool]) -> bool:
+    """It says so or lacks a text that every row has, and a number of it is as large as a sum."""
+    if len(cells) != len(is_numeric) or len(above := [row for row in above if any(row)]) < 2:
+        return False
     texts = [cell for cell in cells if cell and not is_number(cell)]
-    is_named = any(map(_TOTAL.match, texts))
-    could_be = places and len(texts) < 2 and above.text.strip()
-    if not could_be or (request.is_shard and not is_named):
-        return False
-    tail = above.text[-(2**20) :].partition(b"\n")[2] if len(above.text) > 2**20 else above.text
-    table = parser.as_text(tail, None)[0]
-    places = places[:32]
-    stored = [table.column(j).combine_chunks()[-200:] for j in places]
-    columns = [text_column(j, None, own, request) for j, own in zip(places, stored, strict=True)]
-    forms = [column.form for column in with_settled_forms(columns, request, False)]
-    stated = np.array(
-        [
-            parse_numbers(pa.array([cells[j]]), form, ())[0][0]
-            for j, form in zip(places, forms, strict=True)
-        ]
-    )
-    largest = np.array([np.abs(column.sample).max(initial=0) for column in columns])
-    if not (is_named or (len(table) >= FEWEST_SUMMED and (np.abs(stated) > largest).any())):
-        return False
-    sums, sizes = np.zeros((2, len(places)))
-    for block in _tables(parser, earlier(), above):
-        for k, (j, form) in enumerate(zip(places, forms, strict=True)):
-            values = parse_numbers(block.column(j).combine_chunks(), form, request.missing)[0]
-            sums[k], sizes[k] = sums[k] + np.nansum(values), sizes[k] + np.nansum(np.abs(values))
-    agrees = (np.abs(stated - sums) <= 1e-3 * sizes) & (sizes > 0)  # each cell may be rounded
-    return bool(agrees.any() if is_named else agrees.all())
-
-
-def _tables(parser: Parser, earlier: Iterable[Records], last: Records) -> Iterator[Any]:
-    yield from (parser.as_text(block.text, None)[0] for block in earlier)
-    yield parser.as_text(last.text, None)[0]
+    says_so = len(texts) == 1 and TOTAL.match(texts[0])
+    lacks = not texts and any(not c and all(row[j] for row in above) for j, c in enumerate(cells))
+    sums = []
+    for j in (j for j, cell in enumerate(cells) if (says_so or lacks) and is_number(cell)):
+        column = [row[j] for row in above] + [cells[j]]
+        form = number_form(column).replace(EITHER, POINT)
+        *values, stated = np.nan_to_num(parse_numbers(pa.array(column), form, ())[0])
+        if np.count_nonzero(values) > 1:
+            sums.append(abs(stated) >= 0.99 * abs(sum(values)))  # each cell may be rounded
+    return any(sums) if says_so else bool(sums) and all(sums)

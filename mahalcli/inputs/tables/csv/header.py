@@ -5,7 +5,8 @@ from collections import Counter
 from itertools import pairwise
 
 from mahalcli.errors import MahalError, warn
-from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES, Request
+from mahalcli.inputs.options import ReadOptions
+from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES
 from mahalcli.inputs.tables.cells import (
     NUMBER,
     are_codes,
@@ -14,7 +15,7 @@ from mahalcli.inputs.tables.cells import (
     kind_of,
     list_items,
 )
-from mahalcli.inputs.tables.column import ID_NAME
+from mahalcli.inputs.tables.column import ID_WORDS, is_named
 
 COUNTED_HEADER = 5  # cells that count up from 0 or 1, from which a row is no coincidence
 
@@ -40,7 +41,7 @@ def could_be_data(cells: Row, numeric_columns: int) -> bool:
     return values > 0 and 2 * values >= numeric_columns and len(cells) > 1
 
 
-def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple[int, Row | None]:
+def find_data(name: str, rows: list[Row], width: int, how: ReadOptions) -> tuple[int, Row | None]:
     """The index of the first row of data, and the header above it if there is one."""
     full = [row for row in rows if len(row) == width and any(row)]
     later = full[len(full) // 2 :][:20]
@@ -57,12 +58,12 @@ def find_data(name: str, rows: list[Row], width: int, request: Request) -> tuple
     first = _with_bad_rows_above(rows, found, width, numeric)
     above = [row for row in rows[:first] if any(row)]
     header = _as_header(above[-1], width) if above else None
-    if request.header is False:
+    if how.header is False:
         whole = (i for i, row in enumerate(rows) if len(row) == width and row[0][:2] != "# ")
         first, header = min(next(whole, first), first), None
         above = rows[:first]
     elif not (header and numeric):
-        index = _header_among_data(name, rows, found, width, numeric, request)
+        index = _header_among_data(name, rows, found, width, numeric, how)
         if index is not None:
             first, header = index + 1, _as_header(rows[index], width) or rows[index]
             above = rows[:first]
@@ -134,16 +135,16 @@ def _with_bad_rows_above(rows: list[Row], first: int, width: int, numeric: list[
 
 
 def _header_among_data(
-    name: str, rows: list[Row], found: int, width: int, numeric: list[int], request: Request
+    name: str, rows: list[Row], found: int, width: int, numeric: list[int], how: ReadOptions
 ) -> int | None:
     """The index of a header that looks like data: one of numbers, or of words above words."""
     # Without numbers to go by, a title can pass for the first row.
     for index in range(found, min(found + (1 if numeric else 3), len(rows))):
-        if _names_columns(name, rows, index, request):
+        if _names_columns(name, rows, index, how):
             return index
     body = [row for row in rows[found + 1 :] if len(row) == width]
     is_alone = not (numeric or body) and width > 1
-    is_header = request.header or is_alone or _is_numbered_header(name, rows[found], body)
+    is_header = how.header or is_alone or _is_numbered_header(name, rows[found], body)
     return found if is_header else None
 
 
@@ -158,31 +159,28 @@ def _check_titles(name: str, titles: list[Row], width: int, numeric: list[int]) 
             )
 
 
-def _names_columns(name: str, rows: list[Row], index: int, request: Request) -> bool:
+def _names_columns(name: str, rows: list[Row], index: int, how: ReadOptions) -> bool:
     """For a row that looks like data, since it has whole numbers or stands above words."""
     row = rows[index]
     later = [other for other in rows[index + 1 :] if len(other) == len(rows[index])]
     if any(is_value(cell) and not cell.isdigit() for cell in row):
         return False
-    given = request.labels_key, request.ids_key, request.by, *request.categories
-    known = {key.lower() for key in (*given, *request.feature_names, *LABEL_NAMES) if key}
+    known = {key.lower() for key in (*how.names, *how.features, *LABEL_NAMES)}
     # A name does not recur in its column, as a value may.
     words = [
         cell
         for j, cell in enumerate(row)
         if not is_value(cell) and all(o[j] != cell for o in later)
     ]
-    if not any(w.lower() in known or (ID_NAME.fullmatch(w) and w.count(" ") < 2) for w in words):
+    if not any(
+        w.lower() in known or (is_named(w, *ID_WORDS, "index") and w.count(" ") < 2) for w in words
+    ):
         repeats = any(2 * len(set(cells)) <= len(cells) for cells in zip(*later, strict=True))
-        return request.auto is not False and repeats and len(words) == len(row)
+        return repeats and len(words) == len(row) > 1
     digits = [j for j, cell in enumerate(row) if cell.isdecimal()]
     steps = {int(row[k]) - int(row[j]) for j, k in pairwise(digits)}
     is_series = len(steps) < 2 and steps != {0}  # such as 0, 1, 2 or years
-    if (
-        is_series
-        or request.header
-        or any("." in o[j] or "," in o[j] for o in later for j in digits)
-    ):
+    if is_series or how.header or any("." in o[j] or "," in o[j] for o in later for j in digits):
         return True
     raise _header_or_data(name)
 
@@ -220,6 +218,8 @@ def _as_header(row: Row, width: int) -> Row | None:
         row = [row[0][2:].strip(), *row[1:]]
     elif row[0] == "#" and len(row) == width + 1:
         row = row[1:]
+    elif len(row) == width + 1 and not row[-1]:  # only the header ends in a separator
+        row = row[:-1]
     if sum(map(bool, row)) < min(width - 1, 2) or (
         width == 2 and not row[-1] and row[0].lower() not in LABEL_NAMES
     ):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from mahalcli.errors import MahalError
 from mahalcli.inputs.file import File, wrong_encoding
-from mahalcli.inputs.source import Request
+from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.tables.cells import NUMBER, digits_epsilon, is_value, kind_of, list_items
+from mahalcli.inputs.tables.column import MANY_FRACTIONS
 from mahalcli.inputs.tables.csv.header import Row, counted_rows, find_data, usual_width
 from mahalcli.inputs.tables.csv.records import StrayQuote, whole_records
 from mahalcli.inputs.tables.lines import line_blocks
@@ -20,22 +21,30 @@ SAMPLE_BYTES = 2**21
 ALIGNED = "  "  # stands for any run of spaces, as in columns padded to one width
 # The earlier wins a tie, since commas also stand in numbers. The first is Hive's.
 DELIMITERS = ("\x01", "\t", ";", ",", "|", " ")
+_FRACTION = re.compile(r"-?(0\.[0-9]+|[0-9]+\.([0-9]{1,2}|[0-9]{4,}))(e[-+]?[0-9]+)?")  # not 1.234
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CsvLayout:
     delimiter: str
     has_quotes: bool  # word vectors have none: their words may be quotes
     preamble: bytes  # all before the first row of data
     header: Row | None
     is_numeric: list[bool]  # for each column, going by the first lines
+    fractions: list[int]  # the columns of plain fractions, if there are as many as an embedding has
     line_bytes: int  # a typical row's
     epsilon: float  # of a typical number's digits
     is_padded: bool  # with a space after every separator
     quotes_text: bool  # as R does, so that NA without quotes is a missing value and not a word
     has_blank_gaps: bool  # as one column of numbers has, unless blank lines space its rows
     stated_rows: int | None  # by the first line of word2vec and fastText files
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CsvLayout) and hash(self) == hash(other)
+
+    def __hash__(self) -> int:
+        return hash((self.delimiter, self.width, *(self.header or ())))
 
     @property
     def width(self) -> int:
@@ -57,9 +66,9 @@ class CsvLayout:
         return list(map(is_value, row)) == self.is_numeric and not may_be_header
 
 
-def sniff(file: File, request: Request) -> CsvLayout:
+def sniff(file: File, how: ReadOptions) -> CsvLayout:
     lines = _first_lines(file)
-    delimiter = _delimiter(file, lines, request.delimiter)
+    delimiter = _delimiter(file, lines, how.delimiter)
     has_quotes = delimiter != ALIGNED and (delimiter != " " or all(b'"' in x for x in lines[:9]))
     records = _records(lines, delimiter, file, has_quotes)
     if not any(any(row) for _, row in records):
@@ -68,7 +77,7 @@ def sniff(file: File, request: Request) -> CsvLayout:
     width = usual_width([row for row in rows if any(row)])
     stated_rows = counted_rows(rows, width)
     skipped = int(stated_rows is not None)
-    first, header = find_data(file.name, rows[skipped:], width, request)
+    first, header = find_data(file.name, rows[skipped:], width, how)
     first += skipped
     body = [row for row in rows[first:] if len(row) == width and any(row) and row != header]
     numbers = [cell for row in body for cell in row[:64] if NUMBER.fullmatch(cell)]
@@ -76,7 +85,14 @@ def sniff(file: File, request: Request) -> CsvLayout:
     preamble = b"".join(lines[: records[first - 1][0] if first else 0])
     text, separator = b"".join(lines)[len(preamble) :], delimiter.encode()
     is_quoted = preamble.rstrip().endswith(b'"') and preamble.count(b'"') >= 2 * width - 2
-    columns = ([row[j] for row in body[:20]] for j in range(width))
+    columns = [[row[j] for row in body[:20]] for j in range(width)]
+    named = {name.lower() for name in how.names}
+    fractions = [
+        j
+        for j, cells in enumerate(columns)
+        if any(map(_FRACTION.fullmatch, cells)) and all(map(NUMBER.fullmatch, cells))
+        if not named & {str(j), header[j].lower() if header else ""}
+    ]
     is_numeric = [kind_of(cells) in ("number", "list") for cells in columns]
     is_spaced = len(records) > 2 and all(b[0] - a[0] == 2 for a, b in pairwise(records[first:]))
     return CsvLayout(
@@ -85,6 +101,7 @@ def sniff(file: File, request: Request) -> CsvLayout:
         preamble=preamble,
         header=header,
         is_numeric=is_numeric,
+        fractions=fractions if len(fractions) >= MANY_FRACTIONS else [],
         line_bytes=sum(map(len, lines)) // len(lines) + 1,
         epsilon=digits_epsilon(items or numbers),
         is_padded=text.count(separator + b" ") == text.count(separator) > 0,

@@ -14,10 +14,10 @@ from pyarrow import csv
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
 from mahalcli.inputs.file import File, wrong_encoding
-from mahalcli.inputs.tables.arrow.structure import as_numpy
 from mahalcli.inputs.tables.csv.header import could_be_data
 from mahalcli.inputs.tables.csv.layout import ALIGNED, CsvLayout
 from mahalcli.inputs.tables.lines import line_number
+from mahalcli.inputs.tables.structure import as_numpy
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Parser:
         options = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
         return csv.read_csv(pa.BufferReader(text), options, parse, convert)
 
-    def quickly(self, kinds: tuple[tuple[str, bool], ...], text: bytes) -> Any | None:
-        """For the usual block, of nothing but full rows. `kinds` marks the plain numbers."""
+    def quickly(self, text: bytes) -> Any | None:
+        """For the usual block, of nothing but full rows."""
         layout = self.layout
         if layout.delimiter == ALIGNED or layout.width == 1 or layout.is_padded:
             return None
@@ -44,34 +44,34 @@ class Parser:
             delimiter=layout.delimiter, quote_char=quote, newlines_in_values=b'"' in text
         )
         with suppress(pa.ArrowInvalid):
-            table = self._parse(text, parse, _conversion(kinds, layout.quotes_text))
-            if any(is_number for _, is_number in kinds) or not self._may_hide_rows(table.column(0)):
+            table = self._parse(text, parse, self._conversion)
+            if layout.fractions or not self._may_hide_rows(table.column(0)):
                 return table
         return None
+
+    @property
+    def _conversion(self) -> Any:
+        return _conversion(self.layout.width, tuple(self.layout.fractions), self.layout.quotes_text)
 
     def _may_hide_rows(self, cells: Any) -> bool:
         names = pa.array(["", *(self.layout.header or [])])
         return bool(pc.any(pc.is_in(pc.utf8_trim_whitespace(cells), names)).as_py())
 
-    def as_text(self, text: bytes, offset: int | None) -> tuple[Any, int]:
-        """Every cell as text, without repeated headers and empty rows. Also counts the latter.
-
-        Without an offset, as for a sample, lines of the wrong length are left out.
-        """
+    def as_text(self, text: bytes, offset: int) -> tuple[Any, int]:
+        """Every cell as text, without repeated headers and empty rows. Also counts the latter."""
         layout, width = self.layout, self.layout.width
         is_aligned = layout.delimiter == ALIGNED  # pyarrow then reads whole lines
         delimiter = "\x1f" if is_aligned else layout.delimiter
-        parse = _parse_options(delimiter, layout.has_quotes, sum(layout.is_numeric), offset is None)
-        if layout.has_blank_gaps and offset is not None and layout.has_quotes:
+        parse = _parse_options(delimiter, layout.has_quotes, sum(layout.is_numeric))
+        if layout.has_blank_gaps and layout.has_quotes:
             text = re.sub(rb"(?m)^(?=\r?\n)", b'""', text)
-        kinds = dict.fromkeys(_names(width), pa.string())
-        convert = csv.ConvertOptions(column_types=kinds, **_gaps(layout.quotes_text))
+        convert = _conversion(width, (), layout.quotes_text)
         try:
             table = self._parse(text or b"\n", parse, convert)
         except pa.ArrowInvalid as error:
-            raise self._unreadable(str(error), text, offset or 0) from error
+            raise self._unreadable(str(error), text, offset) from error
         if is_aligned:
-            table = self._split(table.column(0).combine_chunks(), offset is None)
+            table = self._split(table.column(0).combine_chunks())
         if layout.is_padded:
             table = pa.table(list(map(pc.utf8_trim_whitespace, table.columns)), table.column_names)
         if width == 1:  # where pandas writes a missing value as ""
@@ -81,12 +81,12 @@ class Parser:
             no_rows = is_empty | _equal_to(table, layout.header)  # of joined files
         return table.filter(pa.array(~no_rows)) if no_rows.any() else table, int(is_empty.sum())
 
-    def _split(self, lines: Any, is_lenient: bool) -> Any:
+    def _split(self, lines: Any) -> Any:
         lines = pc.utf8_trim_whitespace(lines)
         lines = lines.filter(pc.not_equal(lines, ""))
         cells = pc.ascii_split_whitespace(lines)
         lengths, width = np.asarray(pc.list_value_length(cells)), self.layout.width
-        for row in () if is_lenient else np.flatnonzero(lengths != width):
+        for row in np.flatnonzero(lengths != width):
             if not _is_comment(line := lines[row].as_py(), " ", sum(self.layout.is_numeric)):
                 raise self._bad_line(f"the line '{line[:40]}'", lengths[row])
         cells = cells.filter(pa.array(lengths == width))
@@ -122,9 +122,9 @@ def _gaps(quotes_text: bool) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=8)  # for a run of small shards
-def _conversion(kinds: tuple[tuple[str, bool], ...], quotes_text: bool) -> Any:
-    types = {name: pa.float64() if is_number else pa.string() for name, is_number in kinds}
-    return csv.ConvertOptions(column_types=types, include_columns=list(types), **_gaps(quotes_text))
+def _conversion(width: int, fractions: tuple[int, ...], quotes_text: bool) -> Any:
+    types = dict.fromkeys(_names(width), pa.string()) | {str(j): pa.float64() for j in fractions}
+    return csv.ConvertOptions(column_types=types, **_gaps(quotes_text))
 
 
 @cache
@@ -133,9 +133,9 @@ def _names(width: int) -> list[str]:
 
 
 @cache
-def _parse_options(delimiter: str, has_quotes: bool, numeric_columns: int, is_lenient: bool) -> Any:
+def _parse_options(delimiter: str, has_quotes: bool, numeric_columns: int) -> Any:
     def skip_if_no_data(row: Any) -> str:
-        is_blank = is_lenient or not row.text.strip(' \t;,|"')
+        is_blank = not row.text.strip(' \t;,|"')
         return "skip" if is_blank or _is_comment(row.text, delimiter, numeric_columns) else "error"
 
     # Kept for good: a pyarrow thread that frees the handler while Python exits aborts the process.
@@ -170,5 +170,5 @@ def _equal_to(table: Any, cells: list[str]) -> Array:
         if not same.any():
             break
         equal = pc.equal(pc.utf8_trim_whitespace(table.column(index)), cell)
-        same &= as_numpy(equal.combine_chunks().cast(pa.int8())) == 1
+        same &= as_numpy(equal.fill_null(False).combine_chunks())
     return same

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -99,9 +100,11 @@ def records_of(
         ) from None
 
 
-def warn_of_swallowed_rows(name: str, records: list[bytes], delimiter: str, width: int) -> None:
+def warn_of_swallowed_rows(name: str, block: Records, delimiter: str, width: int) -> None:
     """Two stray quotes make valid CSV, in which the rows between them are one value."""
-    for lines in (record.splitlines() for record in records):
+    has_breaks = b'"' in block.text and block.text.count(b"\n") > len(block.ends)
+    edges = [0, *block.ends.tolist(), len(block.text)] if has_breaks else []
+    for lines in (block.text[start:end].splitlines() for start, end in pairwise(edges)):
         widths = (line.count(delimiter.encode()) + 1 for line in lines)
         if len(lines) > 1 and width > 1 and set(widths) == {width}:
             warn(

@@ -1,5 +1,6 @@
 """Arrow's types, and the way through its records, lists and encodings to the values."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,6 @@ from pyarrow import types
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.inputs.tables.column import Column
 
 MAX_NESTING = 32  # levels of records and lists. Describing a value takes the square of its depth
 
@@ -24,7 +24,8 @@ def is_vector_type(kind: Any) -> bool:
     kind = getattr(kind, "storage_type", kind)
     if types.is_struct(kind):
         return is_spark_vector(kind)
-    return bool(types.is_nested(kind)) and not types.is_struct(kind.field(0).type)
+    is_encoded = types.is_run_end_encoded(kind) or types.is_union(kind)
+    return types.is_nested(kind) and not is_encoded and not types.is_struct(kind.field(0).type)
 
 
 def is_number(kind: Any) -> bool:
@@ -51,24 +52,35 @@ def plain(values: Any) -> Any:
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if types.is_dictionary(values.type):
-        values = values.dictionary_decode()
+        values = plain(values.dictionary).take(values.indices)
     kind = values.type
     if types.is_list_view(kind) or types.is_large_list_view(kind):
         offsets = pa.array(np.r_[0, np.cumsum(list_lengths(values))])
         return pa.LargeListArray.from_arrays(offsets, values.flatten(), mask=values.is_null())
     if types.is_decimal(kind) and kind.bit_width < 128:  # which few of Arrow's functions take
         return values.cast(pa.decimal128(kind.precision, kind.scale))
-    return pa.array(values.to_pylist(), pa.string()) if types.is_string_view(kind) else values
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return pa.array(values.to_pylist(), pa.string() if is_text(kind) else pa.binary())
+    return pc.run_end_decode(values) if types.is_run_end_encoded(kind) else values
 
 
-def one_array(values: Any) -> Any:
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+def with_plain_types(batch: Any) -> Any:
+    """So that rows can be taken from it. Arrow cannot take them from some encodings."""
+    if not re.search("view|run_end|decimal[36]", batch.schema.to_string(False, False, False)):
+        return batch
+    return pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
+
+
+def one_batch(batches: list[Any]) -> Any:
+    if len(filled := [batch for batch in batches if len(batch)] or batches[:1]) == 1:
+        return filled[0]
+    return pa.Table.from_batches(filled).combine_chunks().to_batches()[0]
 
 
 def matches(cells: Any, pattern: str) -> Array:
     """Which texts match as a whole. A null does not."""
     found = pc.match_substring_regex(cells, f"^(?:{pattern})$")
-    return as_numpy(found.cast(pa.int8())) > 0  # a null is NaN there
+    return as_numpy(found.fill_null(False))
 
 
 def to_floats(values: Any) -> Array:
@@ -82,21 +94,8 @@ def to_floats(values: Any) -> Array:
 
 
 def as_numpy(values: Any) -> Array:
-    """Of numbers or booleans, with NaN for a null.
-
-    `to_numpy` imports pandas where it is installed, which takes longer than a small job.
-    """
-    kind, size, start = values.type, len(values), values.offset
-    if not size or not (types.is_integer(kind) or types.is_floating(kind)):
-        return np.asarray(values.to_numpy(zero_copy_only=False))
-    letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
-    dtype, (validity, data) = np.dtype(f"{letter}{kind.bit_width // 8}"), values.buffers()
-    numbers = np.frombuffer(data, dtype, size, start * dtype.itemsize)
-    if not values.null_count:
-        return numbers
-    bits = np.frombuffer(validity, np.uint8)[start // 8 :]
-    is_valid = np.unpackbits(bits, count=start % 8 + size, bitorder="little")[start % 8 :]
-    return np.where(is_valid, numbers, np.nan)
+    """Of numbers or booleans, with NaN for a null."""
+    return np.asarray(values.to_numpy(zero_copy_only=False))
 
 
 def list_lengths(lists: Any) -> Array:
@@ -136,13 +135,14 @@ def leaves(name: str, path: tuple[str, ...], values: Any) -> Iterator[tuple[tupl
             yield from leaves(name, (*path, field.name), child)
 
 
-def descend(name: str, values: Any, column: Column) -> Any:
-    for key in column.path[1:]:
-        if (record := as_record(values)) is None:
-            raise MahalError(
-                f"{name}: a row holds several values for {column}.", "Give each its own row."
-            )
-        values = pc.struct_field(record, [key])
+def descend(name: str, values: Any, path: tuple[str, ...]) -> Any:
+    """From a top column to what is nested in it. A key that its records lack is null."""
+    for key in path[1:]:
+        if (record := as_record(values)) is None and is_list(values.type):
+            problem = f"{name}: a row holds several values for '{'.'.join(path)}'."
+            raise MahalError(problem, "Give each its own row.")
+        is_there = record is not None and record.type.get_field_index(key) >= 0
+        values = pc.struct_field(record, [key]) if is_there else pa.nulls(len(values))
     return values
 
 

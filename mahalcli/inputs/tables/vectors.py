@@ -1,4 +1,4 @@
-"""From an Arrow column of numbers, texts or lists to rows of floats."""
+"""From an Arrow column of lists to rows of floats."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from mahalcli.arrays import Array
 from mahalcli.errors import ChangedSchema, MahalError
-from mahalcli.inputs.tables import numbers
-from mahalcli.inputs.tables.arrow.structure import (
+from mahalcli.inputs.tables.cells import LIST_PUNCTUATION, MISSING
+from mahalcli.inputs.tables.column import Column
+from mahalcli.inputs.tables.structure import (
     is_list,
-    is_number,
     is_spark_vector,
     is_text,
     list_lengths,
@@ -19,32 +19,7 @@ from mahalcli.inputs.tables.arrow.structure import (
     to_floats,
     without_axes_of_one,
 )
-from mahalcli.inputs.tables.cells import LIST_PUNCTUATION, MISSING
-from mahalcli.inputs.tables.column import Column, not_numbers
-
-
-def _parsed(name: str, cells: Any, column: Column, start: int) -> Array:
-    if column.form.startswith(numbers.EITHER):
-        example = next((c for c in cells.to_pylist() if c and ("," in c or "." in c)), "1,234")
-        raise MahalError(
-            f"{name}: {column}: '{example}' may have a decimal comma or a thousands separator.",
-            "Save the numbers without thousands separators.",
-        )
-    values, bad = numbers.parse_numbers(cells, column.form, column.missing)
-    if bad.size and column.kind == "list":
-        raise MahalError(
-            f"{name}: {column} holds more than numbers, in or after row {start}.",
-            "NumPy shortens long arrays to '...'. Save them as numbers, in Parquet or .npy.",
-        )
-    if bad.size:
-        raise ChangedSchema(
-            f"{name}: row {start + bad[0]}, {column}: '{cells[bad[0]].as_py()[:60]}' is not a "
-            "number like the others.",
-            "If it means a gap, name it with --missing. If the column holds codes, name it in "
-            "--categories when fitting.",
-            (column.key,),
-        )
-    return values
+from mahalcli.inputs.tables.values import numbers_of
 
 
 def ragged(name: str, row: int, length: int, column: Column) -> MahalError:
@@ -82,38 +57,40 @@ def _spark_rows(name: str, vectors: Any, column: Column, start: int) -> Array:
     return rows
 
 
-def float_rows(name: str, values: Any, column: Column, start: int) -> Array:
+def vectors_of(name: str, values: Any, column: Column, start: int) -> Array:
     """(n, width). A null or empty list is a row of NaN."""
     values = plain(values)
-    if column.kind not in ("number", "list"):
-        raise not_numbers(name, column)
-    if values.null_count == len(values) or values.type == pa.list_(pa.null()):
-        return np.full((len(values), column.width), np.nan)
     if is_spark_vector(values.type):
         return _spark_rows(name, values, column, start)
-    if column.kind == "list" and is_text(values.type):
+    if is_text(values.type):
         inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, LIST_PUNCTUATION, " "))
         is_gap = pc.is_in(pc.ascii_lower(inner), pa.array([*MISSING, "nan"], inner.type))
         values = pc.ascii_split_whitespace(pc.if_else(is_gap, None, inner))
-    lengths = np.ones(len(values), int)
-    if column.kind == "list" and not is_list(values.type):
-        lengths = lengths * 0
-        values = values.filter(pc.invert(pc.is_null(values, nan_is_null=True)))
-        if len(values):
+    if not is_list(values.type):
+        if not pc.all(pc.is_null(values, nan_is_null=True), min_count=0).as_py():
             raise not_numbers(name, column)
-    elif column.kind == "list":
-        values = without_axes_of_one(values)
-        lengths, values = list_lengths(values), pc.list_flatten(values)
-    if not (is_number(values.type) or is_text(values.type) or values.type == pa.null()):
-        raise not_numbers(name, column)
+        return np.full((len(values), column.width), np.nan)
+    values = without_axes_of_one(values)
+    lengths, items = list_lengths(values), plain(pc.list_flatten(values))
+    flat, misfits = numbers_of(items, column)
+    if misfits.size:
+        row = start + lengths.cumsum().searchsorted(misfits[0], "right")
+        raise MahalError(
+            f"{name}: row {row}: {column} holds more than numbers.",
+            "NumPy shortens long arrays to '...'. Save them as numbers, in Parquet or .npy.",
+        )
     for row in np.flatnonzero((lengths != column.width) & (lengths != 0))[:1]:
         raise ragged(name, start + row, lengths[row], column)
-    flat = _parsed(name, values, column, start) if is_text(values.type) else to_floats(values)
-    if column.missing and not is_text(values.type):  # such as -999
-        gaps = numbers.parse_numbers(pa.array(column.missing), numbers.PLAIN, ())[0]
-        flat = np.where(np.isin(flat, gaps), np.nan, flat)
     if lengths.all():
         return flat.reshape(len(lengths), column.width)
     rows = np.full((len(lengths), column.width), np.nan, flat.dtype)
     rows[lengths > 0] = flat.reshape(-1, max(column.width, 1))
     return rows
+
+
+def not_numbers(name: str, column: Column) -> MahalError:
+    return ChangedSchema(
+        f"{name}: {column} holds no plain numbers.",
+        "Convert it, or choose other columns with --features-key.",
+        (column.key,),
+    )

@@ -1,1 +1,0 @@
-"""Arrow arrays, as Parquet, JSON Lines and CSV all give them."""
