@@ -17,7 +17,7 @@ SWITCHES = "auto|drop-invalid|explain|force|header|no-labels|normalize|only-ood|
 VALUED = (
     "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|encoder|encoding|exclude|fdr|"
     "features-key|format|ids-key|ids|keep|labels-key|layers|max-invalid|max-rate|method|min-rows|"
-    "last|missing|neighbours|now|ood|query|rcond|recall|sheet|skip|timezone|window|"
+    "delay|holidays|segments|last|missing|neighbours|now|ood|query|rcond|recall|sheet|skip|timezone|window|"
     "store-rows|test-labels|test|text|tolerance|top"
 )
 _CHOICE = "auto|combined|mahalanobis|neighbours|oas|relative"

@@ -26,7 +26,7 @@ class Field(NamedTuple):
     is_code: bool = False  # its values name things, and do not measure them
     is_unique: bool = False  # no two sampled rows share a value
     recurs: bool = False  # most rows share their value with many others
-    grows: bool = False  # with time, as a counter does
+    grows: bool = False  # with time, as a counter or a part of the date does
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from mahalcli.cli.commands import (
 from mahalcli.cli.display.messages import say
 from mahalcli.cli.guard import guarded
 from mahalcli.cli.options import Reading, with_groups
-from mahalcli.cli.settings_file import COLUMNS, DEFAULT_SETTINGS, read_settings
+from mahalcli.cli.settings_file import DEFAULT_SETTINGS, RULES, read_settings
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.names import public_name, without_secrets
 from mahalcli.version import __version__
@@ -122,7 +122,7 @@ class _Command(TyperCommand):
             return
         path = DEFAULT_SETTINGS if path is None else public_name(path)
         settings = read_settings(path, self.name or "", ctx.parent.command.commands)
-        ctx.default_map, ctx.meta[COLUMNS] = settings
+        ctx.default_map, ctx.meta[RULES] = settings
         say(f"Read the settings in {path}")
 
 

@@ -146,6 +146,16 @@ class Labelling(Group):
     drop_invalid: DropInvalid = False
 
 
+class Knowing(Group):
+    segments: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Follow each value of these. Default: found.")
+    ] = None
+    holidays: Annotated[
+        list[str] | None,
+        Option(metavar="WHERE", help="A country or region (GB, US-NY) or a date. Repeatable."),
+    ] = None
+
+
 class Whitening(Group):
     normalize: Annotated[
         bool, Option("--normalize", help="Scale every row to unit length first.")

@@ -7,20 +7,18 @@ from typing import Any, NamedTuple
 from mahalcli.errors import MahalError, listed
 
 DEFAULT_SETTINGS = "mahal.toml"
-COLUMNS = "columns"
+RULES = "rules"  # under which a command finds the keywords that have no flag
 NOT_SETTINGS = "config", "no_config", "help"
 
 
 class TeamSettings(NamedTuple):
     defaults: dict[str, Any]  # of one command, by its parameters' names
-    columns: dict[str, Any]
+    rules: dict[str, Any]
 
 
 def read_settings(path: str, command: str, commands: Mapping[str, Any]) -> TeamSettings:
     """The whole file is checked, also what is meant for the other commands."""
     import tomllib
-
-    from mahalcli.gate.column_settings import column_rules
 
     try:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
@@ -28,12 +26,11 @@ def read_settings(path: str, command: str, commands: Mapping[str, Any]) -> TeamS
         raise MahalError(f"{path}: {error}.", "Write it as TOML, in UTF-8.") from error
     options = {name: _options_by_key(each) for name, each in commands.items()}
     try:
-        columns = _table(COLUMNS, table.pop(COLUMNS, {}))
-        column_rules(columns)
+        rules = _rules(table)
         sections = {name: _table(name, table.pop(name, {})) for name in commands}
         anywhere = {key: option for some in options.values() for key, option in some.items()}
         for key in table:
-            _option(key, "", anywhere, [*anywhere, *commands, COLUMNS])
+            _option(key, "", anywhere, [*anywhere, *commands, *rules])
         defaults = {}
         for name, section in sections.items():
             shared = {key: value for key, value in table.items() if _plain(key) in options[name]}
@@ -44,7 +41,18 @@ def read_settings(path: str, command: str, commands: Mapping[str, Any]) -> TeamS
             }
     except MahalError as error:
         raise MahalError(f"{path}: {error.args[0]}", error.args[1]) from error
-    return TeamSettings(defaults[command], columns)
+    return TeamSettings(defaults[command], rules)
+
+
+def _rules(table: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of the table, and checks them."""
+    from mahalcli.gate.answers import accepted_changes
+    from mahalcli.gate.column_settings import column_rules
+
+    columns, accept = _table("columns", table.pop("columns", {})), table.pop("accept", [])
+    column_rules(columns)
+    accepted_changes(accept)
+    return {"columns": columns, "accept": accept}
 
 
 def _plain(key: str) -> str:

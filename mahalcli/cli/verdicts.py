@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from mahalcli.gate.result import CheckResult
 
 
-class Limits(shared.Group):
+class Limits(shared.Knowing):
     strict: Annotated[bool, Option("--strict", help="Fail on warnings of changed values too.")] = (
         False
     )
@@ -110,6 +110,7 @@ def _show(result: "CheckResult", quiet: bool) -> None:
     show(f"{'PASSED' if result.passed else 'FAILED'}: {headline}")
     show(*(f"  - {line}" for line in others))
     show(*(f"WARNING: {line}" for line in content.warnings(result)))
+    show(*result.advice.splitlines())
     for title, rows in {} if quiet else content.tables(result).items():
         show("", f"{title}:")
         show_table(rows, content.NUMERIC_HEADINGS)

@@ -9,23 +9,27 @@ No test decides a verdict. `judging.py` does that for all of them, in these step
     Outcome     one test, across all the batches
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from datetime import date
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from mahalcli.arrays import Array
+from mahalcli.gate.answers import Answers
 from mahalcli.gate.column_settings import ColumnRule
 from mahalcli.gate.figures import Axis, Chart
 from mahalcli.gate.groups import Group, Search
+from mahalcli.gate.outlook import FALSE_FAILURES, Outlook
+from mahalcli.gate.profile import Measured, Plan
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.baseline import Baseline
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE, Calibration
 from mahalcli.model.detector import Detector
 from mahalcli.model.table import TableModel
-from mahalcli.schema import FEATURE_ROLES, Field, Schema
-from mahalcli.stats.usual_range import UsualRange
+from mahalcli.schema import Field
 
 Counts = dict[Any, Any]  # each value adds to that of other rows with +
 NO_COLUMN = ("",)
@@ -47,6 +51,13 @@ class Gate:
     has_names: bool = True  # whether the input names its columns, so that one can be gone
     batches: int = 1  # in this run, which share the chance of a false failure
     is_learning: bool = False  # from past batches, whose statistics are only recorded
+    answers: Answers = field(default_factory=Answers)
+    window: int | None = None  # of `monitor`, in periods
+    # What only `monitor` knows: the rows of all past periods, and those that have no time at all.
+    past_rows: Mapping[str, int] = field(default_factory=dict)
+    lost_rows: int = 0
+    reviews_past: bool = False  # whether to tell what is wrong with earlier periods too
+    fitted_from: date = date.min  # the first day of the model's rows, where that is known
 
     @property
     def calibration(self) -> Calibration:
@@ -54,38 +65,71 @@ class Gate:
 
     @property
     def baseline(self) -> Baseline:
-        assert self.calibration.baseline
-        return self.calibration.baseline
+        return cast(Baseline, self.calibration.baseline)
 
     @property
     def table(self) -> TableModel:
         assert self.detector.table is not None
         return self.detector.table
 
-    def watched(self, *kinds: str) -> list[Field]:
-        """The model's columns of these kinds that are no features."""
-        schema, encoder = self.detector.schema or Schema(()), self.detector.encoding.encoder
+    @property
+    def abilities(self) -> set[str]:
+        """Which of a test's `needs` the model meets."""
+        calibration = self.detector.calibration
+        return (
+            {"calibration", *(["baseline"] if calibration.baseline else [])}
+            if calibration
+            else set()
+        )
+
+    @cached_property
+    def plan(self) -> Plan:
+        encoder, facts = self.detector.encoding.encoder, self.detector.encoding.facts
         # Where a folder of images lies says nothing of them.
         paths = encoder.column if encoder and encoder.kind == "image" else None
-        beside = (f for f in schema.fields if f.role not in FEATURE_ROLES and f.name != paths)
-        return [field for field in beside if field.kind in kinds]
+        return Plan.of(self.detector.schema, facts.segments if facts else None, paths)
+
+    @cached_property
+    def plan_fields(self) -> dict[str, Field]:
+        return {field.name: field for field in self.plan.fields}
+
+    @cached_property
+    def seen(self) -> dict[str, Array]:
+        """The lowest hashes of each column in the training rows."""
+        facts = self.detector.encoding.facts
+        return {
+            name: np.array(own, np.uint64) for name, own in (facts.seen if facts else {}).items()
+        }
+
+    @property
+    def outlook(self) -> Outlook | None:
+        history = self.detector.history
+        return _outlook(history, self.answers, self.window) if history else None
 
     def learnt(self, test: str) -> Any:
         facts = self.detector.encoding.facts
         return facts.learnt.get(test) if facts else None
 
-    def level(self, false_failures: float) -> float:
+    def level(self, false_failures: float = FALSE_FAILURES) -> float:
         return false_failures / self.batches
 
-    def usual(self, name: str, columns: tuple[str, ...], batch: str = "") -> UsualRange | None:
-        """Of a statistic in past batches."""
-        history = self.detector.history
-        return history.usual(name, columns, batch) if history else None
-
     def usual_share(self, name: str, columns: tuple[str, ...], in_training: Array) -> Array:
-        """The median over past batches, which a freak one cannot raise as it does the mean."""
-        usual = self.usual(name, columns)
-        return np.fmin(in_training, usual.median) if usual else in_training
+        """The median over past batches, which an outlier cannot raise as it does the mean."""
+        usual = self.outlook and self.outlook.expectation(name, columns, "")
+        return np.fmin(in_training, usual.value.clip(0)) if usual else in_training
+
+
+_outlook = lru_cache(maxsize=4)(Outlook)
+
+
+class Bounds(NamedTuple):
+    """Of a statistic's values. Beyond `low` or `high` it warns, and beyond the others it fails."""
+
+    lowest: Array
+    low: Array
+    expected: Array
+    high: Array
+    highest: Array
 
 
 class Batch(NamedTuple):
@@ -93,7 +137,9 @@ class Batch(NamedTuple):
 
     name: str
     rows: int
-    sample: BatchRows  # of the valid ones
+    sample: Any  # `BatchRows` of the valid ones
+    profile: Any
+    metrics: Measured
     first_row: int = 0  # from which a reason counts its rows
     coverage: float | None = 1.0  # the share of a usual batch that it should be, if that is known
     earlier: Mapping[int, str] = {}  # the batches of this run so far, by their fingerprints
@@ -102,7 +148,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Statistic:
-    """A value for each of some columns. Larger is worse, and NaN is not measured."""
+    """A value for each of some columns. NaN is not measured. Without `bounds`, larger is worse."""
 
     name: str  # "test: what". Model files hold past values under it, so its meaning must stay
     values: Array | float
@@ -122,10 +168,10 @@ class Statistic:
     never_fails: bool = False
     is_drift: bool = False  # of a column's distribution, which --allow-drift allows
     is_fixed: bool = False  # past batches do not move its limit
-    is_signed: bool = False  # its sampling limit counts from its usual value, and not from 0
     grows: bool = False  # with the rows of a batch, as evidence does
-    widest: float = np.inf  # that a learnt limit lies above the usual, unless past batches did
     ceiling: float = np.inf  # of its values. A limit there could never fail
+    bounds: Bounds | None = None  # of a metric
+    since: Sequence[str | None] = ()  # for each column, the past batch from which it has been so
 
 
 def fault(name: str, clause: str, column: str = "", **more: Any) -> Statistic:
@@ -147,13 +193,15 @@ def untested(why: str) -> Measurement:
 
 
 class GateTest:
-    """A file in `checks` holds one, under the name TEST. It keeps no state."""
+    """It keeps no state. The metrics whose names begin with its own belong to it."""
 
     name: ClassVar[str]  # for --skip
     topic: ClassVar[str]  # for people
     rank: ClassVar[int]  # in a report, where causes come before their symptoms
     title: ClassVar[str] = ""  # the key in `failures`, where that is not its name
-    needs: ClassVar[str] = ""  # "baseline" or "facts", which an old model may lack
+    needs: ClassVar[str] = ""  # "calibration" or "baseline", which a model may lack
+    all_well: ClassVar[str] = ""
+    is_seasonal: ClassVar[bool] = False  # a holiday explains it
     sees_invalid: ClassVar[bool] = False  # rows, as well as the valid ones
     judges_rows: ClassVar[bool] = False  # one by one, and so also those that fit in no batch
     judges_shards: ClassVar[bool] = False  # as well as the batch that they make up
@@ -163,29 +211,15 @@ class GateTest:
     def applies(self, gate: Gate) -> bool:
         return True
 
-    def learn(self, gate: Gate, sample: BatchRows, counts: Counts) -> tuple[Any, dict[str, str]]:
-        """What held in training, in JSON's types, and in words under each column.
-
-        `counts` come from `survey`, over all the training rows.
-        """
-        return None, {}
-
-    def survey(self, gate: Gate, rows: BatchRows) -> Counts:
-        return {}
-
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
         return {}
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
-        raise NotImplementedError
+        """The statistics beside those of the test's metrics."""
+        return Measurement([], self.all_well, tested=False)
 
     def measure_shard(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         return self.measure(gate, counts, batch)
-
-
-def add_counts(total: Counts, more: Counts) -> None:
-    for key, value in more.items():
-        total[key] = total[key] + value if key in total else value
 
 
 class Least(tuple[Any, ...]):

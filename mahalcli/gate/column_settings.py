@@ -30,10 +30,6 @@ class ColumnRule(NamedTuple):
     def restricts(self) -> bool:
         return self._replace(skip=()) != ColumnRule(self.column)
 
-    @property
-    def has_dates(self) -> bool:
-        return any(isinstance(bound, date | str) for bound in (self.min, self.max))
-
     def bound(self, kind: str) -> float | None:
         """A time as seconds on the wall clock. A date as the `max` allows all of that day."""
         if (value := getattr(self, kind)) is None or _is_number(value):
@@ -98,7 +94,7 @@ def column_rules(columns: ColumnSettings) -> tuple[ColumnRule, ...]:
 def drifting_columns(
     detector: Detector, patterns: tuple[str, ...], columns: ColumnSettings
 ) -> tuple[str, ...]:
-    """The features that --allow-drift or the settings name."""
+    """The columns that --allow-drift or the settings name."""
     patterns += tuple(str(name) for name, given in columns.items() if given.get("allow_drift"))
     features, found = detector.column_names, set[str]()
     known = (
@@ -113,4 +109,4 @@ def drifting_columns(
                 f"It has {listed(features)}.",
             )
         found.update(matches)
-    return tuple(name for name in features if name in found)
+    return tuple(name for name in dict.fromkeys(known) if name in found)

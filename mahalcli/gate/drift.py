@@ -12,11 +12,11 @@ from mahalcli.stats.column_profile import Profile
 from mahalcli.stats.sampling import lottery
 
 
-def without_drift(gate: Gate, sample: BatchRows) -> BatchRows:
+def without_drift(gate: Gate, sample: BatchRows, columns: set[str]) -> BatchRows:
     """A number keeps its rank, and takes the value that that rank usually has."""
     detector, table, rows = gate.detector, gate.detector.table, sample.features.astype(np.float64)
     baseline = gate.calibration.baseline
-    for j in np.flatnonzero(np.isin(detector.column_names, gate.may_drift)).tolist():
+    for j in np.flatnonzero(np.isin(detector.column_names, list(columns))).tolist():
         present = np.flatnonzero(~np.isnan(rows[:, j]))
         if table and table.is_category[j]:  # the value that the rest of the row suggests
             rows[present, j] = cells_of(table, rows).expected[present, j]

@@ -33,6 +33,18 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if share == 0 or 0.095 <= share <= 0.99 or share == 1 else f"{share:.1%}"
 
 
+def figure(value: float) -> str:
+    """In a table's own units: whole from 100 on, and never with an exponent below 10^15."""
+    if not abs(value) < 1e15 or 0 < abs(value) < 1e-4:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(float(f'{value:.3g}'), 8) + 0:g}"
+
+
+def rounded(value: float) -> float:
+    """To two digits, for a figure that follows "about"."""
+    return float(f"{value:.2g}")
+
+
 def two_digits(value: float) -> str:
     return f"{value:.2f}"
 

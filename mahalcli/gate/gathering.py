@@ -9,10 +9,10 @@ import numpy as np
 
 from mahalcli.arrays import Array, members_of
 from mahalcli.engines.base import Engine
-from mahalcli.gate.base import Counts, Gate, GateTest, add_counts
-from mahalcli.gate.checks import duplicates
+from mahalcli.gate.base import Counts, Gate, GateTest
 from mahalcli.gate.overview import Overview
-from mahalcli.gate.rows import SAMPLE_ROWS, BatchRows, RowSample, cells_of_chunk
+from mahalcli.gate.profile import Profile, add_counts, profiles_of
+from mahalcli.gate.rows import SAMPLE_ROWS, BatchRows, RowSample
 from mahalcli.gate.splitting import Split
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.model.provenance import TrainingMatches
@@ -27,6 +27,7 @@ class Tally:
 
     counts: dict[str, Counts] = field(default_factory=dict)  # under each test's name
     sample: RowSample | None = None
+    profile: Profile | None = None
     rows: int = 0
     invalid: int = 0
     flagged: int = 0  # without the invalid rows that --max-invalid allows
@@ -35,11 +36,9 @@ class Tally:
     def of(cls, gate: Gate, tests: Sequence[GateTest], rows: BatchRows) -> "Tally":
         invalid = rows.scores.invalid
         valid = rows.select(~invalid) if invalid.any() else rows
-        # The distinct rows show whether batches overlap, and so are counted even under --skip.
-        gathering = dict.fromkeys([*tests, duplicates.TEST])
-        counts = {t.name: t.gather(gate, rows if t.sees_invalid else valid) for t in gathering}
+        counts = {t.name: t.gather(gate, rows if t.sees_invalid else valid) for t in tests}
         flagged = (valid if gate.max_invalid else rows).scores.flagged
-        return cls(counts, None, rows.count, int(invalid.sum()), int(flagged.sum()))
+        return cls(counts, None, None, rows.count, int(invalid.sum()), int(flagged.sum()))
 
     def counted(self, gate: Gate) -> int:
         return self.rows - self.invalid if gate.max_invalid else self.rows
@@ -52,6 +51,8 @@ class Tally:
         if self.sample and other.sample:
             self.sample += other.sample
         self.sample = self.sample or other.sample
+        both = self.profile and other.profile and self.profile + other.profile
+        self.profile = both or self.profile or other.profile
 
 
 class ChunkTally(NamedTuple):
@@ -70,6 +71,7 @@ class Gatherer:
     tests: list[GateTest]
     split: Split
     shown: tuple[str, ...] = ()  # the kept columns that the user asked for
+    profiles: bool = True  # whether the metrics are gathered too
 
     def tallies(
         self, data: Dataset, engine: Engine, wanted: Array | None = None
@@ -116,31 +118,36 @@ class Gatherer:
 
     def scored(self, gate: Gate, chunk: Chunk, places: Array | slice = slice(None)) -> BatchRows:
         """Some of a chunk's rows."""
+        if not gate.detector.dim:  # it is judged without a model
+            chunk = chunk._replace(features=chunk.features[:, :0], misfits=())
         features = chunk.features[places]
         scores = score_chunk(gate.detector, chunk.some_features(places), gate.alpha)
         scores = with_side(replace(scores, row=chunk.numbers[places]), chunk)
         kept = {name: values for name, values in scores.kept.items() if name in self.shown}
-        every, texts = cells_of_chunk(gate.detector, chunk)
-        cells = {name: values[places] for name, values in every.items()}
-        return BatchRows(features, replace(scores, kept=kept), cells, texts)
+        positions = np.arange(len(chunk.features))[places]
+        return BatchRows(
+            features, replace(scores, kept=kept), chunk.texts, chunk.columns, positions
+        )
 
     def _tally(self, wanted: Array, chunk: Chunk) -> ChunkTally:
         found = ChunkTally(chunk.shard, {}, {}, Overview(), TrainingMatches())
         batches = self.split.batches(chunk)
         present = np.intersect1d(batches, wanted).tolist()
+        profiles = profiles_of(self.gates[0].plan, chunk, batches, wanted) if self.profiles else {}
         for gate in {id(self.gates[index]): self.gates[index] for index in present}.values():
             is_own = np.isin(batches, [index for index in present if self.gates[index] is gate])
             places = slice(None) if is_own.all() else np.flatnonzero(is_own)
             rows = self.scored(gate, chunk, places)
             for index, own in _parts(rows, batches[places]):
                 found.batches[index] = tally = Tally.of(gate, self.tests, own)
+                tally.profile = profiles.get(index)
                 valid = own.select(~own.scores.invalid) if tally.invalid else own
                 tally.sample = RowSample(
                     valid, total=None if tally.invalid else self.split.rows[index]
                 )
             if gate.is_learning:
                 continue
-            # A table's row has no length, and a small file of them is no sign of anything.
+            # For tables, run only row-level tests on each file.
             tests = [
                 t
                 for t in self.tests

@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.gate.base import NO_COLUMN, Batch, Gate, GateTest, Measurement, Statistic
+from mahalcli.gate.base import Batch, Bounds, Gate, GateTest, Measurement, Statistic
 from mahalcli.gate.diagnosis import NUMBERS, diagnosis, where
 from mahalcli.gate.figures import Axis, Chart
 from mahalcli.gate.groups import Group, Search
-from mahalcli.gate.limits import limits_of, usually
+from mahalcli.gate.limits import bounds_of, usually
+from mahalcli.gate.outlook import owner
 
 DESCRIBED = 3  # problems in one sentence
 DIAGNOSED = 12  # problems of one test in one batch, which also get a chart
+_OF_PRESENCE = "times: no rows", "times: rows", "times: from"
 FAILED, WARNED, ALLOWED = "failed", "warned", "allowed"  # the last is drift
 
 
@@ -28,6 +30,8 @@ class Problem(NamedTuple):
     chart: Chart | None
     level: str  # FAILED, WARNED or ALLOWED
     is_diagnosed: bool = False  # whether the clause gives a factor or an offset
+    column: str = ""  # of its statistic, which for a segment is the key's value
+    since: str | None = None  # the past batch from which it has been so
 
 
 class Reading(NamedTuple):
@@ -36,7 +40,7 @@ class Reading(NamedTuple):
     axis: Axis
     columns: tuple[str, ...]
     values: Array
-    limits: Array
+    bounds: Bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,33 +67,41 @@ class _Excess(NamedTuple):
     position: int
     size: float
     level: str
+    bounds: Bounds
 
 
 def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Finding:
     skipped = [rule.column for rule in gate.rules if test.name in rule.skip]
     over: dict[str, _Excess] = {}  # by subject: the first that its test lists, at the worst level
+    starts: dict[str, str] = {}
     readings, can_fail = {}, not measured.statistics
     for statistic in measured.statistics:
-        values = np.where(np.isin(statistic.columns, skipped), np.nan, statistic.values)
-        warning, failure = limits_of(gate, statistic, batch.name, batch.rows)
-        can_fail |= bool((warning < statistic.ceiling).any())
+        owners = [owner(statistic.name, column) for column in statistic.columns]
+        values = np.where(np.isin(owners, skipped), np.nan, statistic.values)
+        bounds = bounds_of(gate, statistic, batch.name, batch.rows)
+        can_fail |= bool((bounds.high < statistic.ceiling).any() or statistic.bounds)
         if statistic.axis:
-            readings[statistic.name] = Reading(statistic.axis, statistic.columns, values, warning)
-        for j in np.flatnonzero(values > warning).tolist():
-            level = FAILED if values[j] > failure[j] else WARNED
-            if statistic.is_drift and statistic.columns[j] in gate.may_drift:
-                level = ALLOWED
-            size = 1 + (values[j] - warning[j]) / max(abs(warning[j]), 1e-9)
-            found = _Excess(statistic, j, float(size), level)
+            readings[statistic.name] = Reading(statistic.axis, statistic.columns, values, bounds)
+        for j in np.flatnonzero((values > bounds.high) | (values < bounds.low)).tolist():
+            is_far = not bounds.lowest[j] <= values[j] <= bounds.highest[j]
+            level = _level(gate, test, statistic, owners[j], batch.name, is_far)
+            limit = bounds.high[j] if values[j] > bounds.high[j] else bounds.low[j]
+            ends = sorted([abs(values[j]), abs(limit)])
+            size = 1 + abs(values[j] - limit) / max(ends[0], ends[1] / 1000, 1e-9)
+            found = _Excess(statistic, j, float(size), level, bounds)
             first = over.setdefault(subject := _subject(statistic, j), found)
             first = found if level == FAILED != first.level else first
             over[subject] = first._replace(size=max(over[subject].size, found.size))
+            if statistic.since and (start := statistic.since[j]):
+                starts[subject] = min(start, starts.get(subject, start))
     if not can_fail and batch.rows:
         reason = "Not tested: its limit is so wide that no batch could fail."
         return Finding(reason, tested=False, readings=readings)
     ranked = sorted(over.items(), key=lambda pair: (pair[1].level != FAILED, -pair[1].size))
     problems = [
-        _problem(gate, batch, subject, excess, is_detailed=rank < DIAGNOSED)
+        _problem(gate, batch, subject, excess, is_detailed=rank < DIAGNOSED)._replace(
+            since=starts.get(subject)
+        )
         for rank, (subject, excess) in enumerate(ranked)
     ]
     reason = measured.all_well
@@ -100,19 +112,42 @@ def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Fi
     return Finding(reason, measured.tested, problems, readings, measured.groups, measured.search)
 
 
+def _level(
+    gate: Gate, test: GateTest, statistic: Statistic, column: str, batch: str, is_far: bool
+) -> str:
+    """Whether a value beyond its bounds fails, warns or is allowed."""
+    answers, history = gate.answers, gate.detector.history
+    accepted = answers.excuses(batch)
+    for change in answers.changes(batch):
+        # The series take a change in from its first batch on, and the model only with a new fit.
+        is_learnt = history and change in answers.changes(history.names[-1])
+        if not is_learnt or (not statistic.bounds and change.since > gate.fitted_from):
+            accepted += (
+                [change] if not is_learnt or statistic.is_drift or test.follows_drift else []
+            )
+    is_accepted = test.name != "rules" and any(change.covers(column) for change in accepted)
+    if is_accepted or (statistic.is_drift and column in gate.may_drift):
+        return ALLOWED
+    is_seasonal = test.is_seasonal or statistic.is_drift or statistic.name.startswith(_OF_PRESENCE)
+    if statistic.never_fails or (is_seasonal and answers.is_holiday(batch)):
+        return WARNED
+    return FAILED if is_far or gate.strict else WARNED
+
+
 def _subject(statistic: Statistic, j: int) -> str:
     title = statistic.subject or (statistic.axis.title if statistic.axis else statistic.name)
     return title.replace("{}", statistic.columns[j])
 
 
 def _problem(gate: Gate, batch: Batch, subject: str, excess: _Excess, is_detailed: bool) -> Problem:
-    statistic, j, size, level = excess
+    statistic, j, size, level, bounds = excess
     column, diagnosed = statistic.columns[j], None
     if is_detailed and statistic.subject == NUMBERS and not statistic.at_fault:
         diagnosed = diagnosis(gate.detector, batch.sample, column)
-    clause = diagnosed or statistic.describe(j, usually(gate, statistic, batch.name, j))
+    clause = diagnosed or statistic.describe(j, usually(statistic, bounds, j))
     if is_detailed and statistic.at_fault:
         clause += where(gate.detector, batch.sample, statistic.at_fault(j), column)
-    columns = statistic.blames() if statistic.columns == NO_COLUMN else (column,)
+    columns = statistic.blames() or tuple(filter(None, [column]))
     chart = statistic.chart(j) if statistic.chart and is_detailed else None
-    return Problem(statistic.name, subject, columns, size, clause, chart, level, bool(diagnosed))
+    is_diagnosed = bool(diagnosed)
+    return Problem(statistic.name, subject, columns, size, clause, chart, level, is_diagnosed)

@@ -1,223 +1,309 @@
 """What the gate learns from training rows: what holds of each column, and how batches vary."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows
+from mahalcli.arrays import FEWEST_BEHIND, Array, block_rows, members_of
 from mahalcli.engines.base import Engine, Pass
-from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, hold_warnings, warn
-from mahalcli.gate.base import Counts, Gate, GateTest, Statistic, add_counts
-from mahalcli.gate.checks import TESTS, repeated
+from mahalcli.gate.base import Counts, Gate, GateTest
+from mahalcli.gate.checks import TESTS
+from mahalcli.gate.checks._formulas import MOST_COLUMNS, formulas_in
+from mahalcli.gate.checks.classes import label_column, label_counts
+from mahalcli.gate.checks.repeated import fingerprint
+from mahalcli.gate.figures import percent
 from mahalcli.gate.gathering import ChunkTally, Gatherer
+from mahalcli.gate.metrics import (
+    GAPS,
+    METRICS,
+    OF_SEGMENTS,
+    REPEATS,
+    ROWS,
+    SEGMENT_ROWS,
+    metric_of,
+    series_name,
+)
 from mahalcli.gate.periods import covered
-from mahalcli.gate.rows import BatchRows, RowSample, cells_of_chunk
-from mahalcli.gate.shares import ShareTest
+from mahalcli.gate.profile import (
+    ALL_COLUMNS,
+    Measured,
+    Plan,
+    Profile,
+    add_counts,
+    measured,
+    profiles_of,
+)
 from mahalcli.gate.splitting import NO_VALUE, Split
 from mahalcli.gate.verdict import batch_of
-from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
+from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.model.detector import Detector
 from mahalcli.model.facts import Facts
 from mahalcli.model.history import History, Series
-from mahalcli.model.scores import RowArrays
+from mahalcli.model.saved import FORMAT_VERSION
+from mahalcli.schema import Field
+from mahalcli.stats.forecast import FEWEST_BATCHES
+from mahalcli.stats.repeats import SEEN_HASHES, row_hashes
 from mahalcli.stats.sampling import Rows, Sample
-from mahalcli.stats.usual_range import FEWEST_BATCHES
 from mahalcli.training.totals import Usable
 
 # Neighbouring batches resemble each other, and future ones will have no neighbours in the model.
 # So each fold is a stretch of them.
 FOLDS = 4
-FACT_ROWS = 10_000
 FOLD_ROWS = 6000  # of which each fold's model leaves a quarter out
-
-Refit = Callable[[Rows, dict[float, str]], Detector]  # from some rows, and the texts of their codes
+FORMULA_ROWS = 5000
+SEARCHED_BATCHES = 7  # of a table, in which groups of rows only ever warn
+MOST_SEGMENTS = 2000  # series of them, over all keys and numbers
+MOST_LEARNT = 400  # of the latest batches
+Refit = Callable[[Rows], Detector]
 
 
 def runnable_tests(gate: Gate) -> tuple[list[GateTest], list[str]]:
     """Also the names of those that a new fit would add to an old model."""
-    has = {"": True, "baseline": gate.calibration.baseline, "facts": gate.detector.encoding.facts}
-    schema = gate.detector.schema
-    lacks_facts = schema and not schema.from_archive and gate.detector.provenance.format_version < 4
-    lacking = [t.name for t in TESTS if not has[t.needs] and (t.needs == "baseline" or lacks_facts)]
-    return [test for test in TESTS if has[test.needs] and test.applies(gate)], lacking
+    detector, schema = gate.detector, gate.detector.schema
+    with_metrics = {metric.test for metric in METRICS.values()}
+    can_run = [
+        t
+        for t in TESTS
+        if t.needs in ("", *gate.abilities) or (t.name in with_metrics and gate.plan.fields)
+    ]
+    lacking = [t.name for t in TESTS if t.needs == "baseline" and gate.abilities == {"calibration"}]
+    if schema and not schema.from_archive and detector.provenance.format_version < FORMAT_VERSION:
+        lacking += ["schema", "times", "formats", "keys"] * (detector.provenance.format_version < 4)
+        lacking += ["segments"] * bool(detector.history)
+    return [test for test in can_run if test.applies(gate)], lacking
 
 
 @dataclass
-class _Survey:
-    gate: Gate
-    total: int | None
-    sample: RowSample | None = None
-    counts: dict[str, Counts] = field(default_factory=dict)
+class Survey:
+    """The metrics of each batch and of all rows, which need no model."""
+
+    plan: Plan
+    split: Split
+    labels: Detector | None = None  # whose classes are counted among the given labels
+    profiles: dict[int, Profile] = field(default_factory=dict)
+    fingerprints: Counter[int] = field(default_factory=Counter)
+    sample: Sample = field(default_factory=lambda: Sample(FORMULA_ROWS))
+    counts: Counts = field(default_factory=dict)
+
+    @property
+    def numeric(self) -> list[Field]:
+        return [f for f in self.plan.fields if f.kind in ("number", "time")][: 2 * MOST_COLUMNS]
 
     def add(self, chunk: Chunk) -> None:
-        numbers = RowArrays(self.gate.detector.classes, chunk.numbers)
-        rows = BatchRows(chunk.features, numbers, *cells_of_chunk(self.gate.detector, chunk))
-        counts = {test.name: test.survey(self.gate, rows) for test in TESTS}
-        self.merge(replace(self, sample=RowSample(rows, FACT_ROWS, self.total), counts=counts))
+        batches = self.split.batches(chunk)
+        add_counts(self.profiles, profiles_of(self.plan, chunk, batches, np.unique(batches)))
+        hashes = row_hashes(chunk.features) if chunk.features.size else None
+        for rows in members_of(batches) if hashes is not None else ():
+            self.fingerprints[int(batches[rows[0]])] += int(np.asarray(hashes)[rows].sum())
+        lacking = np.full(len(batches), np.nan)
+        found = (chunk.columns.get(field.name) for field in self.numeric)
+        self.sample.add(chunk.numbers, *(own.numbers if own else lacking for own in found))
+        if self.labels and (given := chunk.columns.get(label_column(self.labels))):
+            add_counts(self.counts, {"labels": label_counts(self.labels, given)})
 
     def merge(self, other: Self) -> None:
-        for name, counts in other.counts.items():
-            add_counts(self.counts.setdefault(name, {}), counts)
-        if self.sample and other.sample:
-            self.sample += other.sample
-        self.sample = self.sample or other.sample
+        add_counts(self.profiles, other.profiles)
+        add_counts(self.counts, other.counts)
+        self.fingerprints.update(other.fingerprints)
+        self.sample.merge(other.sample)
 
-    def facts(self) -> Facts | None:
-        if not self.sample:
-            return None
-        sample = self.sample.rows
-        facts = Facts(sample.count)
-        gate = replace(self.gate, detector=self.gate.detector.with_encoding(facts=facts))
-        # In the order in which a reader would say them.
-        for test in sorted(TESTS, key=lambda test: test.name != "keys"):
-            facts.learnt[test.name], words = test.learn(gate, sample, self.counts[test.name])
-            for column, told in words.items():
-                facts.words.setdefault(column, []).append(told)
-            for kind, column, mask in (
-                test.marks(gate, sample) if isinstance(test, ShareTest) else ()
-            ):
-                facts.shares.setdefault(f"{test.name}: {kind}", {})[column] = float(mask.mean())
-        return facts
+    def history(self, by: str, batches: list[int]) -> History:
+        """Of these batches, which are in order."""
+        found, seen = [], dict[str, Array]()
+        for rank, k in enumerate(batches):
+            # Against the first few batches, most values are still new.
+            found.append(measured(self.plan, self.profiles[k], seen if rank > 2 else {}))
+            seen = with_seen(seen, self.profiles[k])
+        sums = [{"sum": self.fingerprints[k], "rows": self.profiles[k].rows} for k in batches]
+        rows = np.array([self.profiles[k].rows for k in batches])
+        prints = np.array(list(map(fingerprint, sums)), np.uint64)
+        names = tuple(self.split.names[k] for k in batches)
+        return History(by, names, rows, prints, _with_largest_segments(stacked(found)))
 
-
-def with_facts(detector: Detector, data: Dataset, engine: Engine) -> Detector:
-    """Of a table. An embedding is not read for them."""
-    calibration, schema = detector.calibration, detector.schema
-    is_plain = bool(detector.table or detector.columns) and not detector.is_of_embedding
-    if not (calibration and calibration.baseline and schema and not schema.from_archive):
-        return detector
-    if not (
-        is_plain or any(shard.table and shard.table.selection.columns for shard in data.shards)
-    ):
-        return detector.with_encoding(facts=Facts(0))
-    start = partial(_Survey, Gate(replace(detector.for_scoring(), reference=None)), data.rows)
-    plan = Pass("Learning the columns", block_rows(data.dim))
-    survey = engine.fold(start, replace(data.with_columns(), has_features=is_plain), plan)
-    return detector.with_encoding(facts=survey.apply(_Survey.facts))
-
-
-class Past(NamedTuple):
-    """One batch, measured against a model that never saw it."""
-
-    history: History  # of this batch alone
-    statistics: list[Statistic]
-
-
-def measured(
-    gatherer: Gatherer, by: str, data: Dataset, engine: Engine, wanted: Array
-) -> Iterator[Past]:
-    for found in gatherer.tallies(data, engine, wanted):
-        if isinstance(found, ChunkTally):
-            continue
-        index, tally = found
-        gate, name = gatherer.gates[index], gatherer.split.names[index]
-        batch = batch_of(gatherer, gate, name, tally, data)
-        every = [
-            s
-            for t in gatherer.tests
-            for s in t.measure(gate, tally.counts.get(t.name, {}), batch).statistics
-        ]
-        # Without their sentences, which hold on to the batch's rows.
-        plain = [
-            replace(s, describe=_nothing, chart=None, at_fault=None, blames=tuple) for s in every
-        ]
-        series = {
-            s.name: Series(
-                s.columns, *(np.broadcast_to(v, (1, len(s.columns))) for v in (s.values, s.chance))
-            )
-            for s in plain
-            if s.axis and not s.is_fixed
+    def seen(self, batches: Iterable[int]) -> dict[str, list[int]]:
+        found = reduce(with_seen, (self.profiles[k] for k in batches), dict[str, Array]())
+        kept = {
+            ALL_COLUMNS,
+            *(f.name for f in self.plan.fields if f.is_code or (f.recurs and f.kind == "text")),
         }
-        prints = np.array([repeated.fingerprint(tally.counts.get("repeated", {}))], np.uint64)
-        yield Past(History(by, (name,), np.array([tally.rows]), prints, series), plain)
+        return {name: hashes.tolist() for name, hashes in found.items() if name in kept}
+
+    def facts(self, known: Facts, batches: list[int] | None = None) -> Facts:
+        batches = list(self.profiles) if batches is None else batches
+        whole = reduce(add, (replace(self.profiles[k], segments={}) for k in batches))
+        metrics = {
+            name: {
+                c: [float(v), float(e)] for c, v, e in zip(*own, strict=True) if np.isfinite(v + e)
+            }
+            for name, own in measured(self.plan, whole, {}).items()
+            if not METRICS[name].needs_past
+        }
+        columns = dict(zip((f.name for f in self.numeric), self.sample.columns()[1:], strict=True))
+        formulas, in_words = formulas_in(columns, self.plan.fields)
+        total = {"sum": self.fingerprints.total(), "rows": whole.rows}
+        learnt = {"relations": formulas, "repeated": fingerprint(total)}
+        learnt |= {"classes": self.counts["labels"].tolist()} if self.counts else {}
+        words = {f.name: _words(f, metrics) for f in self.plan.fields if f.name in whole.present}
+        add_counts(words, {name: [told] for name, told in in_words.items()})
+        words = {name: told for name, told in words.items() if told}
+        return replace(
+            known,
+            rows=whole.rows,
+            learnt=learnt,
+            metrics=metrics,
+            seen=self.seen(batches),
+            words=words,
+        )
 
 
-def _nothing(*_: object) -> str:
-    return ""
+def _words(field: Field, metrics: dict[str, dict[str, list[float]]]) -> list[str]:
+    def of(name: str) -> list[float]:
+        return metrics.get(name, {}).get(field.name) or [np.nan, np.nan]
+
+    gaps, (length, error) = of(GAPS.name)[0], of("formats: length")
+    said = {
+        "unique": field.is_code and of(REPEATS.name)[0] <= REPEATS.rarest,
+        "times" if of("times: midnight")[0] < 1 else "dates": field.kind == "time",
+        f"missing in {percent(gaps)}" if gaps > 0 else "never missing": gaps == gaps,
+        f"{length:.0f} characters": field.is_code and error < 1e-6,
+    }
+    return [words for words, holds in said.items() if holds]
 
 
-def history_of(past: list[Past]) -> History:
-    parts = [each.history for each in past]
-    while len(parts) > 1:  # in pairs, which takes less time than one by one
-        parts = [reduce(add, parts[k : k + 2]) for k in range(0, len(parts), 2)]
-    return parts[0]
+def with_seen(seen: dict[str, Array], profile: Profile) -> dict[str, Array]:
+    none = np.empty(0, np.uint64)
+    return seen | {
+        name: np.union1d(seen.get(name, none), sketch.hashes[:SEEN_HASHES])[:SEEN_HASHES]
+        for name, sketch in profile.sketches.items()
+        if len(sketch.hashes)
+    }
 
 
-def learning_gate(detector: Detector) -> Gate:
-    return Gate(replace(detector, history=None), max_invalid=1.0, is_learning=True)
+def stacked(batches: list[Measured]) -> dict[str, Series]:
+    """A segment without rows in a batch is 0 there. Anything else that it lacks is NaN."""
+    series = {}
+    for name in dict.fromkeys(name for batch in batches for name in batch if name != ROWS.name):
+        own = [batch.get(name, ((), (), ())) for batch in batches]
+        places = {c: j for j, c in enumerate(dict.fromkeys(c for each in own for c in each[0]))}
+        tables = np.full(
+            (2, len(own), len(places)), 0.0 if metric_of(name) in OF_SEGMENTS else np.nan
+        )
+        for k, (columns, *found) in enumerate(own):
+            tables[:, k, [places[column] for column in columns]] = found
+        series[name] = Series(tuple(places), *tables)
+    return series
 
 
-def learn_past(
+def _with_largest_segments(series: dict[str, Series]) -> dict[str, Series]:
+    """Only values that most batches have are followed, so no rare value's text is kept."""
+    kept = {name: own for name, own in series.items() if metric_of(name) not in OF_SEGMENTS}
+    groups = [name for name in series if name not in kept]
+    for name in groups:
+        key = name.split("\t")[1]
+        rows = series.get(series_name(SEGMENT_ROWS, key), series[name]).aligned(
+            series[name].columns
+        )
+        is_usual = ((rows.values > 0).mean(axis=0) >= 0.5) & (
+            rows.values.sum(axis=0) >= FEWEST_BEHIND
+        )
+        order = np.argsort(-rows.values.sum(axis=0), kind="stable")
+        columns = [rows.columns[j] for j in order if is_usual[j]][: MOST_SEGMENTS // len(groups)]
+        if (
+            len(columns) > 1 and np.isnan(series[name].values).mean() < 0.01
+        ):  # a total stays positive
+            kept[name] = series[name].aligned(tuple(columns))
+    return kept
+
+
+def surveyed(gate: Gate, data: Dataset, split: Split, engine: Engine) -> Survey:
+    labels = gate.detector.for_scoring() if len(gate.detector.classes) > 1 else None
+    start = partial(Survey, gate.plan, split, labels and replace(labels, reference=None))
+    plan = Pass("Learning the columns", block_rows(data.dim))
+    return engine.fold(start, data.with_columns(), plan).apply(lambda survey: survey)
+
+
+def whole_batches(survey: Survey, by: str) -> list[int]:
+    """Those that can be learnt from. Empty, with a warning, where there are too few."""
+    split = survey.split
+    past = [k for k in sorted(survey.profiles) if split.names[k] != NO_VALUE]
+    for end in (0, -1) if split.key and len(past) > FEWEST_BATCHES + 1 else ():
+        name = split.names[past[end]]
+        if covered(name, split.extents[name], end == 0, end == -1) < 1 and np.ptp(
+            split.extents[name][3:]
+        ):
+            del past[end]
+    if len(past) >= FEWEST_BATCHES:
+        return past[-MOST_LEARNT:]
+    warn(
+        f"--by {by} gives too few batches ({len(past)}) to learn from, so the gate's limits assume "
+        f"independent rows. It takes {FEWEST_BATCHES} batches, and a few dozen are better."
+    )
+    return []
+
+
+def row_history(
     detector: Detector,
     data: Dataset,
     usable: Usable,
     split: Split,
-    by: str,
+    past: list[int],
     engine: Engine,
-    refit: Refit,
-) -> list[Past]:
-    """In the order of the batches. Empty, with a warning, where there are too few."""
-    if None in split.rows:  # of files whose headers do not give a length
-        split = replace(split, rows=[count_rows(shard.features) for shard in data.shards])
-    past = [k for k, name in enumerate(split.names) if split.rows[k] and name != NO_VALUE]
-    for end in (0, -1) if split.key and len(past) > FEWEST_BATCHES + 1 else ():
-        name = split.names[past[end]]
-        if covered(name, split.extents[name], end == 0, end == -1) < 1:
-            del past[end]
-    if len(past) < FEWEST_BATCHES or detector.calibration is None:
-        few = f"too few batches ({len(past)})" if len(past) < FEWEST_BATCHES else "too few rows"
-        warn(
-            f"--by {by} gives {few} to learn from, so the gate's limits assume independent rows. "
-            f"It takes {FEWEST_BATCHES} batches, and a few dozen are better."
-        )
-        return []
-    sample, texts = Sample(FOLD_ROWS), dict[float, str]()
-    plan = Pass("Sampling", block_rows(data.dim))
-    for some, found in engine.map(
-        partial(_sampled, usable, split, bool(detector.table)), data.with_columns(), plan
-    ):
-        sample.merge(some)
-        texts |= found
-    *columns, batches = sample.columns()
-    gates, wanted = [learning_gate(detector)] * len(split.names), []
-    folds = np.array_split(past, FOLDS)
-    others = (Rows(*columns).select(~np.isin(batches, fold)) for fold in folds)
-    judge = partial(_gate_of, refit, texts)
-    judges: Iterable[Gate | None] = map(judge, others)
-    if isinstance(engine, Threads) and detector.table:  # whose models are small
-        judges = engine.each(judge, list(others))
-    for fold, gate in zip(folds, judges, strict=True):
-        if gate:
-            gates = [gate if k in fold else other for k, other in enumerate(gates)]
-            wanted += fold.tolist()
-    if not wanted:
-        warn(f"--by {by} leaves too few rows to judge a batch by the others, and learnt nothing.")
-        return []
-    gatherer = Gatherer(gates, runnable_tests(gates[wanted[0]])[0], split)
-    found_past = measured(gatherer, by, data, engine, np.array(wanted))
-    places = {name: index for index, name in enumerate(split.names)}
-    return sorted(found_past, key=lambda each: places[each.history.names[0]])
+    refit: Refit | None,
+) -> History | None:
+    """What the tests of whole rows measure on past batches.
+
+    An embedding's model scores its own rows far too well, so each stretch of batches meets a model
+    that `refit` made without it. A table's is too coarse for that to matter.
+    """
+    gates = [_learning_gate(detector)] * len(split.names)
+    if refit and not detector.table:
+        sample = Sample(FOLD_ROWS)
+        for some in engine.map(
+            partial(_sampled, usable, split),
+            data.with_columns(),
+            Pass("Sampling", block_rows(data.dim)),
+        ):
+            sample.merge(some)
+        (*columns, batches), folds, past = sample.columns(), np.array_split(past, FOLDS), []
+        for fold in folds:
+            with suppress(MahalError), hold_warnings():  # the fit on all the rows has given them
+                gate = _learning_gate(refit(Rows(*columns).select(~np.isin(batches, fold))))
+                if "baseline" in gate.abilities:
+                    gates = [gate if k in fold else other for k, other in enumerate(gates)]
+                    past += fold.tolist()
+    if not (past and "baseline" in gates[past[0]].abilities):
+        return None
+    tests = [t for t in runnable_tests(gates[past[0]])[0] if t.needs and not t.judges_shards]
+    gatherer, found = Gatherer(gates, tests, split, profiles=False), dict[int, Any]()
+    searched = past[:: -(-len(past) // SEARCHED_BATCHES)]
+    for read in gatherer.tallies(data, engine, np.array(past)):
+        if not isinstance(read, ChunkTally):
+            index, tally = read
+            batch = batch_of(gatherer, gates[index], split.names[index], tally, data)
+            tally.counts["groups"] = {"is searched": index in searched}
+            each = (t.measure(gates[index], tally.counts.get(t.name, {}), batch) for t in tests)
+            found[index] = {
+                s.name: (s.columns, *np.broadcast_arrays(s.values, s.chance, s.columns)[:2])
+                for own in each
+                for s in own.statistics
+                if s.axis and not s.is_fixed
+            }
+    names, nothing = tuple(split.names[k] for k in past), np.zeros(len(past), np.uint64)
+    return History("", names, nothing, nothing, stacked([found[k] for k in past]))
 
 
-def _gate_of(refit: Refit, texts: dict[float, str], rows: Rows) -> Gate | None:
-    """None where these rows are too few."""
-    with suppress(MahalError), hold_warnings():  # the fit on all the rows has given them
-        model = refit(rows, texts)
-        if model.calibration and model.calibration.baseline:
-            return learning_gate(model)
-    return None
+def _learning_gate(detector: Detector) -> Gate:
+    return Gate(replace(detector, history=None), max_invalid=1.0, is_learning=True)
 
 
-def _sampled(
-    usable: Usable, split: Split, is_table: bool, chunk: Chunk
-) -> tuple[Sample, dict[float, str]]:
-    rows = replace(usable, drop_invalid=True, keeps_gaps=is_table)(chunk)[0]
-    sample = Sample(FOLD_ROWS)
+def _sampled(usable: Usable, split: Split, chunk: Chunk) -> Sample:
+    rows, sample = replace(usable, drop_invalid=True)(chunk)[0], Sample(FOLD_ROWS)
     sample.add(*rows, split.batches(chunk)[rows.numbers - chunk.start])
-    return sample, chunk.texts if is_table and len(chunk.texts) < FACT_ROWS else {}
+    return sample

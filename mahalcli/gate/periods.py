@@ -9,11 +9,11 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine, Pass
+from mahalcli.gate.outlook import Outlook
 from mahalcli.gate.splitting import MOST_BATCHES, NO_VALUE, Extent, Split, split_by_files
 from mahalcli.inputs.dataset import Chunk, Dataset
-from mahalcli.model.history import History
 from mahalcli.stats import calendar
-from mahalcli.stats.usual_range import FEWEST_BATCHES
+from mahalcli.stats.forecast import FEWEST_BATCHES
 
 RECENT_PERIODS = 60  # that show how often rows arrive
 LATE_SHARE = 0.05  # of a usual batch. So few rows before the first one have merely come late
@@ -33,8 +33,9 @@ def arrival_period(hours: Mapping[int, int], may_be_hours: bool = True) -> str |
     return "hour" if is_brief and may_be_hours else None
 
 
-def as_learnt(split: Split, history: History, data: Dataset, is_asked: bool) -> Split:
+def as_learnt(split: Split, outlook: Outlook, data: Dataset, is_asked: bool) -> Split:
     """With the periods that should have had rows. Unless `is_asked`, the user named no key."""
+    history = outlook.history
     periods = [name for name in split.names if name != NO_VALUE]
     if not (
         split.key and periods and all(calendar.period_of(n) == history.period for n in periods)
@@ -58,7 +59,7 @@ def as_learnt(split: Split, history: History, data: Dataset, is_asked: bool) -> 
     first, last = (calendar.number_of(name) or 0 for name in (periods[0], periods[-1]))
     for number in range(first, min(last, first + MOST_BATCHES)):
         name = calendar.name_of(number, history.period)
-        if name not in extents and history.expects(name):
+        if name not in extents and outlook.expects(name):
             extents[name] = Extent(0, 0, 0, 0.0, 0.0)
     coverage = {
         name: covered(name, extents[name], name == periods[0], name == periods[-1])

@@ -42,6 +42,7 @@ class Failure(NamedTuple):
     worst: Problem  # as it is in the batch where it is greatest
     worst_batch: str
     batches: list[int]  # empty where only all of them together show it
+    since: str | None = None  # the batch before these from which it has been so
 
 
 class Line(NamedTuple):
@@ -66,6 +67,8 @@ class Evidence(NamedTuple):
     left_out: tuple[str, ...]  # the input's columns that are not features
     skipped: list[str]  # tests
     sample: BatchRows | None  # of all the rows
+    name: str = ""  # of the table or the file
+    advice: str = ""
     story: tuple[Line, ...] = ()  # of the failures
     warning_story: tuple[Line, ...] = ()
 
@@ -90,6 +93,11 @@ class CheckResult:
     def reasons(self) -> list[str]:
         """A sentence for each problem, the causes first."""
         return [line.text for line in self.evidence.story]
+
+    @property
+    def advice(self) -> str:
+        """How to answer the first reason, if it is no fault."""
+        return self.evidence.advice
 
     @property
     def warnings(self) -> list[str]:
@@ -119,7 +127,16 @@ class CheckResult:
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal check --format json` prints."""
-        keys = "passed", "reasons", "warnings", "rows", "flagged", "max_flagged", "invalid"
+        keys = (
+            "passed",
+            "reasons",
+            "warnings",
+            "advice",
+            "rows",
+            "flagged",
+            "max_flagged",
+            "invalid",
+        )
         report = {key: getattr(self, key) for key in (*keys, "alpha", "rule", "failures")}
         for key in ("files", "worst", "tests"):
             report[key] = [asdict(item) for item in getattr(self, key)]

@@ -209,3 +209,7 @@ def _in_order(name: str) -> tuple[bool, float, object]:
     """Numbers by their value, also within a name, so that day 9 comes before day 10."""
     number = float(name) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", name) else np.inf
     return name == NO_VALUE, number, natural_order(name)
+
+
+def as_one(data: Dataset) -> Split:
+    return Split([data.name], [data.rows], [0] * len(data.shards))

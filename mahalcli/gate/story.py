@@ -1,9 +1,11 @@
 """What went wrong and since when, in the order in which a reader wants to know it."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
 from mahalcli.errors import counted, listed
+from mahalcli.gate.answers import days_of
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import percent
 from mahalcli.gate.groups import Group, class_name
@@ -66,12 +68,15 @@ def _group_text(result: CheckResult, group: Group) -> str:
 
 def _failure_text(result: CheckResult, failure: Failure, clause: str) -> str:
     batches, names = failure.batches, [result.batches[index].file for index in failure.batches]
-    if len(result.batches) == 1:
+    since = failure.since if batches == list(range(len(result.batches))) else None
+    if len(result.batches) == 1 and not since:
         is_shard = failure.worst_batch != result.batches[0].file and len(result.files) > 1
         if not (is_shard or period_of(failure.worst_batch)):
             return clause
     if clause.split()[0] in ("The", "There", "Too", "A", "All", "Some"):
         clause = clause[0].lower() + clause[1:]
+    if since:
+        return f"Since {since}, {clause}"
     if len(batches) < 2:
         return f"In {failure.worst_batch if batches else 'all the batches together'}, {clause}"
     # Names without a digit, such as regions, are in no order of time.
@@ -104,7 +109,8 @@ def _once_each(failures: list[Failure]) -> list[Failure]:
         first = found.get(failure.worst.subject, failure)
         best = failure if failure.worst.is_diagnosed > first.worst.is_diagnosed else first
         found[failure.worst.subject] = best._replace(
-            batches=sorted({*first.batches, *failure.batches})
+            batches=sorted({*first.batches, *failure.batches}),
+            since=min(filter(None, (first.since, failure.since)), default=None),
         )
     return list(found.values())
 
@@ -115,6 +121,13 @@ def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[
     names = ["encoder"] if test.is_symptom or test.name in ("columns", "duplicates") else []
     if test.name in ("keys", "rows"):
         names = ["duplicates", "repeated"]
+    elif test.name == "segments":
+        named = (cause for cause in others if cause.test.name in ("columns", "missing", "keys"))
+        is_whole = [c for c in named if set(c.worst.columns) & set(failure.worst.columns)]
+        return is_whole * (
+            sum(c.test is test for c in causes) > FEW_COLUMNS
+            or any(c.worst.is_diagnosed for c in is_whole)
+        )
     elif is_table and test.name == "groups":
         names += OF_VALUES
     elif is_table and test.is_symptom:
@@ -165,8 +178,19 @@ def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) 
     )
     if are_many:
         lines.append(_moved_as_a_whole(result, changed))
+    alike = [f for f in failures if f.worst.statistic.startswith(("segments", "times: rows"))]
+    alike.sort(key=lambda failure: -failure.worst.excess)
     for failure in failures:
-        if failure.test.name == "groups" and ((new := new_groups(result)) or changed):
+        if any(failure is other for other in alike):
+            if failure is alike[0]:  # a key has many values, so a few stand for the rest
+                clauses = [other.worst.clause for other in alike[:FEW_COLUMNS]]
+                more = [f"and {len(alike) - FEW_COLUMNS:,} more like these"] * (
+                    len(alike) > FEW_COLUMNS
+                )
+                lines.append(
+                    Line(_failure_text(result, failure, "; ".join(clauses + more)), failure)
+                )
+        elif failure.test.name == "groups" and ((new := new_groups(result)) or changed):
             lines += [Line(_group_text(result, g), failure, g) for g in new[:MOST_GROUPS]]
         elif failure.test.name != "columns" or not are_many:
             lines.append(Line(_failure_text(result, failure, failure.worst.clause), failure))
@@ -195,9 +219,32 @@ def with_story(result: CheckResult) -> CheckResult:
         story=_story(result, failures, failures),
         warning_story=_story(result, warnings, failures + warnings),
     )
-    return replace(result, evidence=evidence)
+    return replace(
+        result, evidence=evidence._replace(advice=advice(replace(result, evidence=evidence)))
+    )
 
 
 def allowed_drift(result: CheckResult) -> list[str]:
     allowed = sorted(result.evidence.allowed, key=lambda failure: -failure.worst.excess)
     return [f"Allowed to drift: {_failure_text(result, f, f.worst.clause)}." for f in allowed]
+
+
+def advice(result: CheckResult) -> str:
+    """What to add to the settings if the first failure is no fault, or an empty text."""
+    evidence = result.evidence
+    failure = evidence.story[0].failure if evidence.story else None
+    if not (failure and failure.batches) or failure.test.judges_rows:
+        return ""
+    names = [result.batches[index].file for index in failure.batches]
+    if not (first := days_of(failure.since or names[0])) or not (last := days_of(names[-1])):
+        return ""
+    if failure.worst.statistic == "times: no rows" and evidence.gate.window:
+        late = (last[1] - first[0]).days + 1
+        return (
+            f"If rows always come this late, pass --delay {late}d. If it was a holiday, pass "
+            f"--holidays with your country, or --holidays {last[1]}."
+        )
+    if failure.worst.statistic.startswith(("rows", "times")):
+        return f"If it was a holiday, pass --holidays with your country, or --holidays {last[1]}."
+    columns = f"\ncolumns = {json.dumps(failure.worst.columns)}" if failure.worst.columns else ""
+    return f"If this is the new normal, add to mahal.toml:\n[[accept]]\nsince = {first[0]}{columns}"

@@ -8,14 +8,16 @@ import numpy as np
 
 from mahalcli.engines.base import Engine
 from mahalcli.errors import listed
-from mahalcli.gate.base import Batch, Gate, GateTest, Measurement
-from mahalcli.gate.checks import flagged, groups, repeated, times
+from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, untested
+from mahalcli.gate.checks import flagged, groups, repeated
 from mahalcli.gate.drift import without_drift
 from mahalcli.gate.gathering import ChunkTally, Gatherer, Tally
 from mahalcli.gate.groups import Group
 from mahalcli.gate.judging import ALLOWED, FAILED, WARNED, Finding, Reading, judge
 from mahalcli.gate.overview import FileCount, Overview
+from mahalcli.gate.profile import ALL_COLUMNS, SKETCHED, Profile, measured
 from mahalcli.gate.result import BatchResult, Failure, Outcome
+from mahalcli.gate.series import metric_statistics
 from mahalcli.gate.splitting import NO_VALUE
 from mahalcli.gate.timeline import followed, merged, with_counts
 from mahalcli.inputs.dataset import Dataset
@@ -35,7 +37,21 @@ class BatchFinding(NamedTuple):
 
 def batch_of(gatherer: Gatherer, gate: Gate, name: str, tally: Tally, data: Dataset) -> Batch:
     sample = tally.sample.rows if tally.sample else gatherer.scored(gate, data.empty_chunk())
-    return Batch(name, tally.counted(gate), sample, coverage=gatherer.split.coverage.get(name, 1.0))
+    profile = tally.profile or Profile.empty(gate.plan)
+    metrics = measured(gate.plan, profile, gate.seen) if gatherer.profiles else {}
+    coverage = gatherer.split.coverage.get(name, 1.0)
+    return Batch(name, tally.counted(gate), sample, profile, metrics, coverage=coverage)
+
+
+def measurement(gate: Gate, test: GateTest, counts: Counts, batch: Batch) -> Measurement:
+    """The test's own statistics if the model allows them, and then those of its metrics."""
+    can_run = not test.needs or test.needs in gate.abilities
+    own = test.measure(gate, counts, batch) if can_run else Measurement([], test.all_well, False)
+    if not (more := metric_statistics(gate, test.name, batch)):
+        is_plain = own.tested or own.all_well.startswith("Not tested")
+        return own if is_plain else untested("there is nothing to compare")
+    all_well = own.all_well if own.tested else test.all_well
+    return replace(own, statistics=own.statistics + more, all_well=all_well, tested=True)
 
 
 class Verdict:
@@ -78,7 +94,7 @@ class Verdict:
         if name == NO_VALUE:
             tests = [test for test in tests if test.judges_rows]
         elif not tally.rows and period_of(name):  # which should have had rows
-            tests = [test for test in tests if test is times.TEST]
+            tests = [test for test in tests if test.name == "times"]
         findings = self._judged(gate, tests, tally, batch)
         shards = [s for s in self._data.shards if of_shard and of_shard[s.index] == index]
         failed, warned = [], []
@@ -101,7 +117,9 @@ class Verdict:
         )
         self._fingerprints.setdefault(repeated.fingerprint(tally.counts.get("repeated", {})), name)
         self._distinct_rows += _distinct_rows(tally)
-        self.whole.add(tally if self._has_one_model else replace(tally, counts={}, sample=None))
+        self.whole.add(
+            tally if self._has_one_model else replace(tally, counts={}, sample=None, profile=None)
+        )
         if len(self._split.names) > 1:
             self._forget_weak_groups()
 
@@ -120,7 +138,7 @@ class Verdict:
             tests = [test for test in self.tests if (test in tested) == is_tested]
             found = self._judged(self.gate, tests, self.whole, batch._replace(is_whole=is_tested))
             for test in tests:
-                if overlap and is_tested and test.needs:
+                if overlap and is_tested and test.needs != "calibration" and not test.judges_rows:
                     found[test.name] = Finding(
                         "The batches share rows, so each was judged on its own."
                     )
@@ -130,8 +148,8 @@ class Verdict:
         self, gate: Gate, tests: list[GateTest], tally: Tally, batch: Batch
     ) -> dict[str, Finding]:
         def finding(test: GateTest, tally: Tally, batch: Batch) -> Finding:
-            measured: Measurement = test.measure(gate, tally.counts.get(test.name, {}), batch)
-            return judge(gate, test, measured, batch)
+            found = measurement(gate, test, tally.counts.get(test.name, {}), batch)
+            return judge(gate, test, found, batch)
 
         findings = {test.name: finding(test, tally, batch) for test in tests}
         drifted = {p.columns[0] for found in findings.values() for p in found.at(ALLOWED)}
@@ -139,9 +157,10 @@ class Verdict:
             drifted |= {failure.worst.columns[0] for failure in self.failures(ALLOWED)}
         if "columns" not in self.findings:  # without it to tell, they are taken to have drifted
             drifted = set(gate.may_drift)
+        drifted &= set(gate.detector.column_names)
         suspects = [t for t in tests if t.follows_drift and findings[t.name].problems]
         if drifted and suspects and batch.sample.count:
-            steady = without_drift(gate, batch.sample)
+            steady = without_drift(gate, batch.sample, drifted)
             twin = Tally.of(gate, suspects, steady)
             as_usual = batch._replace(rows=steady.count, sample=steady)
             for test in suspects:
@@ -213,7 +232,9 @@ class Verdict:
             found: dict[str, Failure] = {}
             for batch, name, finding in self._at(test.name, level):
                 for problem in finding.at(level):
-                    known = found.setdefault(problem.subject, Failure(test, problem, name, []))
+                    known = found.setdefault(
+                        problem.subject, Failure(test, problem, name, [], problem.since)
+                    )
                     if batch is not None and batch not in known.batches[-1:]:
                         known.batches.append(batch)
                     worst = known.worst
@@ -254,5 +275,5 @@ class Verdict:
 
 
 def _distinct_rows(tally: Tally) -> float:
-    distinct = tally.counts.get("duplicates", {}).get("distinct")
-    return distinct.estimate if distinct else 0
+    distinct = tally.profile and tally.profile.sketches.get(ALL_COLUMNS)
+    return distinct.estimate(SKETCHED) if distinct else 0

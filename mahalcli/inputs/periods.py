@@ -16,15 +16,9 @@ from mahalcli.inputs.tables.structure import with_plain_types
 from mahalcli.inputs.tables.table import STAGED_ROWS, Stage, Table
 from mahalcli.inputs.tables.typed_table import Selection, TypedTable, side_source
 from mahalcli.stats import calendar
-from mahalcli.stats.calendar import DAY
+from mahalcli.stats.calendar import Span
 
 HOUR = 3600
-YEARS_BEFORE, YEARS_AFTER = 10, 50  # most of a log's rows, beyond which a time is absurd
-Span = tuple[float, float]  # of seconds on the wall clock
-
-
-def plausible_span(first: float, last: float) -> Span:
-    return first - YEARS_BEFORE * 365 * DAY, last + YEARS_AFTER * 365 * DAY
 
 
 def placed(seconds: Array, plausible: Span, earlier: float) -> Array:

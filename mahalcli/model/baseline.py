@@ -21,8 +21,6 @@ ORDINARY_QUANTILE = 0.9
 # A further level lies this many times as far out as any training row did. Even with a tail as heavy
 # as Pareto's of index 2, such a cell is then 16 times rarer than one that just beats that record.
 BEYOND_RECORD = 4
-TOGETHER = 0.95  # of one column's gaps, in which another is missing too, for the two to be a pair
-FEWEST_GAPS = 20  # that show a pair
 COMMON_NUMBERS = 200  # of a column, whose shares are kept
 
 
@@ -31,7 +29,6 @@ class UsualCells(NamedTuple):
 
     levels: Array  # (levels, J): of surprise
     beyond: Array  # the share of clean rows beyond each
-    partners: Array  # for each column, another that is nearly always missing where it is, or -1
     numbers: list[dict[float, float]]  # each column's common values in float32, with their shares
 
     @classmethod
@@ -45,7 +42,7 @@ class UsualCells(NamedTuple):
         pairs = zip(rows.T, table.is_category, strict=True)
         numbers = [{} if is_category else _common(column) for column, is_category in pairs]
         beyond = cells_beyond(surprise, levels).mean(axis=1)
-        return cls(levels.clip(max=1e300), beyond, _partners(np.isnan(rows)), numbers)
+        return cls(levels.clip(max=1e300), beyond, numbers)
 
 
 def cells_beyond(surprise: Array, levels: Array) -> Array:
@@ -62,18 +59,6 @@ def _common(column: Array) -> dict[float, float]:
     common = sorted((v for v, n in counts.items() if n >= FEWEST_BEHIND), key=counts.__getitem__)
     total = sum(counts.values())
     return {value: counts[value] / total for value in common[-COMMON_NUMBERS:]}
-
-
-def _partners(gaps: Array) -> Array:
-    """Cancelled flights lack both a departure and an arrival time, and a storm brings many.
-
-    Gaps in only one of the two are then a fault, even if they are fewer.
-    """
-    both = gaps.T.astype(np.float64) @ gaps
-    own = both.diagonal()
-    is_pair = (both >= TOGETHER * own[:, None]) & ~np.eye(len(own), dtype=bool)
-    closest = np.where(is_pair, own, np.inf).argmin(axis=1)
-    return np.where(is_pair.any(axis=1) & (own >= FEWEST_GAPS), closest, -1)
 
 
 class Baseline(NamedTuple):
@@ -111,7 +96,6 @@ class Baseline(NamedTuple):
                 cells = UsualCells(
                     saved.get("baseline_cell_levels", "f", (len(MULTIPLES) + 1, columns)),
                     saved.get("baseline_cell_beyond", "f", (len(MULTIPLES) + 1, columns)),
-                    saved.get("baseline_cell_partners", "i", (columns,)),
                     [dict(stored[j]) for j in range(columns)],
                 )
         return cls(

@@ -9,11 +9,14 @@ from mahalcli.model.saved import Arrays, Saved
 
 @dataclass(frozen=True, eq=False)
 class Facts:
-    rows: int  # in the sample that they come from
+    rows: int  # that they come from
     # Under each test's name, what it has learnt, in JSON's types.
     learnt: dict[str, Any] = field(default_factory=dict)
-    # Under each statistic's name and then each column's, the share of the rows that it counted.
-    shares: dict[str, dict[str, float]] = field(default_factory=dict)
+    # Under each metric's name and then each column's: its value, and its standard error.
+    metrics: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    seen: dict[str, list[int]] = field(default_factory=dict)  # each column's lowest hashes
+    holidays: list[str] = field(default_factory=list)  # as --holidays gave them
+    segments: list[str] | None = None  # the keys that --segments named
     words: dict[str, list[str]] = field(default_factory=dict)  # for people, under each column
 
     def lines(self) -> list[str]:

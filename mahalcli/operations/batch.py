@@ -120,3 +120,10 @@ def open_data(
 def open_ids(options: Mapping[str, Any], data: Dataset) -> Ids | None:
     ids = options.get("ids")
     return None if ids is None else Ids(ids, options.get("ids_key"), data.rows)
+
+
+class Knowing(TypedDict, total=False):
+    """The keywords that `fit`, `check` and `monitor` share."""
+
+    segments: Names | None
+    holidays: Names

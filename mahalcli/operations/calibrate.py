@@ -10,8 +10,6 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, warn
-from mahalcli.gate.learning import history_of, learn_past
-from mahalcli.gate.splitting import split_rows
 from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Chunk, Data, Dataset
 from mahalcli.inputs.labels import one_class
@@ -29,7 +27,7 @@ from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.saved import FORMAT_VERSION
 from mahalcli.model.search import residuals_of
 from mahalcli.operations.batch import Reading, by_of, check_keywords, open_data, wanted_by
-from mahalcli.operations.learn import plausible_key
+from mahalcli.operations.learn import with_gate
 from mahalcli.stats.families import Families
 from mahalcli.stats.sampling import Rows, Sample
 from mahalcli.training.passes import scoring_pass
@@ -61,12 +59,11 @@ def calibrate(
     calibrated = _calibrated(detector, data, usable, engine)
     if by is None or by == BY_NOTHING:
         return calibrated if by is None else replace(calibrated, history=None)
-    split = split_rows(data, by, plausible_key(detector, by, data), engine)
-    past = learn_past(calibrated, data, usable, split, by, engine, partial(_on_sample, calibrated))
-    return replace(calibrated, history=history_of(past) if past else detector.history)
+    refit = partial(_on_sample, calibrated)
+    return with_gate(calibrated, data, usable, by, engine, refit, learns_columns=False)
 
 
-def _on_sample(detector: Detector, rows: Rows, texts: dict[float, str]) -> Detector:
+def _on_sample(detector: Detector, rows: Rows) -> Detector:
     data = open_dataset(rows.features)
     return _calibrated(
         detector, data, Usable(one_class(data), True, detector.settings.table), Threads()

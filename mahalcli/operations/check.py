@@ -1,14 +1,15 @@
 """Check: fold the tests over each batch, and pass or fail them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import ChangedSchema, MahalError, check_choice, check_share, listed, warn
+from mahalcli.gate.answers import Answers, accepted_changes
 from mahalcli.gate.base import Gate, GateTest
-from mahalcli.gate.checks import TESTS, flagged, schema
+from mahalcli.gate.checks import TESTS, flagged
 from mahalcli.gate.column_settings import ColumnSettings, column_rules, drifting_columns
 from mahalcli.gate.gathering import Gatherer
 from mahalcli.gate.groups import with_ids
@@ -28,6 +29,7 @@ from mahalcli.model.calibration import DEFAULT_TOLERANCE
 from mahalcli.model.detector import Detector
 from mahalcli.operations.batch import (
     SCORE_TOO_WELL,
+    Knowing,
     Names,
     Reading,
     by_of,
@@ -37,12 +39,12 @@ from mahalcli.operations.batch import (
     split_names,
     wanted_by,
 )
-from mahalcli.operations.learn import plausible_key
+from mahalcli.operations.learn import plausible_key, with_given
 
 MOST_MEMBERS = 20_000  # of groups that are followed through several batches
 
 
-class Judging(Reading, total=False):
+class Judging(Reading, Knowing, total=False):
     """The keywords that `check` and `monitor` share."""
 
     alpha: float
@@ -55,6 +57,7 @@ class Judging(Reading, total=False):
     by: str | None
     allow_drift: Names
     columns: ColumnSettings | None  # that table of a settings file, such as {"km": {"min": 1}}
+    accept: Iterable[Mapping[str, Any]]  # its [[accept]] tables
     ids_key: str | None
     keep: Names
     engine: Engine | None
@@ -66,7 +69,8 @@ class CheckOptions(Judging, total=False):
 
 def check(detector: Detector, features: Data, **options: Unpack[CheckOptions]) -> CheckResult:
     """Pass or fail a batch, as `mahal check` does."""
-    gate = gate_for(detector, options)
+    detector.require_calibration("check")
+    gate = gate_for(with_given(detector, options), options)
     try:
         return _check(gate, features, options)
     except ChangedSchema as change:
@@ -84,10 +88,10 @@ def _check(gate: Gate, features: Data, options: CheckOptions) -> CheckResult:
     # Splitting by a column takes a pass of its own, and so does following groups across batches.
     single_pass = not by and len(path_arguments(features) or ()) < 2
     data = open_data(features, None, options, wanted, engine, single_pass)
-    row_ids, key = open_ids(options, data), plausible_key(detector, by, data)
+    row_ids, key = open_ids(options, data), plausible_key(by, data, engine)
     split = split_rows(data, by, key, engine)
-    if history:
-        split = as_learnt(split, history, data, is_asked)
+    if gate.outlook:
+        split = as_learnt(split, gate.outlook, data, is_asked)
     check_ruled_columns(gate, data)
     gate = replace(gate, batches=len(split.names), has_names=has_names(data))
     tests = chosen_tests(gate, split_names(options.get("skip", ())))
@@ -102,14 +106,19 @@ def gate_for(detector: Detector, options: Mapping[str, Any]) -> Gate:
     detector.for_scoring()  # refuses a model that cannot score
     keys = "alpha", "tolerance", "max_rate", "max_invalid", "min_rows", "strict"
     columns = options.get("columns") or {}
+    facts, fields = detector.encoding.facts, detector.schema.fields if detector.schema else ()
+    zone = options.get("timezone") or next((f.zone for f in fields if f.role == "batch"), "")
+    accepted = accepted_changes(options.get("accept", ()))
     gate = Gate(
         detector,
+        answers=Answers(tuple(facts.holidays if facts else ()), accepted, zone),
         rules=column_rules(columns),
         may_drift=drifting_columns(detector, split_names(options.get("allow_drift", ())), columns),
         **{key: options[key] for key in keys if key in options},
     )
     check_share("--alpha", gate.alpha)
-    gate.calibration.check_resolves(gate.alpha)
+    if detector.calibration:
+        detector.calibration.check_resolves(gate.alpha)
     check_share("--max-invalid", gate.max_invalid, closed=True)
     if (gate.min_rows or 0) < 0:
         raise MahalError(f"--min-rows {gate.min_rows} is negative.", "Give 0 or more.")
@@ -186,6 +195,7 @@ def result_of(verdict: Verdict, by: str | None, data: Dataset, ids: Ids | None) 
         left_out=data.shards[0].features.left_out,
         skipped=[test.name for test in runnable_tests(gate)[0] if test not in tests],
         sample=whole.sample.rows if whole.sample else None,
+        name=data.name,
     )
     most_flagged = verdict.batches[0].max_flagged
     if len(verdict.batches) > 1:
@@ -210,7 +220,7 @@ def result_of(verdict: Verdict, by: str | None, data: Dataset, ids: Ids | None) 
 
 def unreadable(gate: Gate, name: str, change: ChangedSchema) -> CheckResult:
     """Without one of its features no row has a score, so `schema` is the only test that runs."""
-    reason, test = change.args[0], schema.TEST
+    reason, test = change.args[0], TESTS[0]
     problem = Problem(
         "schema: features", "Features", change.columns, 1.0, reason.rstrip("."), None, FAILED
     )
@@ -228,6 +238,6 @@ def unreadable(gate: Gate, name: str, change: ChangedSchema) -> CheckResult:
         batches=[BatchResult(name, 0, 0, 0, [test.name], [])],
         tests=[Outcome(test.name, False, reason, tested=True)],
         groups=[],
-        evidence=Evidence(gate, None, Overview(), [], failures, [], [], [{}], (), [], None),
+        evidence=Evidence(gate, None, Overview(), [], failures, [], [], [{}], (), [], None, name),
     )
     return with_story(result)

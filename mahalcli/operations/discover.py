@@ -15,7 +15,7 @@ from mahalcli.gate.base import Gate
 from mahalcli.gate.checks import groups as search
 from mahalcli.gate.gathering import Gatherer
 from mahalcli.gate.groups import Group, rescaled_sentence, with_ids
-from mahalcli.gate.splitting import Split, split_rows
+from mahalcli.gate.splitting import as_one, split_rows
 from mahalcli.gate.verdict import Verdict
 from mahalcli.inputs.dataset import Data, PathLike
 from mahalcli.inputs.labels import Label
@@ -97,9 +97,8 @@ def discover(
     options = {"by": by, "ids": ids, "ids_key": ids_key, "keep": keep, **reading}
     data = open_data(features, None, options, asked := wanted_by(options, detector), engine)
     row_ids = open_ids(options, data)
-    as_one = Split([data.name], [data.rows], [0] * len(data.shards))
-    split = split_rows(data, by, plausible_key(detector, by, data), engine) if by else as_one
-    gatherer = Gatherer([gate] * len(split.names), [search.TEST], split, asked.keep)
+    split = split_rows(data, by, plausible_key(by, data, engine), engine) if by else as_one(data)
+    gatherer = Gatherer([gate] * len(split.names), [search.TEST], split, asked.keep, profiles=False)
     verdict = Verdict(gatherer, data, engine).reach()
     rows, invalid = verdict.whole.rows, verdict.whole.invalid
     if invalid:

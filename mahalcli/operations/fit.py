@@ -20,6 +20,7 @@ from mahalcli.model.calibration import CALIBRATION_ROWS, FEWEST_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.settings import IN_MEMORY, Choices, Settings
 from mahalcli.operations.batch import (
+    Knowing,
     Names,
     Reading,
     check_keywords,
@@ -48,7 +49,7 @@ class Learning(Choices, Reading, total=False):
     drop_invalid: bool
 
 
-class FitOptions(Learning, total=False):
+class FitOptions(Learning, Knowing, total=False):
     layers: Names
     by: str | None
     calibration_rows: int
@@ -111,9 +112,10 @@ def fit(features: Data, labels: Data | None = None, **options: Unpack[FitOptions
         detector = _with_stored_ids(detector, data, row_ids, engine)
     if options.get("by") in (None, "none") and (not data.schema or data.schema.from_archive):
         return detector  # so that a fit of arrays does not load the gate
-    from mahalcli.operations.learn import with_gate
+    from mahalcli.operations.learn import found_key, refitted, with_gate, with_given
 
-    return with_gate(detector, training, options.get("by"), engine)
+    by, refit = options.get("by") or found_key(data, engine), partial(refitted, detector, training)
+    return with_gate(with_given(detector, options), data, training.usable, by, engine, refit)
 
 
 def chosen_fit(training: Training, options: FitOptions, engine: Engine) -> Detector:

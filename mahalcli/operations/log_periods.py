@@ -11,23 +11,22 @@ import numpy as np
 
 from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError, TooFewRows, counted
+from mahalcli.gate.outlook import WINDOWS
 from mahalcli.gate.periods import arrival_period, count_hours
 from mahalcli.gate.splitting import MOST_BATCHES, Key
 from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.opening import Opened, dataset_of, path_arguments
 from mahalcli.inputs.options import By, ReadOptions, Wanted
-from mahalcli.inputs.periods import HOUR, PeriodRows, as_table, plausible_span
+from mahalcli.inputs.periods import HOUR, PeriodRows, as_table
 from mahalcli.inputs.tables.times import zone_named
-from mahalcli.model.detector import Detector
 from mahalcli.operations.batch import open_data, read_options
 from mahalcli.operations.fit import wanted_for_fit
 from mahalcli.operations.log_query import LogQuery, no_times
 from mahalcli.schema import Field, Schema
 from mahalcli.stats import calendar
-from mahalcli.stats.calendar import DAY
-from mahalcli.stats.usual_range import FEWEST_BATCHES
+from mahalcli.stats.calendar import DAY, plausible_span
+from mahalcli.stats.forecast import FEWEST_BATCHES
 
-WINDOWS = {"hour": 7 * 24, "day": 28, "week": 12, "month": 12}
 # In windows: the past whose rows are read, so that a fault of three weeks has a window before it,
 # and the past whose rows are only counted.
 READ, COUNTED = 1.75, 4.5
@@ -45,7 +44,6 @@ class Log:
     last: int
     unfinished: int  # the number of the first period that is not whole yet
     lost_rows: int  # of a database, which have no time and no key to place them by
-    model: tuple[list[int], Detector] | None = None
 
     def name_of(self, number: int) -> str:
         return calendar.name_of(number, self.period)

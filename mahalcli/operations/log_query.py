@@ -6,7 +6,6 @@ from collections import Counter
 from mahalcli.errors import MahalError
 from mahalcli.gate.periods import hours_of
 from mahalcli.inputs.options import By, ReadOptions, Wanted
-from mahalcli.inputs.periods import Span
 from mahalcli.inputs.tables import times
 from mahalcli.inputs.tables.arrival import follows, time_column
 from mahalcli.inputs.tables.column_types import columns_of
@@ -17,7 +16,7 @@ from mahalcli.inputs.tables.structure import is_text, plain
 from mahalcli.inputs.tables.table import STAGED_ROWS
 from mahalcli.inputs.tables.values import seconds_of
 from mahalcli.stats import calendar
-from mahalcli.stats.calendar import DAY
+from mahalcli.stats.calendar import DAY, Span
 
 PROBED_ROWS = 10_000
 

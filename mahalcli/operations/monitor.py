@@ -1,33 +1,32 @@
-"""Monitor: `fit` on a window of past periods, and `check` of the one after it. Nothing is saved."""
+"""Monitor: judge a log's latest periods by those before them. Nothing is saved."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError, counted, hold_warnings, warn
+from mahalcli.errors import TooFewRows, hold_warnings, warn
+from mahalcli.gate.answers import days_of
 from mahalcli.gate.base import Gate
 from mahalcli.gate.gathering import Gatherer
-from mahalcli.gate.learning import (
-    Past,
-    history_of,
-    learning_gate,
-    measured,
-    runnable_tests,
-    with_facts,
-)
-from mahalcli.gate.limits import limits_of
+from mahalcli.gate.learning import row_history, runnable_tests, surveyed
+from mahalcli.gate.outlook import Outlook
 from mahalcli.gate.result import CheckResult
 from mahalcli.gate.splitting import split_by_files
 from mahalcli.gate.verdict import Verdict
-from mahalcli.inputs.dataset import Data, Dataset
-from mahalcli.inputs.labels import find_classes, one_class, survey
+from mahalcli.gaussian.distances import Gaussian
+from mahalcli.inputs.dataset import Data
 from mahalcli.model.detector import Detector
+from mahalcli.model.encoding import Encoding
+from mahalcli.model.facts import Facts
+from mahalcli.model.history import History
+from mahalcli.model.scorer import Scorer
+from mahalcli.model.settings import Settings
 from mahalcli.operations.batch import check_keywords, split_names
 from mahalcli.operations.check import (
     Judging,
@@ -37,128 +36,140 @@ from mahalcli.operations.check import (
     result_of,
 )
 from mahalcli.operations.fit import Learning, chosen_fit
-from mahalcli.operations.learn import past_batches
-from mahalcli.operations.log_periods import Log, read_log
-from mahalcli.stats.usual_range import FEWEST_BATCHES
-from mahalcli.training.totals import Usable
-from mahalcli.training.training_set import Training
+from mahalcli.operations.learn import refitted, with_given
+from mahalcli.operations.log_periods import READ, Log, read_log
+from mahalcli.stats.forecast import FEWEST_BATCHES
+from mahalcli.training.training_set import training_of
 
-MOST_BROKEN = 0.25  # of a window's periods, that are left out of the fit
-RELEARNINGS = 4  # of the limits, in the time that a replay takes to move on by one window
+MOST_BROKEN = 0.75  # of a window's periods, that are left out of the model
+REFITS = 4  # of the model, in the time that a replay takes to move on by one window
+FEWEST_FOR_MODEL = 100  # rows in the window. With fewer, only the metrics judge
 
 
 class MonitorOptions(Judging, Learning, total=False):
     window: int | None
     last: int
     now: str | datetime | None
+    delay: str | None
+
+
+def monitor_log(log: Data, options: Any) -> CheckResult:
+    engine = options.get("engine") or Threads()
+    found = read_log(log, options, engine)
+    # Each fit is quick, so progress is shown by the period and not by the pass.
+    with engine.progress("Learning", 0) as advance, hold_warnings() as notes:
+        gates = {}
+        for number, gate in _Replay(
+            found, options, Threads(getattr(engine, "threads", None))
+        ).gates():
+            gates[number] = gate
+            advance(found.staged.rows(number))
+    for note in dict.fromkeys(note.partition(": ")[2] or note for note in notes):
+        warn(note)
+    # The last period with rows stands in only where none was due since.
+    if len(gates) > 1 and min(gates) < found.unfinished - found.last:
+        del gates[min(gates)]
+    data, last = found.staged.dataset(gates), gates[max(gates)]
+    # What is wrong with the past is told once, with the last period.
+    gates[max(gates)] = last = replace(last, reviews_past=True)
+    check_ruled_columns(last, data)
+    tests = chosen_tests(last, split_names(options.get("skip", ())))
+    tests = [test for test in tests if all(test in runnable_tests(g)[0] for g in gates.values())]
+    keep = split_names(options.get("keep", ()))
+    gatherer = Gatherer(list(gates.values()), tests, split_by_files(data, False), keep)
+    result = result_of(Verdict(gatherer, data, engine).reach(), found.by, data, None)
+    return replace(
+        result, evidence=result.evidence._replace(name=options.get("query") or found.name)
+    )
 
 
 def monitor(log: Data, **options: Unpack[MonitorOptions]) -> CheckResult:
     """Judge each of the `last` whole periods against those before it, as `mahal monitor` does."""
-    engine = options.get("engine") or Threads()
     check_keywords(options, MonitorOptions)
-    with nullcontext():
-        found = read_log(log, options, engine)
-        # Each fit is quick, so progress is shown by the period and not by the pass.
-        quiet = Threads(getattr(engine, "threads", None))
-        with engine.progress("Learning", 0) as advance, hold_warnings() as notes:
-            gates = {}
-            for number, gate in _gates(found, options, quiet):
-                gates[number] = gate
-                advance(found.staged.rows(number))
-        for note in dict.fromkeys(note.partition(": ")[2] or note for note in notes):
-            warn(note)
-        # The last period with rows stands in only where none was due since.
-        if len(gates) > 1 and min(gates) < found.unfinished - found.last:
-            del gates[min(gates)]
-        data, last = found.staged.dataset(list(gates)), gates[max(gates)]
-        check_ruled_columns(last, data)
-        tests = chosen_tests(last, split_names(options.get("skip", ())))
-        tests = [test for test in tests if all(test.applies(gate) for gate in gates.values())]
-        keep = split_names(options.get("keep", ()))
-        gatherer = Gatherer(list(gates.values()), tests, split_by_files(data, False), keep)
-        return result_of(Verdict(gatherer, data, engine).reach(), found.by, data, None)
+    return monitor_log(log, options)
 
 
-def _gates(log: Log, options: Any, engine: Engine) -> Iterator[tuple[int, Gate]]:
-    """For each period to judge, a model of its window."""
-    past: dict[int, Past] = {}
-    gate, learnt_at = None, -np.inf
-    for number in log.judged():
-        window = log.before(number)
-        if gate is None or log.staged.rows(number) or window[-1] not in past:
-            if number - learnt_at >= log.window / RELEARNINGS:
-                past, learnt_at = _learnt(log, window, options, engine), number
-            elif gate and window[-1] not in past:
-                past[window[-1]] = _measured(log, window[-1], gate.detector, engine)
-            gate = _gate(log, [past[n] for n in window if n in past], window, options, engine)
-        assert gate.detector.history
-        if (
-            log.staged.rows(number)
-            or gate.detector.history.expects(log.name_of(number))
-            or number - window[-1] > 2 * np.diff(window).max()
-        ):
+class _Replay:
+    """The metrics of every period are gathered once. A model serves several periods."""
+
+    def __init__(self, log: Log, options: Any, engine: Engine) -> None:
+        self._log, self._options, self._engine, self._judged = log, options, engine, log.judged()
+        self._numbers = [n for n in log.rows if log.staged.rows(n)]
+        data = log.staged.dataset(self._numbers)
+        scorer = Scorer(Settings(), np.array([0]), Gaussian(np.empty((1, 0)), np.empty((0, 0))))
+        self._no_model = with_given(
+            Detector(scorer, Encoding(schema=data.schema, encoder=data.encoder)), options
+        )
+        self._survey = surveyed(Gate(self._no_model), data, split_by_files(data, False), engine)
+        self._history = self._survey.history(log.by, list(range(len(self._numbers))))
+
+    def _places(self, numbers: list[int]) -> list[int]:
+        return [int(place) for place in np.searchsorted(self._numbers, numbers)]
+
+    def gates(self) -> Iterator[tuple[int, Gate]]:
+        """For each period that has rows, or should have had some."""
+        log, fitted_at, model, of_rows = self._log, -np.inf, self._no_model, None
+        for number in self._judged:
+            window = log.before(number)
+            history = self._history.select(self._places(log.before(number, READ)))
+            gate = self._gate(self._no_model, history, window, number)
+            assert gate.outlook
+            is_overdue = number - window[-1] > 2 * np.diff(window).max()
+            if not (
+                log.staged.rows(number) or is_overdue or gate.outlook.expects(log.name_of(number))
+            ):
+                continue
+            if log.staged.rows(number) and number - fitted_at >= log.window / REFITS:
+                sound = self._sound(gate.outlook, window)
+                (model, of_rows), fitted_at, first = self._fitted(sound), number, sound[0]
+            if model is not self._no_model:
+                history = history.with_series(of_rows) if of_rows else history
+                days = days_of(log.name_of(first))
+                gate = replace(
+                    self._gate(model, history, window, number),
+                    fitted_from=days[0] if days else date.min,
+                )
             yield number, gate
 
+    def _gate(self, model: Detector, history: History, window: list[int], number: int) -> Gate:
+        log, facts = self._log, model.encoding.facts or Facts(0)
+        seen = self._survey.seen(range(self._places(window[-1:])[0] + 1)[-int(READ * log.window) :])
+        model = replace(model.with_encoding(facts=replace(facts, seen=seen)), history=history)
+        past = {log.name_of(n): rows for n, rows in log.rows.items() if n < number}
+        gate = gate_for(model, self._options)
+        return replace(gate, window=log.window, past_rows=past, lost_rows=log.lost_rows)
 
-def _training(data: Dataset, options: Any) -> Training:
-    labelling, drop_invalid = one_class(data), options.get("drop_invalid", True)
-    if all(shard.labels for shard in data.shards):
-        surveys = [survey(shard) for shard in data.shards]
-        labelling = find_classes(data, surveys, options.get("ignore_labels", ()), drop_invalid=True)
-    return Training(data, Usable(labelling, drop_invalid))
+    def _sound(self, outlook: Outlook, window: list[int]) -> list[int]:
+        """The periods to fit on: without those whose values stood out, the worst first."""
+        odd = [name for name, what in outlook.standing_out().items() if what != ["rows"]]
+        odd = [name for name in odd if name in map(self._log.name_of, window)]
+        odd = odd[: min(int(MOST_BROKEN * len(window)), len(window) - FEWEST_BATCHES)]
+        return [number for number in window if self._log.name_of(number) not in odd]
 
-
-def _model(log: Log, periods: list[int], options: Any, engine: Engine) -> Detector:
-    if log.model is None or log.model[0] != periods:
-        training = _training(log.staged.dataset(periods), options)
-        detector = chosen_fit(training, {"auto": True} | options, engine)
-        log.model = periods, with_facts(detector, training.data, engine)
-    return log.model[1]
-
-
-def _learnt(log: Log, window: list[int], options: Any, engine: Engine) -> dict[int, Past]:
-    detector = _model(log, window, options, engine)
-    training = _training(log.staged.dataset(window), options)
-    past = past_batches(detector, training, split_by_files(training.data, False), log.by, engine)
-    if len(past) < FEWEST_BATCHES:
-        raise MahalError(
-            f"{log.name}: the {counted(len(window), log.period)} up to {log.name_of(window[-1])} "
-            "have too few rows to learn from.",
-            "Split by a longer period with --by, or raise --window.",
+    def _fitted(self, numbers: list[int]) -> tuple[Detector, History | None]:
+        data, options = self._log.staged.dataset(numbers), self._options
+        if not data.dim or (data.rows or 0) < FEWEST_FOR_MODEL:
+            return self._no_model, None
+        ignored = options.get("ignore_labels", ())
+        training = training_of(
+            data, False, self._engine, ignored, options.get("drop_invalid", True)
         )
-    numbers = {log.name_of(number): number for number in window}
-    return {numbers[each.history.names[0]]: each for each in past}
-
-
-def _measured(log: Log, number: int, detector: Detector, engine: Engine) -> Past:
-    """A period that was judged has been measured against a model that never saw it."""
-    gate, data = learning_gate(detector), log.staged.dataset([number])
-    gatherer = Gatherer([gate], runnable_tests(gate)[0], split_by_files(data, False))
-    return next(measured(gatherer, log.by, data, engine, np.array([0])))
-
-
-def _gate(log: Log, past: list[Past], window: list[int], options: Any, engine: Engine) -> Gate:
-    """A period that fails by the limits of the others is left out of the fit.
-
-    A run of broken ones would widen those limits. So the latest are judged by the earlier ones
-    alone, and also stay out of the limits, until they are too many to count as the latest.
-    """
-    assert log.model
-    earlier = past[: max(len(past) - int(MOST_BROKEN * len(window)), FEWEST_BATCHES)]
-    judge = Gate(replace(log.model[1], history=history_of(earlier)))
-    excess = {each.history.names[0]: _excess(judge, each) for each in past}
-    ranked = sorted(filter(excess.get, excess), key=lambda name: -excess[name])
-    sound = [n for n in window if log.name_of(n) not in ranked[: int(MOST_BROKEN * len(window))]]
-    later = [each for each in past[len(earlier) :] if not excess[each.history.names[0]]]
-    history = history_of(earlier + later)
-    # A period that failed must still be known again, and its weekday still has rows.
-    history = replace(history, set_aside=history_of(past).deliveries)
-    return gate_for(replace(_model(log, sound, options, engine), history=history), options)
-
-
-def _excess(gate: Gate, past: Past) -> int:
-    """How many of its statistics fail. A small period's rows are as good as any."""
-    name, rows = past.history.names[0], int(past.history.rows[0])
-    some = (s for s in past.statistics if s.axis and not s.name.startswith("rows"))
-    return sum(int(np.sum(s.values > limits_of(gate, s, name, rows).failure)) for s in some)
+        try:
+            model = with_given(
+                chosen_fit(training, {"auto": True} | options, self._engine), options
+            )
+        except TooFewRows:
+            return self._no_model, None
+        split, refit = split_by_files(data, False), partial(refitted, model, training)
+        labels = (
+            {"labels": training.usable.labelling.counts}
+            if len(model.classes) > 1 and training.has_labels and not ignored
+            else {}
+        )
+        survey = replace(
+            self._survey, counts={key: np.append(np.asarray(own), 0) for key, own in labels.items()}
+        )
+        facts = survey.facts(model.encoding.facts or Facts(0), self._places(numbers))
+        model = model.with_encoding(facts=replace(facts, learnt=facts.learnt | {"repeated": 0}))
+        past = list(range(len(numbers)))
+        return model, row_history(model, data, training.usable, split, past, self._engine, refit)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,8 +15,9 @@ _SECONDS = {"hour": 3600, "day": DAY, "week": 7 * DAY}
 _FIRST_MONDAY = 4 * DAY  # after 1970 began
 _EPOCH = datetime(1970, 1, 1)
 _NAMES = {"hour": r"-\d\d-\d\dT\d\d", "day": r"-\d\d-\d\d", "week": r"-W\d\d", "month": r"-\d\d"}
-FEWEST_ALIKE = 3  # past periods, to show a pattern
-CLEAR_OFFSET = 3  # times the spread among like periods
+YEARS_BEFORE, YEARS_AFTER = 10, 50
+Span = tuple[float, float]  # of seconds on the wall clock
+CYCLES = {"hour": 24, "day": 7, "week": 1, "month": 1}  # periods until the calendar repeats
 
 
 def numbered(seconds: Array, period: str) -> Array:
@@ -43,6 +45,7 @@ def period_of(name: str) -> str | None:
     return next((p for p, form in _NAMES.items() if re.fullmatch(rf"\d{{4}}{form}", name)), None)
 
 
+@lru_cache(maxsize=4096)
 def number_of(name: str) -> int | None:
     if (period := period_of(name)) is None:
         return None
@@ -53,6 +56,7 @@ def number_of(name: str) -> int | None:
     return int(numbered(np.array([(start - _EPOCH).total_seconds()]), period)[0])
 
 
+@lru_cache(maxsize=4096)
 def places_in_calendar(name: str) -> tuple[int, int, int]:
     """Its hour, its weekday and its day of the month, or -1. The last of a month counts as 0."""
     period, number = period_of(name), number_of(name)
@@ -61,26 +65,6 @@ def places_in_calendar(name: str) -> tuple[int, int, int]:
     start = moment(start_of(number, period))
     is_last = (start + timedelta(days=1)).day == 1
     return start.hour if period == "hour" else -1, start.weekday(), 0 if is_last else start.day
-
-
-def offsets_by(places: Array, values: Array) -> dict[int, Array]:
-    """How far like periods lie from the others in each column of values (periods, columns).
-
-    An offset counts only where it is clearly more than like periods differ among themselves.
-    """
-    kinds, sizes = np.unique(places[places >= 0], return_counts=True)
-    kinds = kinds[sizes >= FEWEST_ALIKE]
-    if len(kinds) < 2:
-        return {}
-    medians = {int(kind): np.median(values[places == kind], axis=0) for kind in kinds}
-    steps = np.vstack([np.abs(values[places == kind] - m) for kind, m in medians.items()])
-    spread, middle = np.quantile(steps, 0.8, axis=0), np.median(values, axis=0)
-    found = {}
-    for kind, median in medians.items():
-        sides = np.sign(values[places == kind] - middle) * np.sign(median - middle)
-        is_clear = (np.abs(median - middle) > CLEAR_OFFSET * spread) & (sides.mean(axis=0) > 0.7)
-        found[kind] = np.where(is_clear, median - middle, 0.0)
-    return found
 
 
 def cell_text(cell: float, is_time: bool) -> str:
@@ -97,3 +81,8 @@ def rows_by_period(hours: Mapping[int, int], period: str) -> dict[int, int]:
     numbers, places = np.unique(numbered(3600.0 * np.array([*hours]), period), return_inverse=True)
     rows = np.bincount(places, [*hours.values()], len(numbers)).astype(int)
     return dict(zip(numbers.tolist(), rows.tolist(), strict=True))
+
+
+def plausible_span(first: float, last: float) -> Span:
+    """Around the times of most rows. Beyond it, a time is absurd."""
+    return first - YEARS_BEFORE * 365 * DAY, last + YEARS_AFTER * 365 * DAY

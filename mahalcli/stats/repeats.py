@@ -9,7 +9,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.stats.sampling import scramble
 
-MOST_HASHES = 2**14  # that a `Distinct` keeps, which counts to within about 1%
+SEEN_HASHES = 2048  # of a column's values in all earlier batches
 
 
 @cache
@@ -87,7 +87,18 @@ class Distinct:
         hashes, starts = np.unique(self.hashes[order], return_index=True)
         folds = (np.add, self.counts), (np.minimum, self.first), (np.maximum, self.last)
         folded = [hashes, *(fold.reduceat(values[order], starts) for fold, values in folds)]
-        return Distinct(*(values[:MOST_HASHES] for values in folded))
+        return Distinct(*folded)
+
+    def lowest(self, size: int) -> "Distinct":
+        return Distinct(*(values[:size].copy() for values in vars(self).values()))
+
+    def share_among(self, seen: Array) -> tuple[float, float]:
+        """The share of rows whose value is among these lowest hashes, and the values compared."""
+        compared = self.hashes <= seen[-1] if len(seen) >= SEEN_HASHES else self.counts > 0
+        if not (rows := self.counts[compared]).size:
+            return np.nan, 1.0
+        share = rows[np.isin(self.hashes[compared], seen)].sum() / rows.sum()
+        return float(share), float(rows.sum() ** 2 / (rows**2).sum())
 
     @property
     def repeats(self) -> float:
@@ -99,9 +110,8 @@ class Distinct:
         later, earlier = (rows[commonest] - first_row for rows in (self.last, self.first))
         return f"row {later} repeats row {earlier}"
 
-    @property
-    def estimate(self) -> float:
-        """Exact below MOST_HASHES. Beyond, the k-th lowest of n hashes lies k/n of the way up."""
-        if len(self.hashes) < MOST_HASHES:
+    def estimate(self, size: int) -> float:
+        """Of a sketch cut to this size. The k-th lowest of n hashes lies k/n of the way up."""
+        if len(self.hashes) < size:
             return len(self.hashes)
-        return (MOST_HASHES - 1) * 2.0**64 / float(self.hashes[-1])
+        return (size - 1) * 2.0**64 / float(self.hashes[size - 1])

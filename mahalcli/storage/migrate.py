@@ -9,6 +9,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.model.baseline import UsualCells
 from mahalcli.model.detector import Detector
+from mahalcli.model.facts import Facts
 from mahalcli.model.methods import term_weights
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.reference import Prototypes, Reference, Stored
@@ -49,7 +50,23 @@ def _from_format_4(name: str, arrays: Arrays) -> Detector:
     if "schema" in saved:
         with saved.parsing("schema") as schema:
             saved.values["schema"] = np.array(json.dumps(_with_traits(schema)))
-    return Detector.from_arrays(saved)
+    if "facts" in saved:
+        with saved.parsing("facts") as facts:
+            saved.values["facts"] = np.array(json.dumps(_with_metrics(facts)))
+    detector = Detector.from_arrays(saved)
+    if (table := detector.table) and not detector.encoding.facts:
+        shares = (table.counts.missing / table.counts.rows).tolist()
+        gaps = {name: [share, 0] for name, share in zip(table.names, shares, strict=True)}
+        return detector.with_encoding(facts=Facts(table.counts.rows, {}, {"missing: share": gaps}))
+    return detector
+
+
+def _with_metrics(facts: dict[str, Any]) -> dict[str, Any]:
+    """Format 4 kept shares of rows, and knew the unique keys by name."""
+    shares, learnt = facts.pop("shares"), facts["learnt"]
+    shares["keys: repeats"] = dict.fromkeys(learnt.get("keys") or (), 0.0)
+    metrics = {name: {c: [share, 0] for c, share in own.items()} for name, own in shares.items()}
+    return facts | {"metrics": metrics}
 
 
 def _with_traits(schema: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import pytest
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.gate import gathering, splitting
-from mahalcli.stats.usual_range import usual_range
 from tests.gate.tables import failed
 from tests.support import apart
 

@@ -22,7 +22,7 @@ REPLACED = (
     r"|neighbour.*|layers|auto|mahal_version|input_.*|training_hash_chance|schema|encoder"
     r"|calibration_(records|distances|lengths)|baseline_group_shares|stored_(scores|nearest)"
     r"|held_out_.*|table_(columns|usual_surprise)|taught_values|history_(by|batches|columns)"
-    r"|history_(statistics|widths)"
+    r"|history_(statistics|widths)|baseline_cell_partners|facts"
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::mahalcli.MahalWarning")

@@ -6,7 +6,7 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.session import open_engine
-from mahalcli.cli.settings_file import COLUMNS
+from mahalcli.cli.settings_file import RULES
 from mahalcli.cli.verdicts import Limits, Reports, report_verdict
 
 MAIN = "model", "html", "junit", "strict", "skip"
@@ -43,7 +43,7 @@ def command(
         shows_images = bool("html" in reports and encoder and encoder.kind == "image")
         if reports["form"] == "table" or shows_images:
             text = text_to_show(detector, features, side, reading, is_asked=shows_images)
-        options = {"by": by, "columns": context.meta.get(COLUMNS), **limits, **side, **reading}
+        options = {"by": by, **context.meta.get(RULES, {}), **limits, **side, **reading}
         with open_engine(quiet, threads, scheduler) as engine:
             return mahalcli.check(detector, features, engine=engine, **options, **text), bool(text)
 

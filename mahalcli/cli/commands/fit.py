@@ -27,6 +27,7 @@ def command(
         Option(metavar="A,B", help="Arrays or list columns that each get their own Gaussians."),
     ] = None,
     by: shared.By = None,
+    knowing: shared.Knowing,
     calibration_rows: Annotated[
         int, Option(metavar="N", help="Calibrate on at most N rows. More allow a finer --alpha.")
     ] = CALIBRATION_ROWS,
@@ -71,6 +72,6 @@ def command(
             calibration_rows=calibration_rows,
             store_rows=store_rows,
             engine=engine,
-            **fitting | labelling | reading,
+            **fitting | knowing | labelling | reading,
         )
         save_model(detector, output, force, quiet)

@@ -7,7 +7,7 @@ from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.model_options import Columns
 from mahalcli.cli.session import open_engine
-from mahalcli.cli.settings_file import COLUMNS
+from mahalcli.cli.settings_file import RULES
 from mahalcli.cli.verdicts import Limits, Reports, report_verdict
 
 MAIN = "query", "by", "last", "html", "junit"
@@ -27,6 +27,9 @@ class Periods(shared.Group):
     ] = None
     now: Annotated[
         str | None, Option(metavar="TIME", help="In place of the clock, such as 2026-03-04.")
+    ] = None
+    delay: Annotated[
+        str | None, Option(metavar="SPAN", help="Wait this long for late rows: 30m, 6h or 3d.")
     ] = None
 
 
@@ -67,7 +70,7 @@ def command(
         if no_labels:
             given["no_labels"] = True
         with open_engine(quiet, threads) as engine:
-            rules = context.meta.get(COLUMNS)
-            return mahalcli.monitor(log, columns=rules, engine=engine, **given), bool(text)
+            rules = context.meta.get(RULES, {})
+            return mahalcli.monitor(log, engine=engine, **rules, **given), bool(text)
 
     report_verdict(judge, reports, log, quiet=quiet)

@@ -1,11 +1,31 @@
-"""The gate's tests. Each file here whose name does not start with _ holds one."""
-
-from importlib import import_module
-from pkgutil import iter_modules
+"""The gate's tests, in the order of a report."""
 
 from mahalcli.gate.base import GateTest
-
-_FILES = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
-TESTS: list[GateTest] = sorted(
-    (import_module(f"{__name__}.{name}").TEST for name in _FILES), key=lambda test: test.rank
+from mahalcli.gate.checks import (
+    categories,
+    classes,
+    columns,
+    deliveries,
+    encoder,
+    flagged,
+    groups,
+    invalid,
+    relations,
+    repeated,
+    rules,
 )
+
+_MODULES = (
+    categories,
+    classes,
+    columns,
+    encoder,
+    flagged,
+    groups,
+    invalid,
+    relations,
+    repeated,
+    rules,
+)
+TESTS: list[GateTest] = [*deliveries.TESTS, *(module.TEST for module in _MODULES)]
+TESTS.sort(key=lambda test: test.rank)

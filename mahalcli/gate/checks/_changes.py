@@ -12,14 +12,14 @@ CLEAR_FACTOR = 3  # of a change in spread that is worth telling beside a greater
 def _apart(*values: float) -> list[str]:
     """With as many digits as it takes to tell them apart."""
     for digits in (4, 7, 10, 13, 17):
-        texts = [f"{value:.{digits}g}" for value in values]
+        texts = [f"{float(f'{value:.{digits}g}'):,.15g}" for value in values]
         if len(set(texts)) >= len(set(values)):
             break
     return texts
 
 
 @np.errstate(all="ignore")
-def how_changed(before: Array, after: Array, ties: Array, usual_medians: str) -> str:
+def how_changed(before: Array, after: Array, ties: Array) -> str:
     """The greatest change from one set of quantiles to another, in words."""
     middle, (old_ties, new_ties) = len(before) // 2, ties
     old, new = (np.ptp(quantiles[2:-2]) for quantiles in (before, after))  # from 6% to 94%
@@ -40,6 +40,6 @@ def how_changed(before: Array, after: Array, ties: Array, usual_medians: str) ->
     scaled = f"{'widened' if new > old else 'narrowed'} to {new / old:.3g} times its spread"
     # Each change as the shift that it gives the outer quantiles.
     if abs(new - old) / 2 > abs(move := after[middle] - before[middle]):
-        return f"{scaled}, and {moved}{usual_medians}" if abs(move) > old / 10 else scaled
+        return f"{scaled}, and {moved}" if abs(move) > old / 10 else scaled
     is_scaled = not 1 / CLEAR_FACTOR < new / old < CLEAR_FACTOR
-    return moved + usual_medians + (f", and {scaled}" if is_scaled and old > 0 else "")
+    return moved + (f", and {scaled}" if is_scaled and old > 0 else "")

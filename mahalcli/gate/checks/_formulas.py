@@ -1,15 +1,16 @@
 """Relations that held exactly: sums, products, and the order of two times."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations, permutations
-from typing import Any, ClassVar
 
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.gate.base import Counts, Gate
+from mahalcli.gate.base import Batch, Counts, Gate, Statistic
+from mahalcli.gate.figures import Axis, percent
 from mahalcli.gate.rows import BatchRows
-from mahalcli.gate.shares import Kind, Marks, ShareTest
+from mahalcli.schema import Field
+from mahalcli.stats.beta_binomial import highest_shares
 
 PROBED_ROWS = 100
 MOST_COLUMNS = 40  # among which sums and products are looked for
@@ -53,36 +54,51 @@ def _candidates(numbers: dict[str, Array], times: list[str]) -> Iterator[list[st
                     yield [names[c], operation, names[a], names[b]]
 
 
-class Formulas(ShareTest):
-    name, topic = "relations", "Formula"
-    kinds: ClassVar = {"formula": Kind("breaks its formula", harmless=0.002)}
+def formulas_in(
+    columns: dict[str, Array], fields: Iterable[Field]
+) -> tuple[list[list[str]], dict[str, str]]:
+    """Those that held in a sample of numbers and seconds, and each in words under its result."""
+    fields = [field for field in fields if field.name in columns]
+    numbers = {f.name: columns[f.name] for f in fields if f.kind == "number" and not f.is_code}
+    found = {}
+    for formula in _candidates(
+        numbers, [f.name for f in fields if f.kind == "time"][:MOST_COLUMNS]
+    ):
+        filled = (
+            np.isfinite([columns[name] for name in formula[:1] + formula[2:]]).all(axis=0).sum()
+        )
+        if filled >= FEWEST_ROWS and _breaks(formula, columns).sum() <= MOST_BROKEN * filled:
+            found[formula[0]] = formula
+    return list(found.values()), {name: _words(formula) for name, formula in found.items()}
 
-    def learn(self, gate: Gate, sample: BatchRows, counts: Counts) -> tuple[Any, dict[str, str]]:
-        if not (schema := gate.detector.schema) or sample.count < FEWEST_ROWS:
-            return [], {}
-        columns = dict(sample.columns(gate.detector))
-        fields = [field for field in schema.fields if field.name in columns]
-        numbers = {f.name: columns[f.name] for f in fields if f.kind == "number" and not f.is_code}
-        found = {}
-        for formula in _candidates(numbers, [f.name for f in fields if f.kind == "time"]):
-            filled = np.isfinite([columns[name] for name in formula[:1] + formula[2:]]).all(axis=0)
-            if (
-                filled.sum() >= FEWEST_ROWS
-                and _breaks(formula, columns).sum() <= MOST_BROKEN * filled.sum()
-            ):
-                found[formula[0]] = formula
-        return list(found.values()), {name: _words(formula) for name, formula in found.items()}
 
-    def marks(self, gate: Gate, rows: BatchRows) -> Marks:
-        columns = dict(rows.columns(gate.detector))
-        for formula in gate.learnt(self.name) or ():
-            if all(name in columns for name in formula[:1] + formula[2:]):
-                yield "formula", formula[0], _breaks(formula, columns)
+def broken_formulas(gate: Gate, rows: BatchRows) -> Counts:
+    counts = Counts()
+    for formula in gate.learnt("relations") or ():
+        columns = {name: rows.column(name) for name in formula[:1] + formula[2:]}
+        if all(columns.values()):
+            breaks = _breaks(formula, {name: values.numbers for name, values in columns.items()})
+            counts["formula", formula[0]] = int(breaks.sum())
+    return counts
 
-    def usual_shares(self, gate: Gate, kind: str) -> tuple[dict[str, float], int]:
-        results = [formula[0] for formula in gate.learnt(self.name) or ()]
-        return dict.fromkeys(results, 0.0), super().usual_shares(gate, kind)[1]
 
-    def verb(self, gate: Gate, kind: str, column: str) -> str:
-        formula = next(each for each in gate.learnt(self.name) if each[0] == column)
-        return _words(formula).replace("never", "is", 1).replace("always", "is not", 1)
+def formula_statistics(gate: Gate, counts: Counts, batch: Batch) -> list[Statistic]:
+    formulas = {f[0]: f for f in gate.learnt("relations") or () if ("formula", f[0]) in counts}
+    if not (formulas and batch.rows and (facts := gate.detector.encoding.facts)):
+        return []
+    columns = tuple(formulas)
+    shares = np.array([counts["formula", column] for column in columns]) / batch.rows
+
+    def told(j: int, usually: str) -> str:
+        what = _words(formulas[columns[j]]).replace("never", "is", 1).replace("always", "is not", 1)
+        return f"{columns[j]} {what} in {percent(shares[j])} of rows{usually or ', usually 0%'}"
+
+    most = highest_shares(
+        batch.rows, facts.rows, np.array([MOST_BROKEN]), gate.level() / len(columns)
+    )
+    axis = Axis("Rows where {} breaks its formula")
+    return [
+        Statistic(
+            "relations: formula", shares, most[0], told, axis, columns, subject="Formula in {}"
+        )
+    ]

@@ -9,11 +9,11 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
 from mahalcli.gate.figures import Shares, percent
+from mahalcli.gate.outlook import FALSE_FAILURES
 from mahalcli.model.table import TableModel
 from mahalcli.stats.beta_binomial import highest_shares, share_gap
 from mahalcli.text import shortened
 
-FALSE_FAILURES = 0.001  # of each statistic
 HARMLESS_NEW = 0.002  # share of rows with new values, as when a rare one opens for the season
 MAY_VANISH = 0.01  # values under this share of the rows come and go
 NEARLY_GONE = 1 / 3  # of its usual share. A value that fell so low in the past may well be absent

@@ -8,7 +8,7 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
-from mahalcli.gate.checks._mix import FALSE_FAILURES, HARMLESS_NEW, Commonest, Mix, quoted
+from mahalcli.gate.checks._mix import HARMLESS_NEW, Commonest, Mix, quoted
 from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.rows import BatchRows
 from mahalcli.stats.column_counts import value_counts
@@ -23,13 +23,18 @@ MIX = Axis("The largest change in the share of a value of {}, as Cohen's h", two
 
 
 class Categories(GateTest):
-    name, topic, rank = "categories", "Categories", 100
+    name, topic, rank, needs = "categories", "Categories", 100, "calibration"
+    all_well = "Every category has its usual values."
 
     def applies(self, gate: Gate) -> bool:
-        return bool(gate.detector.table and gate.table.is_category.any())
+        return any(field.is_code or field.kind == "text" for field in gate.plan.fields) or bool(
+            gate.detector.table and gate.table.is_category.any()
+        )
 
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
-        table, counts = gate.table, Counts()
+        if not (table := gate.detector.table):
+            return {}
+        counts = Counts()
         for j in table.coding.codes:
             known, found = table.counts.values[j], value_counts(rows.features[:, j])
             new = Counter({rows.texts.get(c, "?"): n for c, n in found.items() if c not in known})
@@ -39,7 +44,8 @@ class Categories(GateTest):
         return counts
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
-        table = gate.table
+        if not (table := gate.detector.table):
+            return Measurement([], self.all_well, tested=False)
         mixes = [
             Mix(
                 table,
@@ -55,7 +61,7 @@ class Categories(GateTest):
         ]
         if not mixes:
             return untested("no category has a value")
-        level, columns = gate.level(FALSE_FAILURES) / len(mixes), tuple(mix.name for mix in mixes)
+        level, columns = gate.level() / len(mixes), tuple(mix.name for mix in mixes)
         is_closed = np.array(
             [len(m.codes) <= CLOSED_VALUES and m.usually_new < HARMLESS_NEW for m in mixes]
         )

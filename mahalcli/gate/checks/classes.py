@@ -13,12 +13,13 @@ from mahalcli.arrays import Array
 from mahalcli.errors import listed
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis, two_digits
+from mahalcli.gate.outlook import FALSE_FAILURES
 from mahalcli.gate.rows import BatchRows
-from mahalcli.schema import category_code
+from mahalcli.inputs.labels import positions_in
+from mahalcli.inputs.tables.cells import BOOLEANS
+from mahalcli.model.detector import Detector
 from mahalcli.stats.beta_binomial import beta_binomial_quantile, share_gap
-from mahalcli.stats.column_counts import value_counts
 
-FALSE_FAILURES = 0.005
 # A vanished class keeps the rows of others that lie nearest to it, so it is looked for as a fall.
 HARMLESS_FALL = 0.2  # of a class's share
 COMMON = 0.04  # share. Rarer classes come and go, and must fall much further
@@ -33,45 +34,35 @@ SEASONAL_FALL = 0.3  # Cohen's h. A common class that has vanished lies beyond i
 SEASONAL_MIX = 0.15
 
 
-def _label_column(gate: Gate, rows: BatchRows) -> str | None:
-    names = gate.detector.schema.names("label") if gate.detector.schema else ()
-    return next((name for name in names if name in rows.cells), None)
+def label_counts(detector: Detector, labels: Any) -> Array:
+    """The rows with each class's label, and then with any other."""
+    codes, texts = labels.coded()
+    places = positions_in(detector.classes, np.array([_as_label(text) for text in texts], object))
+    known = [str(label).lower() for label in detector.classes.tolist()]
+    for k in np.flatnonzero(places[:-1] < 0).tolist():
+        places[k] = known.index(texts[k]) if texts[k] in BOOLEANS and texts[k] in known else -1
+    return np.bincount(places[codes[codes >= 0]] % (len(known) + 1), minlength=len(known) + 1)
 
 
-def _as_cell(label: Any, is_text: bool) -> float:
-    text = str(label).lower() if str(label).lower() in ("true", "false") else str(label)
-    if is_text:
-        return category_code(text)
-    return float(text == "true" if text in ("true", "false") else text)
+def _as_label(text: str) -> str | int:
+    return int(text) if text in ("0", "1") else text  # which then match true and false too
+
+
+def label_column(detector: Detector) -> str:
+    return next(iter(detector.schema.names("label") if detector.schema else ()), "")
 
 
 class Classes(GateTest):
     name, topic, rank, needs = "classes", "Mix of classes", 150, "baseline"
-    follows_drift = is_symptom = True
+    follows_drift = is_symptom = is_seasonal = True
 
     def applies(self, gate: Gate) -> bool:
         return len(gate.detector.classes) > 1
 
-    def learn(self, gate: Gate, sample: BatchRows, counts: Counts) -> tuple[Any, dict[str, str]]:
-        given = self._given(gate, sample)
-        return None if given is None else given.tolist(), {}
-
-    def _given(self, gate: Gate, rows: BatchRows) -> Array | None:
-        """The rows with each class's label, and then with any other."""
-        if (column := _label_column(gate, rows)) is None or not gate.detector.schema:
-            return None
-        found = value_counts(rows.cells[column])
-        is_text = (
-            gate.detector.schema.by_name[column].kind != "number"
-            or gate.detector.classes.dtype.kind == "U"
-        )
-        known = [found.pop(_as_cell(label, is_text), 0) for label in gate.detector.classes.tolist()]
-        return np.array([*known, sum(found.values())])
-
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
         counts = {"nearest": np.bincount(rows.scores.nearest, minlength=len(rows.scores.classes))}
-        given = self._given(gate, rows)
-        return counts if given is None else counts | {"given": given}
+        labels = rows.column(label_column(gate.detector))
+        return counts | ({"given": label_counts(gate.detector, labels)} if labels else {})
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         detector, nearest = gate.detector, gate.calibration.records.nearest
@@ -88,7 +79,7 @@ class Classes(GateTest):
         usual = np.bincount(nearest, minlength=len(detector.classes))[known]
         kinds = "kinds of row" if detector.settings.clusters else "classes"
         statistics = _statistics(gate, "classes: ", kinds, names, counts["nearest"][known], usual)
-        given, column = gate.learnt(self.name), _label_column(gate, batch.sample)
+        given, column = gate.learnt(self.name), label_column(detector)
         if given and column and "given" in counts and len(given) == len(known) + 1:
             now, names = counts["given"][[*known, -1]], [*labels, "any other"]
             found = _statistics(
@@ -107,7 +98,7 @@ def _statistics(
     if rows < FEWEST_ROWS or not total:
         return []
     shares, before = counts / rows, usual / total
-    level = gate.level(FALSE_FAILURES) / np.count_nonzero(usual)
+    level = gate.level(5 * FALSE_FAILURES) / np.count_nonzero(usual)
 
     def changes(indices: list[int]) -> str:
         told = (f"{names[k]} from {before[k]:.1%} to {shares[k]:.1%}" for k in indices)

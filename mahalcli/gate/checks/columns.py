@@ -9,13 +9,11 @@ from mahalcli.arrays import Array
 from mahalcli.errors import counted
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.checks._changes import how_changed
-from mahalcli.gate.checks._stand_ins import stand_in_statistics
+from mahalcli.gate.checks._sentinels import sentinel_statistics
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import Axis, Quantiles, two_digits
-from mahalcli.gate.limits import limits_of, usually
+from mahalcli.gate.limits import bounds_of
 from mahalcli.stats.column_profile import (
-    HARMLESS,
-    QUANTILES,
     Profile,
     distances,
     limits,
@@ -25,7 +23,6 @@ from mahalcli.stats.column_profile import (
     sorted_columns,
 )
 
-FALSE_FAILURES = 0.003
 STUCK_DISTANCE = 0.9  # Kuiper's, that a stuck column reaches. With a limit above it, all would pass
 SEASONAL_SHIFT = 0.15  # share of rows, that a season may move beyond the limit
 TITLE = "How far column {} is from its usual distribution"
@@ -33,17 +30,23 @@ TITLE = "How far column {} is from its usual distribution"
 
 class Columns(GateTest):
     name, topic, rank, needs = "columns", "Distribution of columns", 110, "baseline"
+    all_well = "The numbers are spread as usual."
 
     def applies(self, gate: Gate) -> bool:
-        return not (gate.detector.table and gate.table.is_category.all())
+        has_numbers = any(field.kind == "number" for field in gate.plan.fields)
+        return has_numbers or bool(
+            gate.detector.dim and not (gate.detector.table and gate.table.is_category.all())
+        )
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         detector, baseline, rows = gate.detector, gate.baseline, batch.sample.features
+        if detector.table and gate.table.is_category.all():
+            return untested("no feature is a number")
         sizes = len(rows), baseline.rows, detector.dim
-        if not len(rows) or limits(*sizes, gate.level(FALSE_FAILURES))[1] > STUCK_DISTANCE:
+        if not len(rows) or limits(*sizes, gate.level())[1] > STUCK_DISTANCE:
             return untested(f"{counted(len(rows), 'row')} cannot show a change in a column")
         is_number = ~detector.table.is_category if detector.table else True
-        all_well = "Every column is as usual."
+        all_well = self.all_well
         if dead := int((baseline.profiles[0].constant & is_number).sum()):
             all_well += f" {dead:,} hardly ever varied, and are only watched for a move."
         each_view = zip(
@@ -65,7 +68,7 @@ class Columns(GateTest):
 
 
 def _changes(gate: Gate, batch: Batch, statistics: list[Statistic]) -> int:
-    over = [s.values > limits_of(gate, s, batch.name, batch.rows).warning for s in statistics]
+    over = [s.values > bounds_of(gate, s, batch.name, batch.rows).high for s in statistics]
     return int(np.any(over, axis=0).sum())
 
 
@@ -80,21 +83,12 @@ def _statistics(
         usual_present *= 1 - table.counts.missing / table.counts.rows
         is_tested &= ~table.is_category & (usual_present >= 1)
     before, after = usual.quantiles, quantiles_of(columns)
-    ties, level = np.stack([usual.ties, now.ties], axis=1), gate.level(FALSE_FAILURES)
-    median = Statistic(
-        f"{prefix}median",
-        after[:, QUANTILES // 2],
-        np.inf,
-        lambda *_: "",
-        Axis("", "{:.4g}".format),
-        names,
-    )
+    ties, level = np.stack([usual.ties, now.ties], axis=1), gate.level()
 
     @cache
     def describe(j: int) -> str:
         name = names[j] if gate.detector.columns else f"column {names[j]}"
-        medians = usually(gate, median, batch.name, j)
-        return f"{name} {how_changed(before[j], after[j], ties[j], medians)}"
+        return f"{name} {how_changed(before[j], after[j], ties[j])}"
 
     def statistic(name: str, values: Array, chance: Array | float, **more: Any) -> Statistic:
         more.setdefault("leeway", SEASONAL_SHIFT)
@@ -120,13 +114,8 @@ def _statistics(
         statistic("rare values", rare, 1.0, leeway=3.0, grows=True),
     ]
     if table:
-        # Unlike a distance, the mean rank tells a Tuesday that is like a Sunday from a usual one.
-        rise = (usual.shares - now.shares).mean(axis=1)
-        noise = HARMLESS + 0.6 * (bounds[0] - HARMLESS)
-        for name, values in ("higher", rise), ("lower", -rise):
-            statistics.append(statistic(name, values, noise, is_signed=True))
-        statistics += stand_in_statistics(gate, batch, columns, present)
-    return [*statistics, median] if gate.is_learning else statistics
+        statistics += sentinel_statistics(gate, batch, columns, present)
+    return statistics
 
 
 TEST = Columns()

@@ -59,7 +59,7 @@ class _Distances(NamedTuple):
 
 class Encoder(GateTest):
     name, title, topic, rank = "encoder", "plausible encoder", "Encoder", 38
-    judges_shards = follows_drift = True
+    needs, judges_shards, follows_drift = "calibration", True, True
 
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
         calibration, distances = gate.calibration, rows.scores.distance

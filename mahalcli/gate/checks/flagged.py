@@ -8,7 +8,7 @@ import numpy as np
 
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic
 from mahalcli.gate.figures import Axis
-from mahalcli.gate.limits import limits_of
+from mahalcli.gate.limits import bounds_of
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.blame import blame
 from mahalcli.stats.beta_binomial import most_by_chance
@@ -42,7 +42,9 @@ def _share(gate: Gate, alpha: float, flagged: int, rows: int) -> Statistic:
 
 
 def most_flagged(gate: Gate, rows: int, batch: str = "") -> int:
-    limit = limits_of(gate, _share(gate, gate.alpha, 0, rows), batch, rows).warning[0]
+    if not gate.detector.calibration:
+        return rows
+    limit = bounds_of(gate, _share(gate, gate.alpha, 0, rows), batch, rows).high[0]
     return int(min(limit * rows * gate.alpha + 1e-6, rows))
 
 
@@ -51,8 +53,8 @@ def flagged_rule(gate: Gate) -> str:
         return f"--max-rate {gate.max_rate:g}"
     rule = f"alpha {gate.alpha:g} plus tolerance {gate.tolerance:g}"
     rule += f", at {FALSE_FAILURES:.0%} false failures"
-    if (history := gate.detector.history) and history.exceeds_chance:
-        rule += f", widened by {history.batches:,} past batches"
+    if (outlook := gate.outlook) and outlook.exceeds_chance:
+        rule += f", widened by {outlook.history.batches:,} past batches"
     return rule
 
 
@@ -65,7 +67,8 @@ def _main_column(gate: Gate, sample: BatchRows) -> tuple[str, ...]:
 
 class Flagged(GateTest):
     name, title, topic, rank = "flagged", "flagged rows", "Strange rows", 160
-    sees_invalid = follows_drift = is_symptom = True
+    needs = "calibration"
+    sees_invalid = follows_drift = is_symptom = is_seasonal = True
 
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
         scores = rows.scores.select(~rows.scores.invalid) if gate.max_invalid else rows.scores

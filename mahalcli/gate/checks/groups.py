@@ -10,7 +10,7 @@ from mahalcli.errors import counted
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.groups import Group, Search, class_name, rescaled_sentence
-from mahalcli.gate.limits import limits_of
+from mahalcli.gate.limits import bounds_of
 from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.model.scores import Scores, score_rows
 from mahalcli.model.search import search_groups
@@ -29,6 +29,8 @@ class Groups(GateTest):
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         sample, chance = batch.sample, gate.baseline.groups
+        if gate.is_learning and gate.detector.table and not counts.get("is searched"):
+            return untested("a few past batches are enough")
         if sample.count < FEWEST_ROWS or chance is None:
             return untested(f"it takes {FEWEST_ROWS} rows to tell a new class from chance")
         scale, rows, scores = _scaled_back(gate, sample.features, sample.scores)
@@ -45,7 +47,7 @@ class Groups(GateTest):
         )
         if gate.is_learning:
             return Measurement([strength], "")
-        limit = float(limits_of(gate, strength, batch.name, sample.count).warning[0])
+        limit = float(bounds_of(gate, strength, batch.name, sample.count).high[0])
         search = Search(gate.detector, found, limit, scale)
         groups = search.groups(search.members(rows, scores), batch.rows / sample.count)
         strength = replace(

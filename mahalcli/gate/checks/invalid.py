@@ -13,6 +13,7 @@ NAMED_COLUMNS = 5
 
 class Invalid(GateTest):
     name, title, topic, rank = "invalid", "valid rows", "Invalid rows", 35
+    needs = "calibration"
     sees_invalid = judges_rows = judges_shards = True
 
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:

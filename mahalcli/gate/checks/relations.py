@@ -3,14 +3,12 @@
 Shuffling a column keeps its distribution, so only this test names it.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
-from mahalcli.gate.checks._formulas import Formulas
+from mahalcli.gate.checks._formulas import broken_formulas, formula_statistics
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import Axis, Shares, percent
 from mahalcli.gate.rows import BatchRows
@@ -19,14 +17,12 @@ from mahalcli.model.blame import blame
 from mahalcli.model.cells import cells_of
 from mahalcli.stats.beta_binomial import highest_shares
 
-FALSE_FAILURES = 0.002
 LEVELS = (*(f"beyond {n} times the ordinary surprise" for n in MULTIPLES), "far beyond the record")
 HARMLESS = np.array([0.01, 0.0025, 0.0005, 0, 0])  # share of rows at each level
 # Beyond that, before a batch fails. A few wrong rows are for `score` to find.
 SEASONAL = np.array([0.1, 0.01, 0.005, 0.005, 0.005])
 SEASONAL_CATEGORY = 0.3  # one customer's many rows all have the same rare mix of values
 HARMLESS_RISE = 1.5  # times the usual share
-FORMULAS = Formulas()
 
 
 def _contradictions(gate: Gate, features: Array) -> Array:
@@ -40,17 +36,14 @@ def _contradictions(gate: Gate, features: Array) -> Array:
 
 class Relations(GateTest):
     name, topic, rank, needs = "relations", "Relations between columns", 120, "baseline"
-    follows_drift = True
+    follows_drift = is_seasonal = True
 
     def applies(self, gate: Gate) -> bool:
         return bool(gate.detector.table or gate.learnt(self.name))
 
-    def learn(self, gate: Gate, sample: BatchRows, counts: Counts) -> tuple[Any, dict[str, str]]:
-        return FORMULAS.learn(gate, sample, counts)
-
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
-        counts = FORMULAS.gather(gate, rows)
-        if cells := gate.baseline.cells:
+        counts = broken_formulas(gate, rows)
+        if cells := gate.detector.table and gate.baseline.cells:
             surprise = _contradictions(gate, rows.features)
             beyond = cells_beyond(surprise, cells.levels)
             # (2, levels, J): how many are too low, and how many too high
@@ -60,7 +53,7 @@ class Relations(GateTest):
         return counts
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
-        statistics = FORMULAS.statistics(gate, counts, batch)
+        statistics = formula_statistics(gate, counts, batch)
         if (cells := gate.baseline.cells) and "by side" in counts and batch.rows:
             table, by_level = gate.table, counts["by side"].sum(axis=0)
             # A season pushes numbers one way, as headwinds do. A mix-up scatters them.
@@ -98,7 +91,7 @@ def _statistic(
     return Statistic(
         name,
         shares,
-        highest_shares(batch.rows, known, most, gate.level(FALSE_FAILURES) / tests),
+        highest_shares(batch.rows, known, most, gate.level() / tests),
         told,
         Axis(f"Rows where {{}} {verb} the rest of the row"),
         names,

@@ -1,13 +1,12 @@
 """Fails where a batch is one that the model has learnt, or another in the same run."""
 
-from typing import Any
-
 import numpy as np
 
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, fault
 from mahalcli.gate.rows import BatchRows
 from mahalcli.stats.repeats import row_hashes
 
+USUALLY_NEW = 0.8  # share of past batches, below which one that comes again is no fault
 FEWEST_ROWS = 10  # fewer may be equal by chance
 
 
@@ -20,19 +19,19 @@ class Repeated(GateTest):
     name, topic, rank = "repeated", "Batches delivered twice", 20
     sees_invalid = True
 
-    def survey(self, gate: Gate, rows: BatchRows) -> Counts:
-        return self.gather(gate, rows) if gate.detector.table else {}
-
-    def learn(self, gate: Gate, sample: BatchRows, counts: Counts) -> tuple[Any, dict[str, str]]:
-        return fingerprint(counts), {}
-
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
-        return {"sum": int(row_hashes(rows.features).sum()), "rows": rows.count}
+        return {
+            "sum": int(row_hashes(rows.features).sum()),
+            "rows": rows.count * bool(rows.features.size),
+        }
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         known = {gate.learnt(self.name): "those that the model was fitted on"}
         if history := gate.detector.history:
-            for name, key in history.deliveries.items():
+            prints = history.fingerprints[history.fingerprints != 0]
+            if len(set(prints.tolist())) < USUALLY_NEW * len(prints):  # as in a daily snapshot
+                return Measurement([], "Batches often equal an earlier one.")
+            for name, key in zip(history.names, history.fingerprints.tolist(), strict=True):
                 known[key] = f"those of {name}, which the model has learnt"
         known |= {key: f"those of {name}" for key, name in batch.earlier.items()}
         if (own := fingerprint(counts)) and own in known and not batch.is_whole:

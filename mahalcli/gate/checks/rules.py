@@ -12,6 +12,7 @@ from mahalcli.gate.column_settings import ColumnRule
 from mahalcli.gate.figures import Axis, percent
 from mahalcli.gate.rows import BatchRows
 from mahalcli.stats.calendar import cell_text
+from mahalcli.stats.repeats import exact_hashes
 from mahalcli.text import as_text, shortened
 
 LONGEST_VALUE = 40
@@ -36,23 +37,23 @@ def _number(value: Any) -> float:
 class _Column:
     """Its cells as numbers and as texts, whichever it holds."""
 
-    def __init__(self, rows: BatchRows, cells: Array, is_time: bool) -> None:
-        self.cells, self.is_missing = cells, np.isnan(cells)
-        self._distinct, self._places = np.unique(cells, return_inverse=True)
-        self._texts, self._is_time = rows.texts, is_time
-        self.numbers = cells if cells.dtype.kind == "f" else cells.astype(np.float64)
-        if rows.texts and any(value in rows.texts for value in self._distinct[:1].tolist()):
-            self.numbers = self.each(_number)
-
-    def text(self, cell: float) -> str:
-        return self._texts.get(cell) or cell_text(cell, self._is_time)
+    def __init__(self, rows: BatchRows, name: str, gate: Gate) -> None:
+        if (values := rows.column(name)) is None:  # of an array, or one of an embedding's
+            self.numbers = rows.features[:, gate.detector.column_names.index(name)]
+            distinct, codes = np.unique(self.numbers, return_inverse=True)
+            self.is_missing = np.isnan(self.numbers)
+            self.codes, self.texts = codes, [cell_text(cell, False) for cell in distinct.tolist()]
+            self.identities = exact_hashes(self.numbers[:, None])
+            return
+        (self.codes, texts), self.is_missing = values.coded(), values.gaps
+        self.texts, self.identities = [*texts, "a value of another type"], values.hashes
+        self.numbers = self.each(_number) if values.kind == "text" else values.numbers
 
     def each(self, function: Any) -> Array:
-        distinct = np.array([function(self.text(cell)) for cell in self._distinct.tolist()])
-        return distinct[self._places]
+        return np.asarray(np.array([function(text) for text in self.texts])[self.codes])
 
 
-def _breaches(rule: ColumnRule, column: _Column, others: dict[str, Array]) -> dict[str, Array]:
+def _breaches(rule: ColumnRule, column: _Column, earlier: _Column | None) -> dict[str, Array]:
     """A mask for each kind of breach. A missing value breaks only `max_missing`."""
     numbers, is_there = column.numbers, ~column.is_missing
     masks = {} if rule.max_missing is None else {"max_missing": column.is_missing}
@@ -71,8 +72,8 @@ def _breaches(rule: ColumnRule, column: _Column, others: dict[str, Array]) -> di
     if rule.pattern is not None:
         matches = re.compile(rule.pattern).fullmatch
         masks["pattern"] = column.each(lambda text: not matches(text)) & is_there
-    if rule.not_before is not None:
-        masks["not_before"] = numbers < others[rule.not_before]
+    if earlier is not None:
+        masks["not_before"] = numbers < earlier.numbers
     return masks
 
 
@@ -84,16 +85,15 @@ class Rules(GateTest):
         return any(rule.restricts for rule in gate.rules)
 
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
-        columns = dict(zip(gate.detector.column_names, rows.features.T, strict=True)) | rows.cells
         counts: Counts = {"rows": rows.count}
-        times = [field.name for field in gate.watched("time")]
         for rule in (rule for rule in gate.rules if rule.restricts and rows.count):
-            column = _Column(rows, columns[rule.column], rule.column in times or rule.has_dates)
+            column = _Column(rows, rule.column, gate)
+            earlier = _Column(rows, rule.not_before, gate) if rule.not_before else None
             if rule.unique:  # exact, at 8 bytes a row
-                counts[rule.column, "values"] = [column.cells[~column.is_missing]]
-            for kind, mask in _breaches(rule, column, columns).items():
+                counts[rule.column, "values"] = [column.identities[~column.is_missing]]
+            for kind, mask in _breaches(rule, column, earlier).items():
                 if len(found := np.flatnonzero(mask)):
-                    value = shortened(column.text(float(column.cells[found[0]])), LONGEST_VALUE)
+                    value = shortened(column.texts[column.codes[found[0]]], LONGEST_VALUE)
                     counts[rule.column, kind] = len(found)
                     counts[rule.column, kind, "first"] = Least((rows.scores.row[found[0]], value))
         return counts

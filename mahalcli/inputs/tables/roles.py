@@ -12,7 +12,7 @@ from mahalcli.errors import MahalError, hold_warnings, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.options import Wanted
 from mahalcli.inputs.source import numbered_layers
-from mahalcli.inputs.tables.arrival import grows, stays_in_its_day, time_column
+from mahalcli.inputs.tables.arrival import grows, is_part_of_date, stays_in_its_day, time_column
 from mahalcli.inputs.tables.cells import Kind
 from mahalcli.inputs.tables.column import INDEX_NAME, MANY_FRACTIONS, Column, is_named
 from mahalcli.inputs.tables.guesses import (
@@ -118,7 +118,9 @@ def _field(column: Column, read: Column | None, role: str, why: str, time: Colum
         is_code=column.is_identifier or (is_fleeting and column.kind == "text"),
         is_unique=column.is_unique,
         recurs=column.recurs and not is_fleeting,
-        grows=bool(time and role == "unused" and grows(column, time)),
+        grows=bool(
+            time and role == "unused" and (grows(column, time) or is_part_of_date(column, time))
+        ),
     )
 
 

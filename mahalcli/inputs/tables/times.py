@@ -45,7 +45,7 @@ def zone_named(name: str) -> tzinfo:
         ) from None
 
 
-def _on_the_wall(seconds: Array, zone: str | None) -> Array:
+def on_the_wall(seconds: Array, zone: str | None) -> Array:
     """From UTC. Zones change their offset on a half hour, and not for absurd years."""
     if not zone or (found := zone_named(zone)) is UTC:
         return seconds
@@ -95,7 +95,7 @@ def _from_text(cells: Any, order: str, zone: str | None) -> Array:
     written = pc.dictionary_encode(pc.fill_null(pc.struct_field(parts, "zone"), ""))
     distinct = np.array(list(map(_offset, written.dictionary.to_pylist())))
     offsets = distinct[as_numpy(written.indices)]
-    return np.where(np.isnan(offsets), seconds, _on_the_wall(seconds - offsets, zone))
+    return np.where(np.isnan(offsets), seconds, on_the_wall(seconds - offsets, zone))
 
 
 def _offset(text: str) -> float:
@@ -111,7 +111,7 @@ def _from_numbers(numbers: Array, form: str, zone: str | None) -> Array:
     if form == JULIAN:
         return np.round((numbers - JULIAN_1970) * DAY)
     if form in UNITS:
-        return _on_the_wall(numbers / UNITS[form], zone)
+        return on_the_wall(numbers / UNITS[form], zone)
     frequency = form.partition(":")[2].partition("-")[0]
     if frequency[:1] in _MONTHS_IN:
         months = numbers * _MONTHS_IN[frequency[0]]
@@ -135,7 +135,7 @@ def to_seconds(values: Any, form: str, zone: str | None) -> Array:
     kind = values.type
     if types.is_timestamp(kind):
         seconds = to_floats(values.view(pa.int64())) / UNITS[kind.unit]
-        return _on_the_wall(seconds, kind.tz and (zone or kind.tz))
+        return on_the_wall(seconds, kind.tz and (zone or kind.tz))
     if types.is_date(kind):
         return to_floats(values.cast(pa.date32()).view(pa.int32())) * DAY
     if not is_text(kind):

@@ -54,6 +54,35 @@ class Values(NamedTuple):
         """Each text's position in the dictionary, or -1."""
         return as_numpy(self.typed.indices.fill_null(-1))
 
+    @property
+    def gaps(self) -> Array:
+        gaps = as_numpy(self.typed.is_null()).copy()
+        gaps[list(self.misfits)] = False
+        return gaps
+
+    @property
+    def hashes(self) -> Array:
+        if self.kind == "text":
+            return np.asarray(
+                np.append(text_hashes(self.typed.dictionary), np.uint64(0))[self.codes]
+            )
+        return scramble(
+            (np.nan_to_num(self.numbers.astype(np.float64), nan=-1e308) + 0).view(np.uint64)
+        )
+
+    def take(self, positions: Array) -> "Values":
+        pairs = enumerate(positions.tolist()) if self.misfits else ()
+        misfits = {k: self.misfits[row] for k, row in pairs if row in self.misfits}
+        return Values(self.kind, self.typed.take(positions), misfits)
+
+    def coded(self) -> tuple[Array, list[str]]:
+        """Each cell's position among the distinct ones, or -1, and those as texts."""
+        if self.kind == "text":
+            return self.codes, self.typed.dictionary.to_pylist()
+        distinct, codes = np.unique(numbers := self.numbers, return_inverse=True)
+        texts = [cell_text(cell, self.kind == "time") for cell in distinct.tolist()]
+        return np.where(np.isnan(numbers), -1, codes), texts
+
     def texts_at(self, positions: Array) -> Array:
         """Some cells as a person would write them. Empty for a gap."""
         if self.kind == "text":

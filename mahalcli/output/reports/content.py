@@ -9,7 +9,7 @@ from mahalcli.gate.result import BatchResult, CheckResult
 from mahalcli.gate.splitting import NO_VALUE
 from mahalcli.gate.story import allowed_drift, example_parts, new_groups
 from mahalcli.model.detector import Detector
-from mahalcli.stats.usual_range import FEWEST_BATCHES
+from mahalcli.stats.forecast import FEWEST_BATCHES
 from mahalcli.text import as_text, score_text, shortened
 
 Table = list[dict[str, str]]
@@ -32,6 +32,11 @@ def batch_name(result: CheckResult) -> str:
     return f"{first} and {len(others):,} more" if others else first
 
 
+def subject(result: CheckResult) -> str:
+    """The table or the files that were checked."""
+    return result.evidence.name if result.evidence.gate.window else batch_name(result)
+
+
 def flagged_line(result: CheckResult) -> str:
     share = f" ({result.flagged / result.rows:.1%})" if result.rows else ""
     where = result.files[0].file if len(result.files) == 1 else counted(len(result.files), "file")
@@ -45,12 +50,13 @@ def scope(result: CheckResult) -> str:
     """What was checked, and how much of it failed."""
     rows, failed = counted(result.rows, "row"), sum(not batch.passed for batch in result.batches)
     if len(result.batches) == 1:
-        return f"{rows} in {batch_name(result)}."
+        period = f", on {result.batches[0].file}" if result.evidence.gate.window else ""
+        return f"{rows} in {subject(result)}{period}."
     named = [batch.file for batch in result.batches if batch.file != NO_VALUE]
     first, last = named[0], named[-1]
     return (
-        f"{failed or 'None'} of {len(result.batches):,} batches failed: {rows}, from {first} to "
-        f"{last}."
+        f"{failed or 'None'} of {len(result.batches):,} batches failed: {rows} in "
+        f"{subject(result)}, from {first} to {last}."
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mahalcli.errors import counted, listed
 from mahalcli.gate.checks import TESTS
-from mahalcli.gate.figures import Quantiles, Shares, percent
+from mahalcli.gate.figures import Quantiles, Shares, figure, percent
 from mahalcli.gate.groups import class_name
 from mahalcli.gate.result import CheckResult, Failure
 from mahalcli.gate.story import batch_rows, example_parts, new_groups, presence, unexplained
@@ -32,18 +32,19 @@ def html_report(result: CheckResult) -> str:
     evidence, detector = result.evidence, result.evidence.gate.detector
     groups = new_groups(result)
     # A table's rows have no kinds to lay out, unless some are new.
-    has_map = groups or not detector.table
+    has_map = groups or (detector.dim and not detector.table)
     dots, captions = draw_map(evidence, groups[:MOST_GROUPS]) if has_map else ([], [])
     lines, changes = [*evidence.story, *evidence.warning_story], _changes(result)
-    watched = [field.name for field in evidence.gate.watched("number", "time", "text")]
+    watched = [field.name for field in evidence.gate.plan.fields]
     encoder = detector.encoding.encoder
     paths = (encoder and encoder.kind == "image" and encoder.column) or ""
     worst = content.worst_rows(result, evidence.worst)
     return render(
         "report.html",
         result=result,
-        name=content.batch_name(result),
+        name=content.subject(result),
         topics={test.name: test.topic for test in TESTS},
+        is_table=bool(detector.table or not detector.dim),
         warnings=content.warnings(result),
         summary=content.summary(result),
         scope=content.scope(result),
@@ -86,9 +87,9 @@ def _percent(share: float) -> float:
 
 def _scores(result: CheckResult) -> dict[str, Any] | None:
     sampled = result.evidence.overview.scores.columns()
-    if not (sampled and len(sampled[1])):
+    calibration = result.evidence.gate.detector.calibration
+    if not (calibration and sampled and len(sampled[1])):
         return None
-    calibration = result.evidence.gate.detector.require_calibration("check")
     threshold = calibration.threshold(result.alpha)
     edges = bin_edges([sampled[1], calibration.scores], BINS, threshold)
     batch, clean = shares(sampled[1], edges), shares(calibration.scores, edges)
@@ -132,7 +133,7 @@ def _boxes(chart: Quantiles) -> list[tuple[str, list[float], str]]:
     boxes = np.array([chart.usual[::12], chart.now[::12]]).clip(-1e300, 1e300)
     places = (boxes - boxes.min()) / (np.ptp(boxes) or 1)
     return [
-        (when, [_percent(0.01 + 0.98 * p) for p in place], f"{box[0]:.4g} to {box[-1]:.4g}")
+        (when, [_percent(0.01 + 0.98 * p) for p in place], f"{figure(box[0])} to {figure(box[-1])}")
         for when, place, box in zip(("usual", "now"), places, boxes, strict=True)
     ]
 
@@ -164,13 +165,15 @@ def _classes(result: CheckResult) -> dict[str, Any] | None:
 
 
 def _constant_columns(detector: Detector) -> list[str]:
-    baseline = detector.require_calibration("check").baseline
+    baseline = detector.calibration.baseline if detector.calibration else None
     constant = np.flatnonzero(baseline.profiles[0].constant if baseline else [])
     return [detector.column_names[index] for index in constant]
 
 
 def _model(detector: Detector) -> dict[str, str]:
-    provenance, calibration = detector.provenance, detector.require_calibration("check")
+    provenance, calibration = detector.provenance, detector.calibration
+    if not calibration:
+        return {"Settings": "none, since the rows are too few for one. Only the series judge"}
     files = listed(f"{name} ({counted(rows, 'row')})" for name, rows in provenance.inputs)
     return {
         "Fitted on": files

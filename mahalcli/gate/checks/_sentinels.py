@@ -1,9 +1,8 @@
-"""Values that a broken source writes into a table's numbers: one fixed value, or a wrong sign.
+"""Values that a broken source writes into a table's numbers: one fixed value, such as -999.
 
 The quantiles miss these in a tenth of the rows, and where normal days move a column a lot.
 """
 
-from functools import partial
 from math import log
 
 import numpy as np
@@ -12,13 +11,10 @@ from mahalcli.arrays import Array
 from mahalcli.gate.base import Batch, Gate, Statistic
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import Axis, Shares, percent, two_digits
-from mahalcli.stats.beta_binomial import highest_shares, share_gap
+from mahalcli.stats.beta_binomial import share_gap
 
-FALSE_FAILURES = 0.001  # of each statistic
 HARMLESS_GAP = 0.2  # Cohen's h: from no rows to 1%, or from 10% of them to 17%
 SEASONAL_GAP = 0.7  # a tour group may share one price in a fifth of the rows
-HARMLESS_NEGATIVE = 0.002  # share of rows, such as a rare refund
-FAILING_NEGATIVE = 0.01
 COMMONEST = Axis("How much commoner one value of {} has become, as Cohen's h", two_digits)
 
 
@@ -33,7 +29,7 @@ def _most_risen(usual: dict[float, float], now: Array) -> tuple[float, float, fl
 
 
 @np.errstate(all="ignore")
-def stand_in_statistics(
+def sentinel_statistics(
     gate: Gate, batch: Batch, columns: Array, present: Array
 ) -> list[Statistic]:
     """`columns` are the sample's, each sorted, with this many values before its gaps."""
@@ -41,10 +37,9 @@ def stand_in_statistics(
     numbers = np.flatnonzero(~table.is_category & (present > 0)).tolist()
     if not (cells and numbers):
         return []
-    names, level = tuple(table.names[j] for j in numbers), gate.level(FALSE_FAILURES) / len(numbers)
+    names, level = tuple(table.names[j] for j in numbers), gate.level() / len(numbers)
     risen = np.array([_most_risen(cells.numbers[j], columns[j, : present[j]]) for j in numbers])
     noise = np.sqrt(2 * log(1 / level) * (1 / present[numbers] + 1 / known))
-    negative = (columns[numbers] < 0).sum(axis=1) / present[numbers]
 
     def tell_risen(k: int, _: str) -> str:
         value, before, after = risen[k]
@@ -54,31 +49,19 @@ def stand_in_statistics(
             f"{names[k]} is {value:.7g} in {percent(after)} of rows, usually in {percent(before)}"
         )
 
-    def tell_negative(k: int, usually: str) -> str:
-        usually = usually or ", usually in none"
-        return f"{names[k]} is negative in {percent(negative[k])} of rows{usually}"
-
-    of_numbers = partial(Statistic, columns=names, subject=NUMBERS, is_drift=True)
     values = batch.sample.features[:, numbers]
     return [
-        of_numbers(
+        Statistic(
             "columns: one value",
             share_gap(risen[:, 2], risen[:, 1]),
             HARMLESS_GAP + noise,
             tell_risen,
             COMMONEST,
+            names,
+            subject=NUMBERS,
+            is_drift=True,
             chart=lambda k: Shares([f"{risen[k, 0]:.7g}"], [risen[k, 1]], [risen[k, 2]]),
             at_fault=lambda k: values[:, k].astype(np.float32) == risen[k, 0],
             leeway=SEASONAL_GAP,
-        ),
-        of_numbers(
-            "columns: negative",
-            np.where(table.never_negative[numbers], negative, np.nan),
-            highest_shares(len(values), known, np.array([HARMLESS_NEGATIVE]), level)[0],
-            tell_negative,
-            Axis("Rows where {} is negative"),
-            chart=lambda k: Shares(["negative"], [0.0], [negative[k]]),
-            at_fault=lambda k: values[:, k] < 0,
-            leeway=FAILING_NEGATIVE,
         ),
     ]

@@ -1,0 +1,298 @@
+"""The metrics: figures of a column, or of all rows, that need no model and that add over chunks.
+
+Most are the mean of something that each row has, so a new kind of fault is one more entry here.
+The part of a name before the colon is its test. Model files hold past values under these names.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.gate.figures import figure, percent
+from mahalcli.schema import Field
+from mahalcli.stats.calendar import DAY
+
+
+class Scale(NamedTuple):
+    """On which a metric is forecast, since its noise is about even there."""
+
+    forward: Callable[[Array], Array]
+    back: Callable[[Array], Array]
+    text: Callable[[float], str]
+
+
+def _to_angle(shares: Array) -> Array:
+    return np.asarray(2 * np.arcsin(np.sqrt(np.clip(shares, 0, 1))))
+
+
+def _to_share(angles: Array) -> Array:
+    return np.asarray(np.sin(np.clip(angles, 0, np.pi) / 2) ** 2)
+
+
+SHARE = Scale(_to_angle, _to_share, percent)
+COUNT = Scale(np.log1p, np.expm1, figure)
+SIZE = Scale(np.log, np.exp, figure)  # its rows give logarithms, so that it is a geometric mean
+RISE, FALL, BOTH = (1,), (-1,), (-1, 1)
+EVERY_KIND = "number", "time", "text", "other"
+
+
+class Cells(NamedTuple):
+    """A column of some rows, with what a metric may need to know of the rest."""
+
+    values: Any  # typed `Values`
+    gaps: Array
+    row_gaps: Array  # how many columns each row lacks
+    field: Field
+
+    def where_filled(self, found: Array) -> Array:
+        """A gap does not count."""
+        return np.where(self.gaps, np.nan, found)
+
+
+class Metric(NamedTuple):
+    name: str
+    says: str  # follows the column's name. {} stands for the figure
+    kinds: tuple[str, ...] = ()  # of the columns that have it
+    of_rows: Callable[[Cells], Array] | None = None  # NaN for a row that does not count
+    scale: Scale = SHARE
+    sides: tuple[int, ...] = RISE
+    harmless: float = 0.005  # a change that is never told: a share of rows, or a logarithm
+    seasonal: float = 0.0  # a further change on its scale, up to which it only warns
+    rarest: float = 1.0  # the usual share, beyond which such rows are no sign of anything
+    of_measures: bool = False  # only, and not of codes or counters
+    needs_past: bool = False  # since it depends on the number of rows
+    is_exact: bool = False  # where it was always 0, chance explains nothing
+
+    @property
+    def test(self) -> str:
+        return self.name.partition(":")[0]
+
+    def applies_to(self, field: Field) -> bool:
+        is_measure = not (field.is_code or field.grows)
+        is_label = field.role == "label" and self.test == "missing"  # which may come later
+        return field.kind in self.kinds and not is_label and (is_measure or not self.of_measures)
+
+
+def _misfits(cells: Cells) -> Array:
+    return np.isin(np.arange(len(cells.gaps)), list(cells.values.misfits))
+
+
+def _texts(function: Callable[[Any], Any]) -> Callable[[Cells], Array]:
+    """From a function of a column's distinct texts."""
+
+    def of_rows(cells: Cells) -> Array:
+        found = function(cells.values.typed.dictionary).to_numpy(zero_copy_only=False)
+        return np.asarray(np.append(found, np.nan)[cells.values.codes])
+
+    return of_rows
+
+
+def _form(name: str, says: str, pattern: str) -> Metric:
+    of_rows = _texts(lambda texts: _compute().match_substring_regex(texts, pattern))
+    says += " in {} of rows"
+    return Metric(f"formats: {name}", says, ("text",), of_rows, harmless=0.03, rarest=0.05)
+
+
+def _compute() -> Any:
+    return import_module("pyarrow.compute")  # which a gate on arrays does not need
+
+
+def _log_lengths(texts: Any) -> Any:
+    return _compute().ln(_compute().utf8_length(texts))
+
+
+def _numbers(function: Callable[[Array], Array]) -> Callable[[Cells], Array]:
+    def of_rows(cells: Cells) -> Array:
+        values = cells.values.numbers
+        return np.where(np.isfinite(values), function(values), np.nan)
+
+    return of_rows
+
+
+def _log_sizes(values: Array) -> Array:
+    return np.where(values != 0, np.log(np.abs(values), dtype=np.float64), np.nan)
+
+
+def _hours(first: int) -> Metric:
+    of_rows = _numbers(
+        lambda seconds: seconds % DAY // HOURS_TOGETHER // 3600 == first // HOURS_TOGETHER
+    )
+    says = f"is from {first}:00 to {first + HOURS_TOGETHER}:00 in {{}} of rows"
+    return Metric(f"times: from {first} h", says, ("time",), of_rows, harmless=0.1, rarest=0.02)
+
+
+def _of_numbers(name: str, says: str, function: Callable[[Array], Array], **more: Any) -> Metric:
+    return Metric(name, says, ("number",), _numbers(function), **more)
+
+
+HOURS_TOGETHER = 3
+GAPS = Metric(
+    "missing: share", "is missing in {} of rows", EVERY_KIND, lambda c: c.gaps, sides=BOTH
+)
+ALONE = Metric(
+    "missing: alone",
+    "is the only missing value in {} of rows",
+    EVERY_KIND,
+    lambda cells: cells.gaps & (cells.row_gaps == 1),
+)
+TYPICAL_SIZE = _of_numbers(
+    "columns: size",
+    "is typically {}",
+    _log_sizes,
+    scale=SIZE,
+    sides=BOTH,
+    harmless=log(1.25),
+    seasonal=log(1.3),
+    of_measures=True,
+)
+TOTAL = _of_numbers(
+    "columns: total",
+    "adds up to {}",
+    np.asarray,
+    scale=COUNT,
+    sides=BOTH,
+    harmless=log(1.5),
+    seasonal=log(1.3),
+    of_measures=True,
+    needs_past=True,
+)
+OF_COLUMNS = (
+    Metric(
+        "schema: another type",
+        "has a value of another type in {} of rows",
+        ("number", "time"),
+        _misfits,
+    ),
+    Metric(
+        "times: absurd",
+        "is absurd in {} of rows",
+        ("time",),
+        _numbers(lambda seconds: (seconds < DAY * 366) | (seconds > 4.1e9)),  # to 1970, from 2100
+        harmless=0.0,
+        rarest=0.02,
+    ),
+    *map(_hours, range(0, 24, HOURS_TOGETHER)),
+    Metric(
+        "times: midnight",
+        "has no time of day in {} of rows",
+        ("time",),
+        _numbers(lambda s: s % DAY == 0),
+        harmless=0.1,
+        rarest=0.1,
+    ),
+    GAPS,
+    ALONE,
+    _form("lower case", "starts in lower case", r"^\p{Ll}"),
+    _form("upper case", "starts in upper case", r"^\p{Lu}"),
+    _form("no letters", "has no letters", r"^\PL*$"),
+    _form("digits", "has digits", "[0-9]"),
+    _form("no digits", "has no digits", "^[^0-9]*$"),
+    _form("not ASCII", "has characters beyond ASCII", r"[^\x00-\x7f]"),
+    _form("padded", "has spaces around it", r"^\s|\s$"),
+    Metric(
+        "formats: length",
+        "has about {} characters",
+        ("text",),
+        _texts(_log_lengths),
+        SIZE,
+        BOTH,
+        0.03,
+    ),
+    _of_numbers("formats: stand-in", "is 0 or less in {} of rows", lambda x: x <= 0, rarest=0.001),
+    _of_numbers(
+        "formats: decimals",
+        "has decimals in {} of rows",
+        lambda x: x % 1 != 0,
+        sides=BOTH,
+        harmless=0.1,
+        seasonal=0.8,
+    ),
+    _of_numbers(
+        "columns: negative",
+        "is negative in {} of rows",
+        lambda x: x < 0,
+        harmless=0.002,
+        seasonal=0.1,
+        rarest=0.001,
+        of_measures=True,
+    ),
+    _of_numbers(
+        "columns: zero",
+        "is 0 in {} of rows",
+        lambda x: x == 0,
+        harmless=0.05,
+        seasonal=0.5,
+        of_measures=True,
+    ),
+    TYPICAL_SIZE,
+    TOTAL,
+)
+# These come from the counts of rows, and from samples of the distinct values.
+ROWS = Metric(
+    "rows: count", "has {} rows", scale=COUNT, sides=BOTH, harmless=log(4 / 3), needs_past=True
+)
+COPIES = Metric("duplicates: share", "{} of the rows repeat an earlier one", harmless=0.05)
+REPEATS = Metric(
+    "keys: repeats", "repeats in {} of rows", harmless=0.002, rarest=0.0005, is_exact=True
+)
+SEEN_BEFORE = Metric(
+    "keys: seen before",
+    "was seen in earlier batches in {} of rows",
+    harmless=0.05,
+    rarest=0.01,
+    needs_past=True,
+)
+NEVER_SEEN = Metric(
+    "categories: never seen",
+    "has a value that was never seen in {} of rows",
+    harmless=0.2,
+    seasonal=0.5,
+    needs_past=True,
+)
+DISTINCT = Metric(
+    "categories: distinct",
+    "has {} distinct values",
+    scale=COUNT,
+    sides=FALL,
+    harmless=log(2),
+    seasonal=log(2),
+    needs_past=True,
+)
+# And these are followed for each value of a key.
+SEGMENT_ROWS = Metric(
+    "segments: rows",
+    "has {} rows",
+    scale=COUNT,
+    sides=BOTH,
+    harmless=log(1.5),
+    seasonal=log(2),
+    needs_past=True,
+)
+SEGMENT_TOTAL = SEGMENT_ROWS._replace(name="segments: total", says="is {}")
+HOUR_ROWS = SEGMENT_ROWS._replace(name="times: rows")
+_OTHERS = (
+    ROWS,
+    COPIES,
+    REPEATS,
+    SEEN_BEFORE,
+    NEVER_SEEN,
+    DISTINCT,
+    SEGMENT_ROWS,
+    SEGMENT_TOTAL,
+    HOUR_ROWS,
+)
+METRICS = {metric.name: metric for metric in (*OF_COLUMNS, *_OTHERS)}
+OF_SEGMENTS = SEGMENT_ROWS, SEGMENT_TOTAL, HOUR_ROWS
+
+
+def series_name(metric: Metric, *columns: str) -> str:
+    """A segment's series is named after its key, and after the number that it adds up."""
+    return "\t".join((metric.name, *columns))
+
+
+def metric_of(series: str) -> Metric | None:
+    return METRICS.get(series.partition("\t")[0])

@@ -1,0 +1,239 @@
+"""From the past batches to what is expected of one more: a forecast of every series at once."""
+
+from collections import Counter
+from functools import cache, cached_property
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.gate.answers import Accepted, Answers
+from mahalcli.gate.metrics import (
+    COUNT,
+    HOUR_ROWS,
+    OF_SEGMENTS,
+    RISE,
+    ROWS,
+    SEGMENT_ROWS,
+    SEGMENT_TOTAL,
+    SHARE,
+    TOTAL,
+    Metric,
+    metric_of,
+)
+from mahalcli.model.history import History, Series
+from mahalcli.stats import calendar
+from mahalcli.stats.forecast import (
+    FEWEST_BATCHES,
+    Forecast,
+    Timeline,
+    deviations,
+    ranked,
+    settled_forecast,
+)
+
+# The chance of a false failure that each statistic gets, which its columns and the batches of a run
+# share. A verdict has some twenty statistics that vary.
+FALSE_FAILURES = 0.001
+BY_CHANCE = 0.05  # share of random samples that may exceed one sampling limit or another
+FEWEST_EXPECTED = 10  # rows in a usual batch, for one without any to be no chance
+WINDOWS = {"hour": 7 * 24, "day": 28, "week": 12, "month": 12}
+HARMLESS_RISE = 0.5  # of a usual share
+STEADY_CHANGE = 0.05  # that is harmless in any count, as a logarithm
+WIDEST_RATIO = log(4)  # to the expected rows, however unsteady past batches were
+FEWEST_SHARING = 4  # segments, from which their median is what all share
+
+
+class Expectation(NamedTuple):
+    """Of some series in one batch, on their scale. NaN where too few batches were measured."""
+
+    value: Array
+    spread: Array
+    doubt: Array  # how far a trend or the calendar may have moved it besides
+    periods: Array
+    chance: Array  # the usual sampling limit or standard error
+    highest: Array  # past value
+    since: list[str | None]  # the first of the last batches that all were outliers
+
+
+class Outlook:
+    def __init__(self, history: History, answers: Answers, window: int | None = None) -> None:
+        numbers = [calendar.number_of(name) for name in history.names]
+        is_timed = None not in numbers
+        if is_timed:
+            history = history.select(np.argsort(np.array(numbers), kind="stable").tolist())
+        self.history, self._answers, names = history, answers, history.names
+        lengths = np.array([answers.length(name) or 1 for name in names])
+        sizes = Series(("",), (history.rows / lengths)[:, None], np.zeros((len(names), 1)))
+        self.series = history.series | {ROWS.name: sizes}
+        ends = np.cumsum([len(series.columns) for series in self.series.values()]).tolist()
+        self._spans = dict(zip(self.series, map(slice, [0, *ends], ends), strict=False))
+        self._typical: dict[str, Array] = {}
+        values = np.hstack([self._on_scale(name) for name in self.series])
+        values[~np.isfinite(values)] = np.nan
+        accepted = self._without_odd_days(values)
+        self._chance = np.hstack([ranked(series.chance, 0.5) for series in self.series.values()])
+        self._highest = ranked(values, 1)
+        timeline = Timeline(
+            np.array(sorted(numbers) if is_timed else range(len(names))),  # type: ignore[type-var]
+            np.array([calendar.places_in_calendar(name) for name in names]),
+            calendar.CYCLES[history.period] if is_timed else 0,
+        )
+        window = window or WINDOWS.get(history.period, len(names))
+        self.settled = settled_forecast(values, timeline, self._reach, window, accepted)
+        self._at = cache(self._forecast_at)
+
+    def _on_scale(self, name: str) -> Array:
+        if (metric := metric_of(name)) is None:
+            return self.series[name].values.astype(float)
+        with np.errstate(all="ignore"):
+            values = metric.scale.forward(self.series[name].values.astype(float))
+        if metric in OF_SEGMENTS:
+            self._typical[name] = ranked(values, 0.5)
+            return np.asarray(values - self.shared(name, values)[:, None])
+        return values
+
+    def shared(self, name: str, values: Array) -> Array:
+        """What all the segments of each batch share: how far the larger half are from typical."""
+        typical = self._typical[name]
+        if len(typical) < FEWEST_SHARING:
+            return np.asarray(
+                np.log1p(np.nansum(np.expm1(values), axis=1))
+                - np.log1p(np.nansum(np.expm1(typical)))
+            )
+        larger = np.argsort(-np.nan_to_num(typical), kind="stable")[: max(len(typical) // 2, 3)]
+        return np.asarray(np.nan_to_num(ranked(values[:, larger] - typical[larger], 0.5, axis=1)))
+
+    def _without_odd_days(self, values: Array) -> Array:
+        """Blanks those in place. Gives the batch from which each series has an accepted level."""
+        names, accepted = self.history.names, np.zeros(values.shape[1], int)
+        owners = [owner(name, c) for name, series in self.series.items() for c in series.columns]
+        earlier: list[Accepted] = []
+        for k, name in enumerate(names):
+            if self._answers.is_holiday(name):
+                values[k] = np.nan
+            for change in self._answers.excuses(name):
+                values[k, list(map(change.covers, owners))] = np.nan
+            for change in set(changes := self._answers.changes(name)) - set(earlier):
+                accepted[list(map(change.covers, owners))] = k
+            earlier = changes
+        return accepted
+
+    def _reach(self, forecast: Forecast) -> Array:
+        """How far a past value may lie from the level before it and still be learnt."""
+        reach, level = np.empty(len(self._chance)), np.nan_to_num(forecast.level)
+        for name, span in self._spans.items():
+            spread, chance = forecast.spread[span], np.nan_to_num(self._chance[span])
+            false_failures = FALSE_FAILURES / max(len(spread), 1)
+            reach[span] = deviations(false_failures, forecast.periods[span]) * spread
+            if (metric := metric_of(name)) is None:
+                reach[span] = np.fmax(reach[span], np.abs(chance - level[span]))
+                continue
+            noise = sampling_noise(metric, level[span], level[span], chance, chance, spread)
+            reach[span] = np.fmax(reach[span], deviations(false_failures) * noise)
+            widest = WIDEST_RATIO if metric is ROWS else np.inf
+            reach[span] = np.clip(reach[span], harmless_change(metric, level[span], spread), widest)
+        return reach
+
+    def _forecast_at(self, batch: str) -> tuple[Array, Array, Array]:
+        is_like = calendar.period_of(batch) == self.history.period
+        number = calendar.number_of(batch) if is_like else None
+        return self.settled.forecast.at(number, calendar.places_in_calendar(batch))
+
+    def expectation(self, name: str, columns: tuple[str, ...], batch: str) -> Expectation | None:
+        if name not in self._spans:
+            return None
+        known = {c: j for j, c in enumerate(self.series[name].columns, self._spans[name].start)}
+        places = np.array([known.get(column, -1) for column in columns], int)
+        periods = np.where(places >= 0, self.settled.forecast.periods[places], 0)
+        value, spread, doubt, chance, highest = (
+            np.where(periods >= FEWEST_BATCHES, each[places], np.nan)
+            for each in (*self._at(batch), self._chance, self._highest)
+        )
+        since = [self.history.names[-run] if run else None for run in self.settled.run[places]]
+        return Expectation(value, spread, doubt, periods, chance, highest, since)
+
+    def outliers(self, name: str) -> Array:
+        """(batches, columns): 1 or -1 where a past value lay far above or below its own past."""
+        return self.settled.outliers[:, self._spans.get(name, slice(0))]
+
+    def standing_out(self) -> dict[str, list[str]]:
+        """The batches that were not learnt in full, each with the columns or tests concerned."""
+        found: dict[int, dict[str, None]] = {}
+        for name, series in self.series.items():
+            metric = metric_of(name)
+            is_out = np.isin(self.outliers(name), metric.sides if metric else RISE)
+            for batch, j in zip(*np.nonzero(is_out & (metric not in OF_SEGMENTS)), strict=True):
+                found.setdefault(batch, {})[series.columns[j] or name.partition(":")[0]] = None
+        order = sorted(found, key=lambda batch: (-len(found[batch]), batch))
+        return {self.history.names[batch]: list(found[batch]) for batch in order}
+
+    @cached_property
+    def exceeds_chance(self) -> bool:
+        """Whether batches differed by more than random samples of one population would."""
+        own = [
+            s for name, s in self.series.items() if not (metric_of(name) or name.startswith("rows"))
+        ]
+        beyond = np.any([(series.values > series.chance).any(axis=1) for series in own], axis=0)
+        return bool(beyond.sum() > max(BY_CHANCE * self.history.batches, 1))
+
+    def expects(self, batch: str) -> bool:
+        """Whether past periods like this one had rows, but for the odd one."""
+        history = self.history
+        is_steady = (
+            history.usual_rows >= FEWEST_EXPECTED
+            or np.mean(history.rows == history.usual_rows) > 0.8
+        )
+        if calendar.period_of(batch) != history.period or not (
+            is_steady and self._answers.length(batch)
+        ):
+            return False
+        return calendar.places_in_calendar(batch)[:2] not in self._idle_places
+
+    @cached_property
+    def empty_periods(self) -> list[str]:
+        """Between the first and the last past batch, holidays aside."""
+        numbers = {n for n in map(calendar.number_of, self.history.names) if n is not None}
+        first = min(numbers, default=0)
+        span = range(first, min(max(numbers, default=0), first + 10 * len(numbers)))
+        names = (calendar.name_of(n, self.history.period) for n in span if n not in numbers)
+        return [n for n in names if not (self._answers.is_holiday(n) or self._answers.excuses(n))]
+
+    @cached_property
+    def _idle_places(self) -> set[tuple[int, ...]]:
+        idle, busy = (
+            Counter(calendar.places_in_calendar(name)[:2] for name in names)
+            for names in (self.empty_periods, self.history.names)
+        )
+        return {place for place, count in idle.items() if 2 * count > busy[place]}
+
+
+def owner(series: str, column: str) -> str:
+    """The table's column that one of a series' columns tells of. A segment's is its key."""
+    return series.split("\t")[1] if "\t" in series else column
+
+
+@np.errstate(all="ignore")
+def sampling_noise(
+    metric: Metric, expected: Array, value: Array, error: Array, usual_error: Array, spread: Array
+) -> Array:
+    """Of a metric on its scale, were the rows drawn independently. Many tables are steadier."""
+    if metric.scale is SHARE:
+        return error
+    if metric.scale is COUNT and metric not in (TOTAL, SEGMENT_TOTAL):  # Poisson's
+        error = 2 / (np.exp(expected / 2) + np.exp(np.nan_to_num(value) / 2))
+        usual_error = np.where(expected > 0.5, np.exp(-expected / 2), 0)
+    is_steadier = 3 * spread < usual_error
+    return np.asarray(np.where(is_steadier, error * 3 * spread / usual_error, error))
+
+
+def harmless_change(metric: Metric, expected: Array, spread: Array, side: int = 1) -> Array:
+    """On the metric's scale. A count that hardly ever moved has less of it."""
+    if metric.scale is SHARE:
+        share = metric.scale.back(expected)
+        change = metric.harmless + HARMLESS_RISE * np.minimum(share, 1 - share)
+        return np.asarray(np.abs(metric.scale.forward(share + side * change) - expected))
+    if metric in (ROWS, SEGMENT_ROWS, HOUR_ROWS):
+        return np.asarray(np.fmin(metric.harmless, STEADY_CHANGE + 20 * spread))
+    return np.full(len(expected), metric.harmless)

@@ -1,0 +1,288 @@
+"""From a batch's metrics to statistics: each figure with its bounds, and its sentence."""
+
+from functools import partial
+from math import log, sqrt
+
+import numpy as np
+
+from mahalcli.arrays import Array
+from mahalcli.gate.base import Batch, Bounds, Gate, Statistic
+from mahalcli.gate.diagnosis import NUMBERS, times_too
+from mahalcli.gate.figures import Axis, Shares, rounded
+from mahalcli.gate.metrics import (
+    ALONE,
+    COPIES,
+    DISTINCT,
+    GAPS,
+    HOUR_ROWS,
+    METRICS,
+    OF_SEGMENTS,
+    REPEATS,
+    ROWS,
+    SEGMENT_ROWS,
+    SEGMENT_TOTAL,
+    SHARE,
+    SIZE,
+    TOTAL,
+    TYPICAL_SIZE,
+    Metric,
+    metric_of,
+)
+from mahalcli.gate.outlook import WIDEST_RATIO, Expectation, harmless_change, sampling_noise
+from mahalcli.schema import Field
+from mahalcli.stats.forecast import FEWEST_BATCHES, deviations
+from mahalcli.stats.repeats import expected_distinct
+from mahalcli.text import shortened
+
+USUAL_EFFECT = 0.5  # of the rows' own deviation, by which the mean length of texts may move
+WITH_OTHERS = 1.2  # on the scale of shares: how far gaps that usually come together may rise
+GONE_GAPS = 0.05  # the usual share of gaps, from which a batch without any is a sign
+COUNTER_DIGIT = log(1.34)  # in length, that a code may gain as its counter grows
+
+
+def metric_statistics(gate: Gate, test: str, batch: Batch) -> list[Statistic]:
+    """Those of one test."""
+    found, outlook = [], gate.outlook
+    for name in dict.fromkeys([*batch.metrics, *(outlook.series if outlook else ())]):
+        if (metric := metric_of(name)) and metric.test == test and _applies(gate, metric, batch):
+            columns, values, errors = batch.metrics.get(name) or ((), np.empty(0), np.empty(0))
+            if metric in OF_SEGMENTS and outlook and name in outlook.series:
+                now, columns = dict(zip(columns, values, strict=True)), outlook.series[name].columns
+                values, errors = (
+                    np.array([now.get(c, 0.0) for c in columns]),
+                    np.zeros(len(columns)),
+                )
+                if not set(name.split("\t")[1:]) <= batch.profile.present:
+                    continue
+            if columns and (expected := _expectation(gate, name, columns, batch)):
+                found.append(_statistic(gate, name, columns, values, errors, expected, batch))
+    return [statistic for statistic in found if statistic]
+
+
+def _applies(gate: Gate, metric: Metric, batch: Batch) -> bool:
+    history = gate.detector.history
+    if metric.name.startswith("times: from") and history and history.period == "hour":
+        return False
+    if metric in (COPIES, REPEATS):  # batches may well share rows
+        return not batch.is_whole and batch.rows > 1
+    is_usual_size = batch.coverage == 1 or (metric is ROWS and batch.coverage)
+    return bool(batch.rows and (is_usual_size or not metric.needs_past))
+
+
+def _expectation(
+    gate: Gate, name: str, columns: tuple[str, ...], batch: Batch
+) -> Expectation | None:
+    """From the past batches, or else from all the training rows as one."""
+    metric, facts = METRICS[name.partition("\t")[0]], gate.detector.encoding.facts
+    past = gate.outlook and gate.outlook.expectation(name, columns, batch.name)
+    # Stray rows are in no past batch, but do count in all the batches together.
+    if metric.needs_past or (past and not batch.is_whole):
+        return past or None
+    known, rows = (facts.metrics.get(name, {}), facts.rows) if facts else ({}, 0)
+    if metric is COPIES and (baseline := gate.detector.calibration and gate.baseline):
+        # A small batch has fewer copies than the training rows, unless they lie side by side.
+        share = 1 - expected_distinct(baseline.occurrences, batch.rows) / batch.rows
+        is_whole = not facts or batch.profile.present >= {f.name for f in gate.plan.fields}
+        own = known.get("", [0])[0]
+        known = {"": [own if is_whole and known and batch.rows <= rows else max(share, own), 0]}
+        rows = rows or baseline.rows
+    if not (rows and known.keys() & set(columns)):
+        return None
+    values, errors = np.array([known.get(column, (np.nan, np.nan)) for column in columns], float).T
+    with np.errstate(all="ignore"):
+        values = metric.scale.forward(values)
+    errors = np.where(errors > 0, errors, rows**-0.5 * (metric.scale is SHARE))
+    spread, doubt = (past.spread, past.doubt) if past else (np.nan * values, 0 * values)
+    return Expectation(
+        values,
+        spread,
+        np.nan_to_num(doubt),
+        0 * values + FEWEST_BATCHES * bool(past) * 6,
+        errors,
+        values,
+        [None] * len(columns),
+    )
+
+
+@np.errstate(all="ignore")
+def _statistic(
+    gate: Gate,
+    name: str,
+    columns: tuple[str, ...],
+    values: Array,
+    errors: Array,
+    usual: Expectation,
+    batch: Batch,
+) -> Statistic | None:
+    metric, outlook = METRICS[name.partition("\t")[0]], gate.outlook
+    scale, expected, spread = metric.scale, usual.value, usual.spread
+    now = scale.forward(values)
+    if outlook and metric in OF_SEGMENTS:
+        expected = expected + outlook.shared(name, now[None])
+    elif metric is ROWS:
+        expected = expected + log((batch.coverage or 1) * (gate.answers.length(batch.name) or 1))
+    elif metric in (TOTAL, DISTINCT):  # which only follow where the rows are more or fewer
+        more = _surplus(gate, batch)
+        expected = expected + (more if metric is TOTAL else min(more, 0))
+    false_failures = gate.level() / len(columns)
+    noise = sampling_noise(metric, expected, now, errors, usual.chance, spread)
+    if not usual.periods.any():  # the training rows' own figure is unsure too
+        noise = np.hypot(noise, usual.chance)
+    elif metric.is_exact:
+        noise = np.where(usual.highest > 0, noise, 0)
+    learnt = deviations(false_failures, usual.periods) * np.nan_to_num(spread)
+    beyond_chance = np.sqrt((1 - (usual.chance / spread) ** 2).clip(0)) if scale is SHARE else 1
+    reach = np.maximum(learnt * np.nan_to_num(beyond_chance), deviations(false_failures) * noise)
+    reach = np.hypot(
+        reach,
+        np.minimum(learnt * np.nan_to_num(beyond_chance), deviations(false_failures) * noise)
+        * (scale is SHARE),
+    )
+    if metric is ROWS:
+        reach = np.minimum(reach, np.maximum(WIDEST_RATIO, deviations(false_failures) * noise))
+        reach += log(3) * (batch.coverage != 1)  # the days of a week differ
+    below, above = (
+        np.maximum(reach, harmless_change(metric, expected, spread, side)) + usual.doubt
+        if side in metric.sides
+        else np.full(len(columns), np.inf)
+        for side in (-1, 1)
+    )
+    below, above, seasonal = _by_column(gate, metric, columns, usual, values, below, above)
+    if scale is SHARE:
+        values = np.where(scale.back(expected) <= metric.rarest, values, np.nan)
+    if np.isnan(values + expected).all():
+        return None
+    ends = -below - seasonal, -below, 0, above, above + seasonal
+    bounds = Bounds(*(np.where(np.isinf(end), end, scale.back(expected + end)) for end in ends))
+    if metric is ROWS and gate.min_rows is not None:  # which replaces the lower limit
+        bounds = bounds._replace(lowest=np.array([-np.inf]), low=np.array([-np.inf]))
+    return _told(gate, name, columns, values, bounds, usual.since, batch)
+
+
+def _surplus(gate: Gate, batch: Batch) -> float:
+    """The logarithm of a batch's rows over the expected ones."""
+    usual = gate.outlook and gate.outlook.expectation(ROWS.name, ("",), batch.name)
+    return (
+        float(np.log1p(batch.rows) - np.nan_to_num(usual.value[0], nan=np.log1p(batch.rows)))
+        if usual
+        else 0.0
+    )
+
+
+def _by_column(
+    gate: Gate,
+    metric: Metric,
+    columns: tuple[str, ...],
+    usual: Expectation,
+    values: Array,
+    below: Array,
+    above: Array,
+) -> tuple[Array, Array, Array]:
+    """The reaches, and how much further a season may move it, where a column's kind alters them."""
+    seasonal, history = np.full(len(columns), metric.seasonal), gate.detector.history
+    fields = [gate.plan_fields.get(column) or Field(column, "", "") for column in columns]
+    if metric is GAPS:
+        # Cancelled flights lack several values at once, and a storm brings many.
+        shares = SHARE.back(usual.value)
+        alone = _expectation(gate, ALONE.name, columns, Batch("", 1, None, None, {}))
+        is_paired = (shares > 0) & (SHARE.back(alone.value) < shares / 2) if alone else False
+        below = np.where((shares >= GONE_GAPS) & (values == 0), below, np.inf)
+        seasonal = WITH_OTHERS * (is_paired & (values > shares))
+    elif metric.scale is SIZE:
+        facts = gate.detector.encoding.facts
+        rows = history.usual_rows if history and usual.periods.any() else facts.rows if facts else 0
+        effect = USUAL_EFFECT * np.nan_to_num(usual.chance) * sqrt(rows)
+        is_length = metric is not TYPICAL_SIZE
+        below = np.maximum(below, effect * (is_length or not history))
+        above = np.maximum(
+            above, np.maximum(effect * (is_length or not history), COUNTER_DIGIT * is_length)
+        )
+    if metric.test == "formats":  # a category's new values and its mix have a test of their own
+        seasonal = np.where([field.role == "category" for field in fields], np.inf, seasonal)
+        if metric.name == "formats: stand-in":
+            above = np.where([field.is_code for field in fields], above, np.inf)
+    return below, above, seasonal * (1 if history else 2)
+
+
+def _told(
+    gate: Gate,
+    name: str,
+    columns: tuple[str, ...],
+    values: Array,
+    bounds: Bounds,
+    since: list[str | None],
+    batch: Batch,
+) -> Statistic:
+    metric, (_, *names) = METRICS[name.partition("\t")[0]], name.split("\t")
+    text, expected = metric.scale.text, bounds.expected
+
+    def subject(column: str) -> str:
+        if metric is SEGMENT_TOTAL:
+            return f"{names[1]} in {shortened(column, 40)}"
+        if metric is HOUR_ROWS:
+            return f"The hour from {column}"
+        return f"{names[0]} {shortened(column, 40)}" if names else column or "The batch"
+
+    def describe(j: int, _: str) -> str:
+        said = metric.says.format(text(values[j]))
+        said = (
+            said
+            if metric is COPIES
+            else f"{subject(columns[j])} {said}".replace(" 1 rows", " 1 row")
+        )
+        if metric is TYPICAL_SIZE and (factor := times_too(values[j] / expected[j])):
+            now, before = text(values[j]), text(expected[j])
+            return f"{columns[j]} is {factor}: typically {now}, and was {before}"
+        if metric in (COPIES, REPEATS):
+            example = batch.profile.sketches[columns[j]].example(batch.first_row)
+            return f"{said}, usually {text(expected[j])}: {example}"
+        if metric.scale is SHARE:
+            return f"{said}, usually {text(expected[j])}"
+        return f"{said}, expected about {text(rounded(expected[j]))}"
+
+    topic = NUMBERS if metric.test in ("columns", "categories") else f"{metric.test} of {{}}"
+    what = metric.says.replace(" in {} of rows", "").replace("{} of the rows", "Rows that")
+    titles = {
+        ROWS: "Rows",
+        COPIES: what,
+        TYPICAL_SIZE: "The typical size of {}",
+        TOTAL: "The total of {}",
+        DISTINCT: "Distinct values of {}",
+        SEGMENT_TOTAL: subject("{}") if metric is SEGMENT_TOTAL else "",
+        HOUR_ROWS: "Rows in the hour from {}",
+        SEGMENT_ROWS: f"Rows of {subject('{}')}",
+    }
+    usual_title = f"Rows where {{}} {what}" if metric.scale is SHARE else "Characters in {}"
+    return Statistic(
+        name,
+        values,
+        bounds.high,
+        describe,
+        Axis(titles.get(metric, usual_title), text),
+        columns,
+        chart=(lambda j: Shares([what], [expected[j]], [values[j]]))
+        if metric.scale is SHARE
+        else None,
+        subject=f"{names[0]} {{}}" if names else topic,
+        blames=lambda: tuple(names[-1:]),
+        at_fault=partial(_at_fault, gate, metric, columns, batch)
+        if metric.of_rows and metric.scale is SHARE
+        else None,
+        is_drift=metric.test in ("columns", "categories", "segments"),
+        bounds=bounds,
+        since=since,
+    )
+
+
+def _at_fault(gate: Gate, metric: Metric, columns: tuple[str, ...], batch: Batch, j: int) -> Array:
+    """A mask of the sample, which holds only the features."""
+    names, rows = gate.detector.column_names, batch.sample.features
+    if columns[j] not in names or not gate.detector.table:
+        return np.zeros(len(rows), bool)
+    cells = rows[:, names.index(columns[j])]
+    masks = {
+        GAPS.name: np.isnan(cells),
+        "columns: negative": cells < 0,
+        "columns: zero": cells == 0,
+    }
+    return np.asarray(masks.get(metric.name, np.zeros(len(rows), bool)))
