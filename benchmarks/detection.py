@@ -161,6 +161,7 @@ def main() -> None:
         "deliveries": lambda: table_gate.deliveries(directory),
         "flight_days": lambda: table_gate.flight_days(directory),
         "monitor": lambda: table_gate.monitor(directory),
+        "totals": lambda: table_gate.totals(directory),
         "audit": lambda: audit(text),
         "compare": lambda: cost_of_compare(directory / "clinc150"),
     }

@@ -103,3 +103,24 @@ def of_values(day: Any, seed: int) -> Iterator[Fault]:
     yield "swapped", day.rename(columns=swap)[day.columns], set(swap)
     second = day["origin"].value_counts().index[1]
     yield "vanished", day[day["origin"] != second], {"origin"}
+
+
+def of_totals(log: Any, key: str, value: str, seed: int) -> Iterator[Fault]:
+    """In the last day of a table with a row for each day and key. A report should name the key."""
+    random, is_last = np.random.default_rng(seed), log["date"] == log["date"].max()
+    ranked = log[is_last].sort_values(value, ascending=False)[key].tolist()
+    largest, other = ranked[0], ranked[random.integers(1, len(ranked) // 2)]
+    is_other = is_last & (log[key] == other)
+
+    def times(rows: Any, factor: float) -> Any:
+        return log.assign(**{value: np.where(rows, log[value] * factor, log[value]).astype(int)})
+
+    yield "the largest at 0", times(is_last & (log[key] == largest), 0), {largest}
+    yield "one at a tenth", times(is_other, 0.1), {other}
+    yield "one tenfold", times(is_other, 10), {other}
+    yield "one gone", log[~is_other], {other}
+    yield "one twice", pd.concat([log, times(is_other, 1.01)[is_other]]), {other}
+    yield "all at a third", times(is_last, 1 / 3), set()
+    values = log[value].to_numpy().copy()
+    values[is_last] = random.permutation(values[is_last])
+    yield "values under other keys", log.assign(**{value: values}), set()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from planted import TABLES, Fault, of_delivery, of_values, whole_periods
+from planted import TABLES, Fault, of_delivery, of_totals, of_values, whole_periods
 from timing import table
 
 import mahalcli
@@ -141,11 +141,18 @@ def monitor(directory: Path) -> None:
         periods = whole_periods(directory, name)[:160]
         ends = [about.times(rows).max().to_period(about.period) + 1 for rows in periods]
 
+        known = {"holidays": "GB-ENG"} if name == "retail" else {}
+
         def judged(
-            last: int, rows: Any, replayed: int = 1, periods: Any = periods, ends: Any = ends
+            last: int,
+            rows: Any,
+            replayed: int = 1,
+            periods: Any = periods,
+            ends: Any = ends,
+            known: Any = known,
         ) -> Any:
             log = pd.concat([*periods[:last], rows], ignore_index=True)
-            return mahalcli.monitor(log, now=str(ends[last].start_time), last=replayed)
+            return mahalcli.monitor(log, now=str(ends[last].start_time), last=replayed, **known)
 
         batches = judged(len(periods) - 1, periods[-1], REPLAYED).batches
         normal = [not batch.passed for batch in batches]
@@ -161,3 +168,26 @@ def monitor(directory: Path) -> None:
                 tallies["values"].plant(of_values(periods[k], k), judge)
         lines += [[name, kind, *tally.cells()] for kind, tally in tallies.items() if tally.caught]
     table(f"monitor, over the last {REPLAYED} periods", f"Table | Faults of | {HEADINGS}", lines)
+
+
+def totals(directory: Path) -> None:
+    """Tables with a row for each day and key. Every fifteenth day that passes gets the faults."""
+    lines = []
+    for name, key, value in ("births", "state", "births"), ("stations", "station", "riders"):
+        log = pd.read_parquet(directory / f"tables/{name}.parquet")
+        days = pd.to_datetime(log["date"])
+
+        def judge(rows: Any, last: int = 1) -> Any:
+            now = pd.Timestamp(rows["date"].max()) + pd.Timedelta(days=1)
+            return mahalcli.monitor(rows, now=str(now), last=last)
+
+        def verdict(rows: Any, keys: Any = frozenset(log[key])) -> Verdict:
+            result = judge(rows)
+            return not result.passed, [k for k in keys if f" {k} " in " ".join(result.reasons)]
+
+        batches = judge(log, REPLAYED).batches
+        tally = Tally([not batch.passed for batch in batches])
+        for k, batch in enumerate([batch for batch in batches if batch.passed][::15]):
+            tally.plant(of_totals(log[days <= batch.file], key, value, k), verdict)
+        lines.append([name, *tally.cells()])
+    table(f"Totals by key, over the last {REPLAYED} days", f"Table | {HEADINGS}", lines)

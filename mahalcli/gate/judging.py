@@ -149,5 +149,6 @@ def _problem(gate: Gate, batch: Batch, subject: str, excess: _Excess, is_detaile
         clause += where(gate.detector, batch.sample, statistic.at_fault(j), column)
     columns = statistic.blames() or tuple(filter(None, [column]))
     chart = statistic.chart(j) if statistic.chart and is_detailed else None
-    is_diagnosed = bool(diagnosed)
-    return Problem(statistic.name, subject, columns, size, clause, chart, level, is_diagnosed)
+    return Problem(
+        statistic.name, subject, columns, size, clause, chart, level, bool(diagnosed), column
+    )

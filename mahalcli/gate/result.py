@@ -10,6 +10,7 @@ from mahalcli.gate.overview import FileCount, Overview, WorstRow
 from mahalcli.gate.rows import BatchRows
 
 WORST_ROWS = 5
+OF_DELIVERY = "keys", "times: rows", "times: from"
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,9 @@ class CheckResult:
         """Those that a failed test names. The changed distributions come first, greatest first."""
         failures = self.evidence.failures
         causes = [f for f in failures if not f.test.is_symptom and f.worst.columns] or failures
-        # Rows that came twice repeat their keys too, which is no fault of the keys.
-        if any(failure.test.name == "duplicates" for failure in failures):
-            causes = [failure for failure in causes if failure.test.name != "keys"]
+        # Rows that came twice repeat their keys, and lost rows are lost from some hours.
+        if any(failure.test.name in ("duplicates", "repeated", "rows") for failure in failures):
+            causes = [f for f in causes if not f.worst.statistic.startswith(OF_DELIVERY)]
         ranked = sorted(causes, key=lambda f: (f.test.name != "columns", -f.worst.excess))
         return list(dict.fromkeys(name for failure in ranked for name in failure.worst.columns))
 

@@ -188,6 +188,8 @@ def _by_column(
         is_paired = (shares > 0) & (SHARE.back(alone.value) < shares / 2) if alone else False
         below = np.where((shares >= GONE_GAPS) & (values == 0), below, np.inf)
         seasonal = WITH_OTHERS * (is_paired & (values > shares))
+    elif metric is SEGMENT_ROWS:  # a count that never moved has no seasons
+        seasonal = seasonal * (usual.spread > 0)
     elif metric.scale is SIZE:
         facts = gate.detector.encoding.facts
         rows = history.usual_rows if history and usual.periods.any() else facts.rows if facts else 0
@@ -235,6 +237,9 @@ def _told(
             return f"{columns[j]} is {factor}: typically {now}, and was {before}"
         if metric in (COPIES, REPEATS):
             example = batch.profile.sketches[columns[j]].example(batch.first_row)
+            if values_of_key := batch.profile.segments.get(columns[j]):
+                value = max(values_of_key, key=lambda value: values_of_key[value][0])
+                example = f"{shortened(value, 40)} has {values_of_key[value][0]:,.0f} rows"
             return f"{said}, usually {text(expected[j])}: {example}"
         if metric.scale is SHARE:
             return f"{said}, usually {text(expected[j])}"

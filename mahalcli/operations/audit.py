@@ -29,7 +29,7 @@ from mahalcli.training.passes import scoring_pass, with_side
 from mahalcli.training.self_calibration import check_leave_one_out
 from mahalcli.training.totals import Usable
 
-WORTH_A_LOOK = 0.1  # the chance of being wrong, from which a label is listed without --top
+WORTH_A_LOOK = 1 / 8  # the chance of being wrong, from which a label is listed without --top
 
 
 @dataclass(frozen=True, eq=False)

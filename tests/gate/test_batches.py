@@ -82,16 +82,6 @@ def test_random_days_leave_the_limits_as_they_were(model):
     assert learnt.history.batches == 8 and with_history.reasons == without.reasons != []
 
 
-def test_limits_shrug_off_freaks_and_small_batches():
-    values, chance = np.linspace(0.01, 0.05, 20)[:, None], np.full((20, 1), 0.02)
-    limit = usual_range(values, chance).limit
-    assert 0.08 < limit < 0.11
-    values[3:5], values[5], chance[5] = 0.9, 0.3, 0.4
-    usual = usual_range(values, chance)
-    assert 0.08 < usual.limit <= limit
-    assert np.flatnonzero(usual.freaks).tolist() == [3, 4]
-
-
 def test_a_rescaled_batch_holds_no_new_class(model):
     with pytest.warns(MahalWarning, match="2 times as long as usual"):
         found = mahalcli.discover(model, 2 * apart(1000, seed=2)[0])

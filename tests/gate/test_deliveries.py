@@ -40,7 +40,7 @@ def test_only_the_columns_beside_an_embedding_are_learnt_one_by_one():
     assert mahalcli.check(model, rows[600:]).passed
     assert "duplicates" in failed(mahalcli.check(model, pd.concat([rows[600:]] * 2)))
     named = mahalcli.fit(rows.rename(columns={"f2": "total"})).describe()["facts"]
-    assert "total: always f0 plus f1" in named
+    assert "total: never missing, always f0 plus f1" in named
 
 
 @pytest.mark.parametrize(

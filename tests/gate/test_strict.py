@@ -64,7 +64,7 @@ def test_a_missing_class_and_a_changed_mix(model):
 
 def test_doubled_rows_fail_unless_training_repeats_as_much(model):
     reason = failed(mahalcli.check(model, np.tile(CLEAN[:250], (2, 1)), strict=True))["duplicates"]
-    assert "250 of 500" in reason and "row 250 repeats row 0" in reason
+    assert "50% of the rows" in reason and "row 250 repeats row 0" in reason
     rows = np.random.default_rng(0).integers(4, size=(12_000, 5))
     discrete = mahalcli.fit(rows[:3000], no_labels=True)
     for batch in rows[3000:3500], rows[3000:]:
@@ -86,9 +86,8 @@ def test_invalid_rows_name_their_columns_and_may_be_allowed(model):
 @pytest.mark.parametrize("rows", [0, 1, 8])
 def test_a_tiny_batch_says_what_was_not_tested(model, rows):
     untested = [test for test in mahalcli.check(model, CLEAN[:rows]).tests if not test.tested]
-    expected = {"groups", "columns", "classes", "duplicates"} | (
-        {"flagged"} if rows == 1 else set()
-    )
+    expected = {"groups", "columns", "classes"} | ({"duplicates"} if rows < 2 else set())
+    expected |= {"flagged"} if rows == 1 else set()
     assert {test.name for test in untested} == expected
     assert all(test.reason.startswith("Not tested") for test in untested)
 

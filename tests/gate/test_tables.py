@@ -7,6 +7,7 @@ import pytest
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from tests.gate.tables import deliveries, failed, log
+from tests.support import run
 
 PAST, DAY = log(range(21)), deliveries(30)
 FIRST = np.arange(len(DAY))
@@ -39,7 +40,7 @@ def test_normal_days_pass_only_with_a_history(model):
             lambda c: c.mask(FIRST < 20),
             "km is missing in 4.8% of rows, usually 0%",
         ),
-        ("missing", "minutes", lambda c: c.mask(FIRST < 24), "although delay is there"),
+        ("missing", "minutes", lambda c: c.mask(FIRST < 24), "minutes is the only missing value"),
         ("categories", "depot", lambda c: c.mask(FIRST < 20, "west"), "a new value, 'west'"),
         ("categories", "depot", lambda c: c.replace("east", "East "), "'East ' for 'east'"),
         ("categories", "vehicle", lambda c: c.replace("truck", "van"), "'truck' has vanished"),
@@ -56,18 +57,18 @@ def test_a_fault_is_named_with_its_figures(model, test, column, change, words):
 
 
 def test_the_number_of_rows_is_learnt_too(model):
-    assert "The batch has 150 rows, usually 4" in failed(check(model, DAY[:150]))["rows"]
+    assert "The batch has 150 rows, expected about 4" in failed(check(model, DAY[:150]))["rows"]
     assert len(check(model, log(range(30, 35))).batches) == 5
     assert check(model, DAY[:150], min_rows=100).passed
 
 
-def test_a_freak_day_is_named_and_blinds_no_test():
-    past, is_freak = PAST.copy(), PAST.date == "2026-02-10"
-    past.loc[is_freak, "weight"] = np.nan
-    past.loc[is_freak, "km"] = past.km[is_freak].to_numpy()[::-1] * 3
+def test_an_outlier_day_is_named_and_blinds_no_test():
+    past, is_odd = PAST.copy(), PAST.date == "2026-02-10"
+    past.loc[is_odd, "weight"] = np.nan
+    past.loc[is_odd, "km"] = past.km[is_odd].to_numpy()[::-1] * 3
     model = mahalcli.fit(past, auto=True, by="date")
-    assert next(iter(model.history.standing_out())) == "2026-02-10"
-    assert "2026-02-10" in model.history.summary()[-1] and check(model, DAY).passed
+    mahalcli.save(model, "model.npz")
+    assert "not learnt   2026-02-10 (" in run("inspect").out and check(model, DAY).passed
     assert (
         "weight" in failed(check(model, DAY.assign(weight=DAY.weight.mask(FIRST < 20))))["missing"]
     )
@@ -91,14 +92,16 @@ def test_a_taught_value_may_come_and_go(model, every):
 
 
 def test_versions_are_sorted_although_one_looks_like_a_date(model):
-    rows = pd.concat(deliveries(30 + k).assign(date=v) for k, v in enumerate(["1.2.10", "1.2.9"]))
-    assert [batch.file for batch in check(model, rows, by="date").batches] == ["1.2.9", "1.2.10"]
+    rows = pd.concat(
+        deliveries(30 + k).assign(release=v) for k, v in enumerate(["1.2.10", "1.2.9"])
+    )
+    assert [batch.file for batch in check(model, rows, by="release").batches] == ["1.2.9", "1.2.10"]
 
 
 def test_codes_are_sorted_although_they_begin_like_dates(model):
     codes = ["1-2-301", "1-2-300"]
-    rows = pd.concat(deliveries(30 + k).assign(date=code) for k, code in enumerate(codes))
-    assert [batch.file for batch in check(model, rows, by="date").batches] == codes[::-1]
+    rows = pd.concat(deliveries(30 + k).assign(release=code) for k, code in enumerate(codes))
+    assert [batch.file for batch in check(model, rows, by="release").batches] == codes[::-1]
 
 
 def test_too_few_batches_teach_nothing():
@@ -189,10 +192,9 @@ def test_min_rows_replaces_the_usual_lower_limit(model):
     assert "rows" not in failed(mahalcli.check(model, DAY[:30], min_rows=1))
 
 
-def test_days_too_small_to_learn_from_still_give_a_model():
-    with pytest.warns(MahalWarning, match="learnt nothing"):
-        fitted = mahalcli.fit(PAST.dropna().groupby("date").head(4)[:20], auto=True, by="date")
-    assert fitted.calibration and not fitted.history
+def test_days_of_four_rows_are_learnt():
+    fitted = mahalcli.fit(PAST.dropna().groupby("date").head(4)[:20], auto=True, by="date")
+    assert fitted.calibration and fitted.history.batches == 5
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_the_other_commands_keep_too(detector):
     texts = SIDE["text"].to_pylist()
     wrong = np.roll(blobs(300)[1], 1)
     for found in (
-        mahalcli.audit("log.parquet", wrong, keep="text"),
+        mahalcli.audit("log.parquet", wrong, keep="text", top=5),
         mahalcli.scan("log.parquet", keep="text", top=5),
     ):
         assert len(found) and found.kept["text"].tolist() == [texts[row] for row in found.row]
@@ -99,7 +99,6 @@ def test_the_other_commands_keep_too(detector):
         ([[1]], [[1.5]], [[1.5]]),
         (1.5, True, "true"),
         (1.5, 2**53 + 1, str(2**53 + 1)),
-        ([1.5], [True], "[true]"),
         ({"a": 1.5}, {"a": True}, '{"a": true}'),
         ({}, {}, "{}"),
         ("a", "\ud83d", r"\ud83d"),

@@ -20,7 +20,11 @@ def model_lines(detector: Detector, in_full: bool = True) -> list[str]:
     facts = {"rows": "unknown" if about["rows"] is None else f"{about['rows']:,}"}
     facts |= _columns(detector) | _method(detector, about, in_full)
     if detector.history:
+        from mahalcli.gate.base import Gate
+
         facts["batches"] = "; ".join(detector.history.summary())
+        odd = outlook.standing_out() if (outlook := Gate(detector).outlook) else {}
+        facts["not learnt"] = listed((f"{name} ({listed(odd[name], 3)})" for name in odd), 3)
     if about["facts"] and not in_full:
         facts["learnt"] = f"{_notable(detector)}. For all of it, run `mahal inspect`"
     if about["stored_rows"]:

@@ -113,7 +113,7 @@ class Duplicates(GateTest):
         names = gate.outlook.history.names if gate.outlook else ()
         is_out: Any = (gate.outlook.outliers(COPIES.name) > 0).any(axis=1) if gate.outlook else ()
         if not (doubled := _window(gate, compress(names, is_out))):
-            return Measurement([], self.all_well, tested=batch.is_whole)
+            return Measurement([], self.all_well, tested=batch.is_whole and batch.rows > 1)
         clause = f"The past holds rows that came twice, {_span(doubled, names)}"
         return Measurement([_note("duplicates: past", clause)], self.all_well)
 
