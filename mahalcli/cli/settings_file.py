@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from typer import BadParameter
+
 from mahalcli.errors import MahalError, listed
 
 DEFAULT_SETTINGS = "mahal.toml"
@@ -26,11 +28,12 @@ def read_settings(path: str, command: str, commands: Mapping[str, Any]) -> TeamS
         raise MahalError(f"{path}: {error}.", "Write it as TOML, in UTF-8.") from error
     options = {name: _options_by_key(each) for name, each in commands.items()}
     try:
-        rules = _rules(table)
+        rules, tables = _rules(table), _table("tables", table.pop("tables", {}))
+        tables = {name: _own(name, own, options["monitor"]) for name, own in tables.items()}
         sections = {name: _table(name, table.pop(name, {})) for name in commands}
         anywhere = {key: option for some in options.values() for key, option in some.items()}
         for key in table:
-            _option(key, "", anywhere, [*anywhere, *commands, *rules])
+            _option(key, "", anywhere, [*anywhere, *commands, *rules, "tables"])
         defaults = {}
         for name, section in sections.items():
             shared = {key: value for key, value in table.items() if _plain(key) in options[name]}
@@ -41,7 +44,9 @@ def read_settings(path: str, command: str, commands: Mapping[str, Any]) -> TeamS
             }
     except MahalError as error:
         raise MahalError(f"{path}: {error.args[0]}", error.args[1]) from error
-    return TeamSettings(defaults[command], rules)
+    return TeamSettings(
+        defaults[command], rules | ({"tables": tables} if command == "monitor" else {})
+    )
 
 
 def _rules(table: dict[str, Any]) -> dict[str, Any]:
@@ -53,6 +58,22 @@ def _rules(table: dict[str, Any]) -> dict[str, Any]:
     column_rules(columns)
     accepted_changes(accept)
     return {"columns": columns, "accept": accept}
+
+
+def _own(name: str, table: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """One of `tables`, as the keywords of `monitor`."""
+    from mahalcli.operations.monitor import MonitorOptions
+
+    options = {key: o for key, o in options.items() if o.name in MonitorOptions.__annotations__}
+    own = _rules(_table(f"tables.{name}", table)) | {"ignore": table.pop("ignore", False) is True}
+    for key, value in table.items():
+        option = _option(key, f"tables.{name}.", options, [*options, *own])
+        try:
+            typed = option.type_cast_value(None, _as_typed(key, value, option))
+        except BadParameter as error:
+            raise MahalError(f"tables.{name}.{key}: {error.message}") from None
+        own[option.name] = typed[0] if option.name == "query" else typed
+    return own
 
 
 def _plain(key: str) -> str:

@@ -3,21 +3,23 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
+from mahalcli.cli.display.messages import say
 from mahalcli.cli.display.terminal import show, show_json, show_table
-from mahalcli.cli.guard import BATCH_FAILED, Finished, explain
+from mahalcli.cli.guard import BATCH_FAILED, ERROR, Finished, explain
 from mahalcli.cli.session import check_outputs
-from mahalcli.errors import MahalError
+from mahalcli.errors import MahalError, listed
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE
 from mahalcli.storage.atomic import append_text, write_text
 
 if TYPE_CHECKING:
-    from mahalcli.gate.result import CheckResult
+    from mahalcli.gate.result import CheckResult, DatabaseResult
 
 
 class Limits(shared.Knowing):
@@ -61,7 +63,7 @@ class Reports(shared.Group):
 
 
 def report_verdict(
-    judge: Callable[[], tuple["CheckResult", bool]],
+    judge: Callable[[], tuple[Any, bool]],
     reports: dict[str, Any],
     features: list[str],
     *other_inputs: str | None,
@@ -69,48 +71,58 @@ def report_verdict(
 ) -> None:
     """`judge` also says whether it kept a column unasked, which no log should then get."""
     from mahalcli.gate.story import with_story
-    from mahalcli.output.reports.junit import junit_error
+    from mahalcli.output.reports.content import verdict
 
-    html, junit, markdown = map(reports.get, ("html", "junit", "markdown"))
-    check_outputs([junit], *features, *other_inputs)
+    files = {form: reports[form] for form in ("markdown", "html", "junit") if form in reports}
+    inputs, written = (*features, *other_inputs), []
     try:
-        check_outputs([junit, markdown, html], *features, *other_inputs)
+        check_outputs(list(files.values()), *inputs)
         shown, is_unasked = judge()
         result = with_story(shown.without_kept()) if is_unasked else shown
-        if markdown:
-            # Other steps of a GitHub job write to the same file.
-            summary = os.environ.get("GITHUB_STEP_SUMMARY", "")
-            if os.path.realpath(markdown) == os.path.realpath(summary):
-                append_text(markdown, "\n" + mahalcli.markdown_report(result))
-            else:
-                write_text(markdown, mahalcli.markdown_report(result))
-        if html:
-            encoder = result.evidence.gate.detector.encoding.encoder
+        for form, path in files.items():
+            encoder = (
+                is_unasked and form == "html" and shown.evidence.gate.detector.encoding.encoder
+            )
             has_images = encoder and encoder.kind == "image"
-            write_text(html, mahalcli.html_report(shown if has_images else result))
-    except Exception as error:
-        if junit:
+            _write(path, getattr(mahalcli, f"{form}_report")(shown if has_images else result))
+            written.append(form)
+    except Exception as error:  # no report is to keep the verdict of an earlier run
+        for form in files.keys() - written:
             with suppress(MahalError):
-                write_text(junit, junit_error(", ".join(features[:3]), list(explain(error))))
+                check_outputs([files[form]], *inputs)
+                report = import_module(f"mahalcli.output.reports.{form}").error_report
+                _write(files[form], report(listed(features, 3), list(explain(error))))
         raise
-    if junit:
-        write_text(junit, mahalcli.junit_report(result))
     if reports["form"] == "json":
         show_json(result.to_dict())
     else:
         _show(shown, quiet)
     if not result.passed:
-        raise Finished(BATCH_FAILED)
+        raise Finished(ERROR if verdict(result) == "error" else BATCH_FAILED)
 
 
-def _show(result: "CheckResult", quiet: bool) -> None:
+def _write(path: str, text: str) -> None:
+    # Other steps of a GitHub job write to its summary too.
+    if os.path.realpath(path) == os.path.realpath(os.environ.get("GITHUB_STEP_SUMMARY", "")):
+        append_text(path, f"\n{text}")
+    else:
+        write_text(path, text)
+
+
+def _show(result: "CheckResult | DatabaseResult", quiet: bool) -> None:
+    from mahalcli.gate.result import DatabaseResult
     from mahalcli.output.reports import content
 
+    verdict = content.verdict(result).upper()
+    if isinstance(result, DatabaseResult):
+        show(f"{verdict}: {content.tables_headline(result)}")
+        show(*(f"  - {name}: {line}" for name, line in content.table_lines(result).items()))
+        for name in () if quiet else (name for name in result.skipped if name not in result.unread):
+            say(f"Skipped {name}. {result.skipped[name]}")
+        return
     headline, *others = content.summary(result)
-    show(f"{'PASSED' if result.passed else 'FAILED'}: {headline}")
-    show(*(f"  - {line}" for line in others))
-    show(*(f"WARNING: {line}" for line in content.warnings(result)))
-    show(*result.advice.splitlines())
-    for title, rows in {} if quiet else content.tables(result).items():
+    show(f"{verdict}: {headline}", *(f"  - {line}" for line in others))
+    show(*(f"WARNING: {line}" for line in content.warnings(result)), *result.advice.splitlines())
+    for title, rows in {} if quiet or result.passed else content.tables(result).items():
         show("", f"{title}:")
         show_table(rows, content.NUMERIC_HEADINGS)

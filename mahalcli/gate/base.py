@@ -19,7 +19,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gate.answers import Answers
-from mahalcli.gate.column_settings import ColumnRule
+from mahalcli.gate.column_settings import ColumnRule, Orphans
 from mahalcli.gate.figures import Axis, Chart
 from mahalcli.gate.groups import Group, Search
 from mahalcli.gate.outlook import FALSE_FAILURES, Outlook
@@ -56,6 +56,7 @@ class Gate:
     # What only `monitor` knows: the rows of all past periods, and those that have no time at all.
     past_rows: Mapping[str, int] = field(default_factory=dict)
     lost_rows: int = 0
+    orphans: Orphans | None = None
     reviews_past: bool = False  # whether to tell what is wrong with earlier periods too
     fitted_from: date = date.min  # the first day of the model's rows, where that is known
 

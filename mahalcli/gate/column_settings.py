@@ -13,6 +13,8 @@ from mahalcli.errors import MahalError, listed
 from mahalcli.model.detector import Detector
 
 ColumnSettings = Mapping[str, Mapping[str, Any]]
+# Under a batch's name and a column: the rows that break its `references`, and one of their keys.
+Orphans = dict[tuple[str, str], tuple[int, Any]]
 
 
 class ColumnRule(NamedTuple):
@@ -24,6 +26,7 @@ class ColumnRule(NamedTuple):
     unique: bool = False
     pattern: str | None = None
     not_before: str | None = None
+    references: str = ""  # a column of another table, as in stores.store_id
     skip: tuple[str, ...] = ()  # the tests that leave this column alone
 
     @property
@@ -63,6 +66,7 @@ KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "unique": (lambda value: isinstance(value, bool), "true or false"),
     "pattern": (partial(_parses, re.compile), "a regular expression"),
     "not_before": (lambda value: isinstance(value, str), "the name of another column"),
+    "references": (lambda value: isinstance(value, str) and "." in value, "a TABLE.COLUMN"),
     "skip": (lambda value: isinstance(value, list | tuple), "a list of tests"),
 }
 

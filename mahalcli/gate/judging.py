@@ -105,7 +105,7 @@ def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Fi
         for rank, (subject, excess) in enumerate(ranked)
     ]
     reason = measured.all_well
-    for level, lead in (ALLOWED, "Allowed to drift: "), (WARNED, "Warning: "), (FAILED, ""):
+    for level, lead in (ALLOWED, "Allowed to drift: "), (WARNED, ""), (FAILED, ""):
         if clauses := [problem.clause for problem in problems if problem.level == level]:
             more = f"; and {len(clauses) - DESCRIBED:,} more" if len(clauses) > DESCRIBED else ""
             reason = f"{lead}{'; '.join(clauses[:DESCRIBED])}{more}."

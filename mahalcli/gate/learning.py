@@ -22,6 +22,7 @@ from mahalcli.gate.figures import percent
 from mahalcli.gate.gathering import ChunkTally, Gatherer
 from mahalcli.gate.metrics import (
     GAPS,
+    HOUR_ROWS,
     METRICS,
     OF_SEGMENTS,
     REPEATS,
@@ -187,13 +188,14 @@ def with_seen(seen: dict[str, Array], profile: Profile) -> dict[str, Array]:
 
 
 def stacked(batches: list[Measured]) -> dict[str, Series]:
-    """A segment without rows in a batch is 0 there. Anything else that it lacks is NaN."""
+    """A segment without rows in a batch has 0 rows there. Anything else that it lacks is NaN."""
     series = {}
     for name in dict.fromkeys(name for batch in batches for name in batch if name != ROWS.name):
         own = [batch.get(name, ((), (), ())) for batch in batches]
         places = {c: j for j, c in enumerate(dict.fromkeys(c for each in own for c in each[0]))}
         tables = np.full(
-            (2, len(own), len(places)), 0.0 if metric_of(name) in OF_SEGMENTS else np.nan
+            (2, len(own), len(places)),
+            0.0 if metric_of(name) in (SEGMENT_ROWS, HOUR_ROWS) else np.nan,
         )
         for k, (columns, *found) in enumerate(own):
             tables[:, k, [places[column] for column in columns]] = found
@@ -215,9 +217,7 @@ def _with_largest_segments(series: dict[str, Series]) -> dict[str, Series]:
         )
         order = np.argsort(-rows.values.sum(axis=0), kind="stable")
         columns = [rows.columns[j] for j in order if is_usual[j]][: MOST_SEGMENTS // len(groups)]
-        if (
-            len(columns) > 1 and np.isnan(series[name].values).mean() < 0.01
-        ):  # a total stays positive
+        if len(columns) > 1:
             kept[name] = series[name].aligned(tuple(columns))
     return kept
 

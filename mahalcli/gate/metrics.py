@@ -272,7 +272,7 @@ SEGMENT_ROWS = Metric(
     seasonal=log(2),
     needs_past=True,
 )
-SEGMENT_TOTAL = SEGMENT_ROWS._replace(name="segments: total", says="is {}")
+SEGMENT_MEAN = SEGMENT_ROWS._replace(name="segments: mean", says="is {}")
 HOUR_ROWS = SEGMENT_ROWS._replace(name="times: rows")
 _OTHERS = (
     ROWS,
@@ -282,11 +282,11 @@ _OTHERS = (
     NEVER_SEEN,
     DISTINCT,
     SEGMENT_ROWS,
-    SEGMENT_TOTAL,
+    SEGMENT_MEAN,
     HOUR_ROWS,
 )
 METRICS = {metric.name: metric for metric in (*OF_COLUMNS, *_OTHERS)}
-OF_SEGMENTS = SEGMENT_ROWS, SEGMENT_TOTAL, HOUR_ROWS
+OF_SEGMENTS = SEGMENT_ROWS, SEGMENT_MEAN, HOUR_ROWS
 
 
 def series_name(metric: Metric, *columns: str) -> str:

@@ -15,8 +15,8 @@ from mahalcli.gate.metrics import (
     OF_SEGMENTS,
     RISE,
     ROWS,
+    SEGMENT_MEAN,
     SEGMENT_ROWS,
-    SEGMENT_TOTAL,
     SHARE,
     TOTAL,
     Metric,
@@ -221,11 +221,17 @@ def sampling_noise(
     """Of a metric on its scale, were the rows drawn independently. Many tables are steadier."""
     if metric.scale is SHARE:
         return error
-    if metric.scale is COUNT and metric not in (TOTAL, SEGMENT_TOTAL):  # Poisson's
-        error = 2 / (np.exp(expected / 2) + np.exp(np.nan_to_num(value) / 2))
-        usual_error = np.where(expected > 0.5, np.exp(-expected / 2), 0)
-    is_steadier = 3 * spread < usual_error
-    return np.asarray(np.where(is_steadier, error * 3 * spread / usual_error, error))
+    poisson = 2 / (np.exp(expected / 2) + np.exp(np.nan_to_num(value) / 2))
+    if metric is SEGMENT_MEAN:  # five errors in the value's units, as logarithms
+        side, share = np.where(value < expected, -1, 1), 5 * error / np.exp(expected)
+        of_mean = np.abs(np.log1p((side * share).clip(-1))) / 5
+        return np.asarray(np.fmax(of_mean, poisson * (error == 0)))
+    if metric.scale is COUNT and metric is not TOTAL:
+        error, usual_error = poisson, np.where(expected > 0.5, np.exp(-expected / 2), 0)
+    looseness = np.fmin(3 * spread / usual_error, 1)
+    if metric in OF_SEGMENTS and looseness.size:  # one may have been steady by luck
+        looseness = np.maximum(looseness, looseness.mean())
+    return np.asarray(np.fmax(error * looseness, poisson * (metric is TOTAL)))
 
 
 def harmless_change(metric: Metric, expected: Array, spread: Array, side: int = 1) -> Array:

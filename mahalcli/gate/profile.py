@@ -19,8 +19,8 @@ from mahalcli.gate.metrics import (
     REPEATS,
     ROWS,
     SEEN_BEFORE,
+    SEGMENT_MEAN,
     SEGMENT_ROWS,
-    SEGMENT_TOTAL,
     SHARE,
     TOTAL,
     Cells,
@@ -92,7 +92,9 @@ class Profile:
     rows: int
     sums: Array  # (the plan's means, 3): the rows that count, their sum, and their sum of squares
     sketches: dict[str, Distinct]
-    segments: dict[str, dict[str, Array]]  # under a key and a value: the rows, and then each total
+    segments: dict[
+        str, dict[str, Array]
+    ]  # under a key and a value: the rows, each total, and the cells in each
     present: frozenset[str]  # the columns that the rows have
 
     def __add__(self, other: "Profile") -> "Profile":
@@ -174,8 +176,10 @@ def _segments(
 ) -> list[dict[str, dict[str, Array]]]:
     found: list[dict[str, dict[str, Array]]] = [{} for _ in range(count)]
     lacking = np.zeros(len(places))
-    totals = [columns[name].numbers if name in columns else lacking for name in plan.totals]
-    weights = [lacking + 1, *(np.nan_to_num(each).clip(-1e150, 1e150) for each in totals)]
+    totals = np.array(
+        [columns[name].numbers if name in columns else lacking for name in plan.totals]
+    )
+    weights = [lacking + 1, *np.nan_to_num(totals).clip(-1e150, 1e150), *(totals == totals)]
     for key in (key for key in (*plan.keys, plan.time) if key in columns):
         if key == plan.time:
             codes = np.nan_to_num(columns[key].numbers % DAY // 3600, nan=-1).astype(int)
@@ -230,7 +234,12 @@ def measured(plan: Plan, profile: Profile, seen: Mapping[str, Array]) -> Measure
         sums, no_errors = np.array([*own.values()]).T, np.zeros(len(own))
         rows_name = series_name(HOUR_ROWS if key == plan.time else SEGMENT_ROWS, key)
         series[rows_name] = tuple(own), sums[0], no_errors
-        for name, totals in zip(plan.totals if key != plan.time else (), sums[1:], strict=False):
-            positive = np.where(totals >= 0, totals, np.nan)
-            series[series_name(SEGMENT_TOTAL, key, name)] = tuple(own), positive, no_errors
+        totals, cells = np.split(sums[1:], 2)
+        for j, name in enumerate(plan.totals if key != plan.time else ()):
+            # The mean, since the rows have a series of their own. Its error is in the same units.
+            k, mean = plan.means.index((TOTAL, fields[name])), totals[j] / cells[j]
+            within = (squares[k] - np.nansum(mean * totals[j])) / (count[k] - np.sum(cells[j] > 0))
+            error = np.sqrt(np.nan_to_num(within, posinf=0, neginf=0).clip(0) / cells[j])
+            positive = np.where(mean >= 0, mean, np.nan)
+            series[series_name(SEGMENT_MEAN, key, name)] = tuple(own), positive, error
     return dict(series)

@@ -119,6 +119,11 @@ class CheckResult:
         ranked = sorted(causes, key=lambda f: (f.test.name != "columns", -f.worst.excess))
         return list(dict.fromkeys(name for failure in ranked for name in failure.worst.columns))
 
+    @property
+    def name(self) -> str:
+        """Of the table or the files."""
+        return self.evidence.name
+
     def without_kept(self) -> "CheckResult":
         """Without the values of the kept columns."""
         worst = [replace(row, kept={}) for row in self.evidence.worst]
@@ -148,3 +153,25 @@ class CheckResult:
             "groups": [group.to_dict() for group in self.groups],
             "changed_columns": self.changed_columns,
         }
+
+
+@dataclass(frozen=True)
+class DatabaseResult:
+    """What `monitor` found in several tables."""
+
+    name: str
+    tables: dict[str, CheckResult]  # the worst first
+    skipped: dict[str, str]  # the reason for each table that was not judged
+    unread: list[str]  # those of the skipped that gave an error
+
+    @property
+    def passed(self) -> bool:
+        return not self.unread and all(result.passed for result in self.tables.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        tables = [{"table": name} | result.to_dict() for name, result in self.tables.items()]
+        skipped = [
+            {"table": name, "reason": reason, "error": name in self.unread}
+            for name, reason in self.skipped.items()
+        ]
+        return {"passed": self.passed, "tables": tables, "skipped": skipped}

@@ -19,8 +19,8 @@ from mahalcli.gate.metrics import (
     OF_SEGMENTS,
     REPEATS,
     ROWS,
+    SEGMENT_MEAN,
     SEGMENT_ROWS,
-    SEGMENT_TOTAL,
     SHARE,
     SIZE,
     TOTAL,
@@ -29,6 +29,7 @@ from mahalcli.gate.metrics import (
     metric_of,
 )
 from mahalcli.gate.outlook import WIDEST_RATIO, Expectation, harmless_change, sampling_noise
+from mahalcli.model.history import Series
 from mahalcli.schema import Field
 from mahalcli.stats.forecast import FEWEST_BATCHES, deviations
 from mahalcli.stats.repeats import expected_distinct
@@ -47,11 +48,11 @@ def metric_statistics(gate: Gate, test: str, batch: Batch) -> list[Statistic]:
         if (metric := metric_of(name)) and metric.test == test and _applies(gate, metric, batch):
             columns, values, errors = batch.metrics.get(name) or ((), np.empty(0), np.empty(0))
             if metric in OF_SEGMENTS and outlook and name in outlook.series:
-                now, columns = dict(zip(columns, values, strict=True)), outlook.series[name].columns
-                values, errors = (
-                    np.array([now.get(c, 0.0) for c in columns]),
-                    np.zeros(len(columns)),
+                now = Series(columns, values[None], errors[None]).aligned(
+                    outlook.series[name].columns
                 )
+                columns, values, errors = now.columns, now.values[0], now.chance[0]
+                values = values if metric is SEGMENT_MEAN else np.nan_to_num(values)
                 if not set(name.split("\t")[1:]) <= batch.profile.present:
                     continue
             if columns and (expected := _expectation(gate, name, columns, batch)):
@@ -189,7 +190,7 @@ def _by_column(
         below = np.where((shares >= GONE_GAPS) & (values == 0), below, np.inf)
         seasonal = WITH_OTHERS * (is_paired & (values > shares))
     elif metric is SEGMENT_ROWS:  # a count that never moved has no seasons
-        seasonal = seasonal * (usual.spread > 0)
+        seasonal = seasonal * np.any(usual.spread > 0)
     elif metric.scale is SIZE:
         facts = gate.detector.encoding.facts
         rows = history.usual_rows if history and usual.periods.any() else facts.rows if facts else 0
@@ -219,8 +220,9 @@ def _told(
     text, expected = metric.scale.text, bounds.expected
 
     def subject(column: str) -> str:
-        if metric is SEGMENT_TOTAL:
-            return f"{names[1]} in {shortened(column, 40)}"
+        if metric is SEGMENT_MEAN:
+            is_one = batch.profile.segments.get(names[0], {}).get(column, [1])[0] == 1
+            return f"{'' if is_one else 'The mean of '}{names[1]} in {shortened(column, 40)}"
         if metric is HOUR_ROWS:
             return f"The hour from {column}"
         return f"{names[0]} {shortened(column, 40)}" if names else column or "The batch"
@@ -253,7 +255,7 @@ def _told(
         TYPICAL_SIZE: "The typical size of {}",
         TOTAL: "The total of {}",
         DISTINCT: "Distinct values of {}",
-        SEGMENT_TOTAL: subject("{}") if metric is SEGMENT_TOTAL else "",
+        SEGMENT_MEAN: subject("{}") if metric is SEGMENT_MEAN else "",
         HOUR_ROWS: "Rows in the hour from {}",
         SEGMENT_ROWS: f"Rows of {subject('{}')}",
     }

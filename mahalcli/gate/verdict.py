@@ -43,13 +43,16 @@ def batch_of(gatherer: Gatherer, gate: Gate, name: str, tally: Tally, data: Data
     return Batch(name, tally.counted(gate), sample, profile, metrics, coverage=coverage)
 
 
+NO_PAST = "there is nothing to compare"
+
+
 def measurement(gate: Gate, test: GateTest, counts: Counts, batch: Batch) -> Measurement:
     """The test's own statistics if the model allows them, and then those of its metrics."""
     can_run = not test.needs or test.needs in gate.abilities
     own = test.measure(gate, counts, batch) if can_run else Measurement([], test.all_well, False)
     if not (more := metric_statistics(gate, test.name, batch)):
         is_plain = own.tested or own.all_well.startswith("Not tested")
-        return own if is_plain else untested("there is nothing to compare")
+        return own if is_plain else untested(NO_PAST)
     all_well = own.all_well if own.tested else test.all_well
     return replace(own, statistics=own.statistics + more, all_well=all_well, tested=True)
 
@@ -217,7 +220,7 @@ class Verdict:
             found.sort(key=lambda one: -one.finding.problems[0].excess)
             told = [self._named(found[0])]
             if lesser := sorted(found[1:], key=lambda one: one.batch or 0):
-                told.append(f"The same, by less, in {listed(one.name for one in lesser)}.")
+                told.append(f"Also in {listed(one.name for one in lesser)}.")
             return Outcome(test, not failed, " ".join(told), tested=True, warned=not failed)
         if not self.findings[test]:
             return Outcome(test, True, "Not tested: there are no rows.", tested=False)

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from mahalcli.arrays import members_of
 from mahalcli.engines.base import Engine
 from mahalcli.errors import MahalError, TooFewRows, counted
+from mahalcli.gate.column_settings import ColumnSettings, Orphans, column_rules
 from mahalcli.gate.outlook import WINDOWS
 from mahalcli.gate.periods import arrival_period, count_hours
 from mahalcli.gate.splitting import MOST_BATCHES, Key
@@ -24,7 +26,7 @@ from mahalcli.operations.fit import wanted_for_fit
 from mahalcli.operations.log_query import LogQuery, no_times
 from mahalcli.schema import Field, Schema
 from mahalcli.stats import calendar
-from mahalcli.stats.calendar import DAY, plausible_span
+from mahalcli.stats.calendar import DAY, Span, plausible_span
 from mahalcli.stats.forecast import FEWEST_BATCHES
 
 # In windows: the past whose rows are read, so that a fault of three weeks has a window before it,
@@ -44,6 +46,7 @@ class Log:
     last: int
     unfinished: int  # the number of the first period that is not whole yet
     lost_rows: int  # of a database, which have no time and no key to place them by
+    orphans: Orphans | None  # None unless it is a database
 
     def name_of(self, number: int) -> str:
         return calendar.name_of(number, self.period)
@@ -145,5 +148,19 @@ def read_log(log: Data, options: Mapping[str, Any], engine: Engine) -> Log:
     older = calendar.rows_by_period(hours, period).items()
     rows = {n: count for n, count in older if first - COUNTED * window <= n < numbers.start}
     rows |= {n: staged.rows(n) for n in numbers if staged.rows(n)}
-    by = f"{column}:{period}"
-    return Log(data.name, by, period, zone, staged, rows, window, last, int(unfinished), lost)
+    judged = calendar.start_of(first, period), stop
+    orphans = _orphans(query, options.get("columns") or {}, judged, period) if query else None
+    periods = staged, rows, window, last, int(unfinished)
+    return Log(data.name, f"{column}:{period}", period, zone, *periods, lost, orphans)
+
+
+def _orphans(query: LogQuery, columns: ColumnSettings, span: Span, period: str) -> Orphans:
+    found = Orphans()
+    for rule in (rule for rule in column_rules(columns) if rule.references):
+        for seconds, keys in query.orphans(rule.column, rule.references, span):
+            numbers = calendar.numbered(np.nan_to_num(seconds), period)
+            for rows in members_of(numbers):
+                place = calendar.name_of(int(numbers[rows[0]]), period), rule.column
+                count, example = found.get(place, (0, keys[int(rows[0])].as_py()))
+                found[place] = count + len(rows), example
+    return found

@@ -2,14 +2,17 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
+from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
 from mahalcli.gate.periods import hours_of
 from mahalcli.inputs.options import By, ReadOptions, Wanted
 from mahalcli.inputs.tables import times
 from mahalcli.inputs.tables.arrival import follows, time_column
 from mahalcli.inputs.tables.column_types import columns_of
-from mahalcli.inputs.tables.database import fetch, fetch_rows, quoted, rows_of
+from mahalcli.inputs.tables.database import fetch, fetch_rows, name_parts, quoted, rows_of
 from mahalcli.inputs.tables.lookup import require_column
 from mahalcli.inputs.tables.sampling import sample_of
 from mahalcli.inputs.tables.structure import is_text, plain
@@ -72,6 +75,17 @@ class LogQuery:
             return f"SELECT * FROM {rows} WHERE {within}", lost if self._literal(0) else 0
         is_new = f"{key} > (SELECT min({key}) FROM {rows} WHERE {within})"
         return f"SELECT * FROM {rows} WHERE {within} OR ({is_lost} AND {is_new}) ORDER BY {key}", 0
+
+    def orphans(self, column: str, target: str, span: Span) -> Iterator[tuple[Array, Any]]:
+        """The times and keys of the rows whose key is not in `target`, a table's column."""
+        *table, key = map(quoted, name_parts(target))
+        own = f"SELECT {self._column} AS t, {quoted(column)} AS k FROM {self._rows}"
+        query = (
+            f"SELECT t, k FROM ({own} WHERE {self._within(span)}) r WHERE k IS NOT NULL "
+            f"AND NOT EXISTS (SELECT 1 FROM {'.'.join(table)} o WHERE o.{key} = r.k)"
+        )
+        for batch in fetch(self._name, query).read(None, STAGED_ROWS):
+            yield seconds_of(plain(batch[0]), self.time)[0], batch[1]
 
 
 class NoTimes(MahalError):

@@ -1,49 +1,23 @@
-"""Monitor: judge a log's latest periods by those before them. Nothing is saved."""
+"""Monitor: judge the latest periods of a log, or of each table of a database. Nothing is saved."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from datetime import date, datetime
-from functools import partial
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
-from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import TooFewRows, hold_warnings, warn
-from mahalcli.gate.answers import days_of
-from mahalcli.gate.base import Gate
-from mahalcli.gate.gathering import Gatherer
-from mahalcli.gate.learning import row_history, runnable_tests, surveyed
-from mahalcli.gate.outlook import Outlook
-from mahalcli.gate.result import CheckResult
-from mahalcli.gate.splitting import split_by_files
-from mahalcli.gate.verdict import Verdict
-from mahalcli.gaussian.distances import Gaussian
+from mahalcli.errors import MahalError, TooFewRows, hold_warnings, listed, warn
+from mahalcli.gate.result import CheckResult, DatabaseResult
 from mahalcli.inputs.dataset import Data
-from mahalcli.model.detector import Detector
-from mahalcli.model.encoding import Encoding
-from mahalcli.model.facts import Facts
-from mahalcli.model.history import History
-from mahalcli.model.scorer import Scorer
-from mahalcli.model.settings import Settings
-from mahalcli.operations.batch import check_keywords, split_names
-from mahalcli.operations.check import (
-    Judging,
-    check_ruled_columns,
-    chosen_tests,
-    gate_for,
-    result_of,
-)
-from mahalcli.operations.fit import Learning, chosen_fit
-from mahalcli.operations.learn import refitted, with_given
-from mahalcli.operations.log_periods import READ, Log, read_log
-from mahalcli.stats.forecast import FEWEST_BATCHES
-from mahalcli.training.training_set import training_of
-
-MOST_BROKEN = 0.75  # of a window's periods, that are left out of the model
-REFITS = 4  # of the model, in the time that a replay takes to move on by one window
-FEWEST_FOR_MODEL = 100  # rows in the window. With fewer, only the metrics judge
+from mahalcli.inputs.formats import database_engine
+from mahalcli.inputs.names import is_postgresql
+from mahalcli.inputs.opening import path_arguments
+from mahalcli.operations.batch import check_keywords
+from mahalcli.operations.check import Judging
+from mahalcli.operations.fit import Learning
+from mahalcli.operations.log_query import NoTimes
+from mahalcli.operations.replay import replay
 
 
 class MonitorOptions(Judging, Learning, total=False):
@@ -51,125 +25,78 @@ class MonitorOptions(Judging, Learning, total=False):
     last: int
     now: str | datetime | None
     delay: str | None
+    tables: Mapping[str, Mapping[str, Any]]  # under a table's name, its own options or `ignore`
 
 
-def monitor_log(log: Data, options: Any) -> CheckResult:
-    engine = options.get("engine") or Threads()
-    found = read_log(log, options, engine)
-    # Each fit is quick, so progress is shown by the period and not by the pass.
-    with engine.progress("Learning", 0) as advance, hold_warnings() as notes:
-        gates = {}
-        for number, gate in _Replay(
-            found, options, Threads(getattr(engine, "threads", None))
-        ).gates():
-            gates[number] = gate
-            advance(found.staged.rows(number))
-    for note in dict.fromkeys(note.partition(": ")[2] or note for note in notes):
-        warn(note)
-    # The last period with rows stands in only where none was due since.
-    if len(gates) > 1 and min(gates) < found.unfinished - found.last:
-        del gates[min(gates)]
-    data, last = found.staged.dataset(gates), gates[max(gates)]
-    # What is wrong with the past is told once, with the last period.
-    gates[max(gates)] = last = replace(last, reviews_past=True)
-    check_ruled_columns(last, data)
-    tests = chosen_tests(last, split_names(options.get("skip", ())))
-    tests = [test for test in tests if all(test in runnable_tests(g)[0] for g in gates.values())]
-    keep = split_names(options.get("keep", ()))
-    gatherer = Gatherer(list(gates.values()), tests, split_by_files(data, False), keep)
-    result = result_of(Verdict(gatherer, data, engine).reach(), found.by, data, None)
-    return replace(
-        result, evidence=result.evidence._replace(name=options.get("query") or found.name)
-    )
+def monitor(log: Data, **options: Unpack[MonitorOptions]) -> Any:
+    """Judge each of the `last` whole periods against those before it, as `mahal monitor` does.
 
-
-def monitor(log: Data, **options: Unpack[MonitorOptions]) -> CheckResult:
-    """Judge each of the `last` whole periods against those before it, as `mahal monitor` does."""
+    It gives a `CheckResult`, or a `DatabaseResult` for a database without exactly one `query`.
+    """
     check_keywords(options, MonitorOptions)
-    return monitor_log(log, options)
+    shared: dict[str, Any] = dict(options)
+    given, tables = shared.pop("query", None), shared.pop("tables", {})
+    queries = list(dict.fromkeys([given] if isinstance(given, str) else given or ()))
+    address, *others = path_arguments(log) or [""]
+    if len(queries) == 1:
+        own = {key: value for key, value in tables.get(queries[0], {}).items() if key != "ignore"}
+        return replay(log, _merged(shared | {"query": queries[0]}, own), {}, queries[0])
+    if not queries and (others or not _is_database(address)):
+        return replay(log, shared, {})
+    if not queries:
+        from mahalcli.inputs.tables.database import tables_in
+
+        queries = tables_in(address)
+        queries += [name for name in tables if name not in queries and "query" in tables[name]]
+        for name in tables.keys() - set(queries):
+            warn(f"{address} has no table {name}, which the settings name.")
+    return _every_table(log, address, {name: tables.get(name, {}) for name in queries}, shared)
 
 
-class _Replay:
-    """The metrics of every period are gathered once. A model serves several periods."""
+def _is_database(address: str) -> bool:
+    return (is_postgresql(address) or Path(address).is_file()) and bool(database_engine(address))
 
-    def __init__(self, log: Log, options: Any, engine: Engine) -> None:
-        self._log, self._options, self._engine, self._judged = log, options, engine, log.judged()
-        self._numbers = [n for n in log.rows if log.staged.rows(n)]
-        data = log.staged.dataset(self._numbers)
-        scorer = Scorer(Settings(), np.array([0]), Gaussian(np.empty((1, 0)), np.empty((0, 0))))
-        self._no_model = with_given(
-            Detector(scorer, Encoding(schema=data.schema, encoder=data.encoder)), options
-        )
-        self._survey = surveyed(Gate(self._no_model), data, split_by_files(data, False), engine)
-        self._history = self._survey.history(log.by, list(range(len(self._numbers))))
 
-    def _places(self, numbers: list[int]) -> list[int]:
-        return [int(place) for place in np.searchsorted(self._numbers, numbers)]
+def _merged(shared: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A table's own options win, but its rules and accepted changes add to the shared ones."""
+    check_keywords(own, MonitorOptions)
+    columns = {**(shared.get("columns") or {}), **own.get("columns", {})}
+    accept = [*shared.get("accept", ()), *own.get("accept", ())]
+    return {**shared, **own, "columns": columns, "accept": accept}
 
-    def gates(self) -> Iterator[tuple[int, Gate]]:
-        """For each period that has rows, or should have had some."""
-        log, fitted_at, model, of_rows = self._log, -np.inf, self._no_model, None
-        for number in self._judged:
-            window = log.before(number)
-            history = self._history.select(self._places(log.before(number, READ)))
-            gate = self._gate(self._no_model, history, window, number)
-            assert gate.outlook
-            is_overdue = number - window[-1] > 2 * np.diff(window).max()
-            if not (
-                log.staged.rows(number) or is_overdue or gate.outlook.expects(log.name_of(number))
-            ):
-                continue
-            if log.staged.rows(number) and number - fitted_at >= log.window / REFITS:
-                sound = self._sound(gate.outlook, window)
-                (model, of_rows), fitted_at, first = self._fitted(sound), number, sound[0]
-            if model is not self._no_model:
-                history = history.with_series(of_rows) if of_rows else history
-                days = days_of(log.name_of(first))
-                gate = replace(
-                    self._gate(model, history, window, number),
-                    fitted_from=days[0] if days else date.min,
+
+def _every_table(
+    log: Data, address: str, tables: dict[str, Any], shared: dict[str, Any]
+) -> DatabaseResult:
+    engine, columns = shared.get("engine") or Threads(), shared.pop("columns", None) or {}
+    shared |= {"engine": Threads(getattr(engine, "threads", None))}
+    judged, skipped, unread = {}, {}, []
+    with engine.progress("Tables", len(tables)) as advance:
+        for name, given in tables.items():
+            own, notes = dict(given), list[str]()
+            try:
+                if own.pop("ignore", False):
+                    raise NoTimes("The settings ignore it.")
+                with hold_warnings() as notes:
+                    judged[name] = replay(
+                        log, _merged(shared | {"query": name}, own), columns, name
+                    )
+            except MahalError as error:
+                reason = error.args[0].removeprefix(f"{address}: ")
+                skipped[name] = re.sub(
+                    "^has ", "It has ", reason[0].upper() + reason[1:], flags=re.I
                 )
-            yield number, gate
+                unread += [name] * (not isinstance(error, NoTimes | TooFewRows))
+            for note in notes:
+                warn(f"{name}: {note}")
+            advance(1)
+    if not (judged or unread):
+        reasons = listed((f"{name}: {why}" for name, why in skipped.items()), 3)
+        raise MahalError(f"{address}: has no table that can be monitored.", reasons)
+    order = sorted(judged, key=lambda name: _severity(judged[name]), reverse=True)
+    return DatabaseResult(address, {name: judged[name] for name in order}, skipped, unread)
 
-    def _gate(self, model: Detector, history: History, window: list[int], number: int) -> Gate:
-        log, facts = self._log, model.encoding.facts or Facts(0)
-        seen = self._survey.seen(range(self._places(window[-1:])[0] + 1)[-int(READ * log.window) :])
-        model = replace(model.with_encoding(facts=replace(facts, seen=seen)), history=history)
-        past = {log.name_of(n): rows for n, rows in log.rows.items() if n < number}
-        gate = gate_for(model, self._options)
-        return replace(gate, window=log.window, past_rows=past, lost_rows=log.lost_rows)
 
-    def _sound(self, outlook: Outlook, window: list[int]) -> list[int]:
-        """The periods to fit on: without those whose values stood out, the worst first."""
-        odd = [name for name, what in outlook.standing_out().items() if what != ["rows"]]
-        odd = [name for name in odd if name in map(self._log.name_of, window)]
-        odd = odd[: min(int(MOST_BROKEN * len(window)), len(window) - FEWEST_BATCHES)]
-        return [number for number in window if self._log.name_of(number) not in odd]
-
-    def _fitted(self, numbers: list[int]) -> tuple[Detector, History | None]:
-        data, options = self._log.staged.dataset(numbers), self._options
-        if not data.dim or (data.rows or 0) < FEWEST_FOR_MODEL:
-            return self._no_model, None
-        ignored = options.get("ignore_labels", ())
-        training = training_of(
-            data, False, self._engine, ignored, options.get("drop_invalid", True)
-        )
-        try:
-            model = with_given(
-                chosen_fit(training, {"auto": True} | options, self._engine), options
-            )
-        except TooFewRows:
-            return self._no_model, None
-        split, refit = split_by_files(data, False), partial(refitted, model, training)
-        labels = (
-            {"labels": training.usable.labelling.counts}
-            if len(model.classes) > 1 and training.has_labels and not ignored
-            else {}
-        )
-        survey = replace(
-            self._survey, counts={key: np.append(np.asarray(own), 0) for key, own in labels.items()}
-        )
-        facts = survey.facts(model.encoding.facts or Facts(0), self._places(numbers))
-        model = model.with_encoding(facts=replace(facts, learnt=facts.learnt | {"repeated": 0}))
-        past = list(range(len(numbers)))
-        return model, row_history(model, data, training.usable, split, past, self._engine, refit)
+def _severity(result: CheckResult) -> tuple[int, ...]:
+    failed = [not batch.passed for batch in result.batches]
+    return not result.passed, failed[-1], sum(failed), len(result.reasons), len(result.warnings)

@@ -13,7 +13,7 @@ NEAR = 0.3  # of the typical row's distance from its class
 GAP = 3  # times as far as its last near copy, that the next row must lie
 LARGEST_FAMILY = 100  # of near copies
 HEAVIEST = 0.4  # share of a mean, that one family may have without the mean showing its row
-PROBED_ROWS, NOTABLE_SHARE = 200, 0.1
+PROBED_ROWS, NOTABLE_SHARE = 200, 0.3
 SKETCH_COLUMNS = 32
 
 
@@ -102,7 +102,7 @@ def _first_near_copies(centred: Array, labels: Array, is_embedding: bool) -> Arr
         is_copy &= labels[positions[:, :-1]] == labels[some, None]
         return np.asarray(np.where(is_copy, positions[:, :-1], some[:, None]).min(axis=1))
 
-    # In a table some rows pair up by chance, so there only a notable share of pairs counts.
+    # In a table up to a fifth of the rows pair up by chance, so only a larger share counts.
     probed = heads[:: len(heads) // PROBED_ROWS + 1]
     if not is_embedding and np.mean(first_copy(probed) < probed) < NOTABLE_SHARE:
         return heads

@@ -33,6 +33,13 @@ class Periods(shared.Group):
     ] = None
 
 
+class Tables(shared.Reading):
+    query: Annotated[
+        list[str] | None,
+        Option(metavar="SQL", help="A table's name or a query. Repeatable. Default: every table."),
+    ] = None  # type: ignore[assignment]
+
+
 def command(
     context: Context,
     log: Annotated[
@@ -47,25 +54,27 @@ def command(
     columns: Columns,
     no_labels: shared.NoLabels = False,
     labels_key: shared.LabelsKey = None,
-    reading: shared.Reading,
+    reading: Tables,
     threads: shared.Threads = None,
     quiet: shared.Quiet = False,
 ) -> None:
     """Judge a log's last period by those before it, with no model.
 
     It is `fit` and `check` in one, saves nothing, and exits as `check` does. A period that is
-    unfinished waits, and a table that has stopped fails.
+    unfinished waits, and a table that has stopped fails. In a database it judges every table and
+    view that has times.
 
     \b
     Example:
-      mahal monitor postgresql://host/shop --query orders --html report.html
+      mahal monitor postgresql://host/shop --html report.html
       mahal monitor orders.parquet --last 30 --now 2026-03-04
     """
 
     def judge() -> tuple[Any, bool]:
         options = {"ids_key": ids_key, "keep": keep, "labels_key": labels_key}
         options = {key: value for key, value in options.items() if value}
-        text = text_to_show(None, log, options, reading) if reports["form"] == "table" else {}
+        is_shown = reports["form"] == "table" and "query" not in reading
+        text = text_to_show(None, log, options, reading) if is_shown else {}
         given: Any = periods | limits | columns | reading | options | text
         if no_labels:
             given["no_labels"] = True

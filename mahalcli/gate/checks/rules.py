@@ -107,7 +107,20 @@ class Rules(GateTest):
             if not batch.is_whole and (repeats := len(values) - len(np.unique(values))):
                 clause = f"{rule.column} is not unique: it repeats in {counted(repeats, 'row')}"
                 statistics.append(fault(f"rules: {rule.column} unique", clause, rule.column))
+            statistics += _references(gate, rule, batch) if rule.references else []
         return Measurement(statistics, f"The rules of {counted(len(rules), 'column')} hold.")
+
+
+def _references(gate: Gate, rule: ColumnRule, batch: Batch) -> list[Statistic]:
+    name, column = f"rules: {rule.column} references", rule.column
+    if gate.orphans is None:
+        clause = f"The references of {column} were not counted, which takes `monitor` on a database"
+        return [fault(name, clause, column, leeway=np.inf)]
+    if (batch.name, column) not in gate.orphans:
+        return []
+    count, key = gate.orphans[batch.name, column]
+    clause = f"{column} is not in {rule.references} in {counted(count, 'row')}"
+    return [fault(name, f"{clause}, such as {shortened(as_text(key), LONGEST_VALUE)}", column)]
 
 
 def _statistic(rule: ColumnRule, kind: str, counts: Counts, batch: Batch) -> Statistic:

@@ -225,8 +225,6 @@ def _with_settled_forms(
         known, form = model.by_name.get(column.key) if model else None, column.form
         if form in (times.EITHER_FIRST, times.YEAR_FIRST) and known and known.form in _ORDERS:
             form = known.form
-        elif known and known.form.startswith(PADDED) and column.is_written:
-            form = known.form if column.is_whole and not is_text(values.type) else form
         elif form == times.EITHER_FIRST:
             form = min(orders) if len(orders) == 1 else form
         elif form.startswith(EITHER):

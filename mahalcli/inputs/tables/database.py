@@ -23,6 +23,17 @@ _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([^.]+)')
 # PostgreSQL's types that its driver gives as they are meant. Others are fetched as text.
 _PLAIN_TYPES = "smallint|integer|bigint|real|double precision|boolean|text|bytea|date|time.*"
 
+# Each gives a table's schema, where its name alone would not find it, and its name.
+_CATALOGUES = {
+    "sqlite": """SELECT '' AS s, name FROM sqlite_master
+        WHERE type IN ('table', 'view') AND substr(name, 1, 7) != 'sqlite_'""",
+    "duckdb": "SELECT nullif(table_schema, 'main'), table_name FROM information_schema.tables",
+    "postgresql": """SELECT CASE WHEN NOT pg_table_is_visible(c.oid) THEN nspname END AS s, relname
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relkind IN ('r', 'p', 'v', 'm') AND NOT relispartition
+        AND nspname !~ '^pg_|^information_schema$' AND has_schema_privilege(n.oid, 'USAGE')""",
+}
+
 
 class Connection(NamedTuple):
     batches: Callable[[str], Iterator[Any]]  # of a query, and at least one
@@ -166,3 +177,13 @@ def _decimals(texts: Any) -> Any:
         with suppress(pa.ArrowInvalid):
             return texts.cast(pa.decimal128(38, 0))
     return texts.cast(pa.float64())
+
+
+def tables_in(name: str) -> list[str]:
+    """The tables and views of every schema that the login may use, as --query would name them."""
+
+    def plain(part: str) -> str:
+        return quoted(part) if re.search('[."]', part) or _STATEMENT.match(part) else part
+
+    found = fetch_rows(name, _CATALOGUES[database_engine(name) or ""])
+    return sorted(".".join(map(plain, filter(None, parts))) for parts in found)

@@ -5,9 +5,10 @@ from typing import Any
 from mahalcli.errors import counted, listed
 from mahalcli.gate.groups import Group, class_name
 from mahalcli.gate.overview import FileCount, WorstRow
-from mahalcli.gate.result import BatchResult, CheckResult
+from mahalcli.gate.result import BatchResult, CheckResult, DatabaseResult
 from mahalcli.gate.splitting import NO_VALUE
 from mahalcli.gate.story import allowed_drift, example_parts, new_groups
+from mahalcli.gate.verdict import NO_PAST
 from mahalcli.model.detector import Detector
 from mahalcli.stats.forecast import FEWEST_BATCHES
 from mahalcli.text import as_text, score_text, shortened
@@ -48,16 +49,16 @@ def flagged_line(result: CheckResult) -> str:
 
 def scope(result: CheckResult) -> str:
     """What was checked, and how much of it failed."""
-    rows, failed = counted(result.rows, "row"), sum(not batch.passed for batch in result.batches)
-    if len(result.batches) == 1:
-        period = f", on {result.batches[0].file}" if result.evidence.gate.window else ""
-        return f"{rows} in {subject(result)}{period}."
+    told = f"{counted(result.rows, 'row')} of {subject(result)}"
     named = [batch.file for batch in result.batches if batch.file != NO_VALUE]
-    first, last = named[0], named[-1]
-    return (
-        f"{failed or 'None'} of {len(result.batches):,} batches failed: {rows} in "
-        f"{subject(result)}, from {first} to {last}."
-    )
+    if len(result.batches) > 1 and result.evidence.by:
+        told += f", from {named[0]} to {named[-1]}"
+    elif result.evidence.gate.window:
+        told += f", in {named[0]}"
+    if (failed := sum(not batch.passed for batch in result.batches)) and len(result.batches) > 1:
+        told += f": {failed} of {len(result.batches):,} batches failed"
+    idle = [test.name for test in result.tests if not test.tested and NO_PAST not in test.reason]
+    return f"{told}, but {listed(idle)} could not be tested." if idle else f"{told}."
 
 
 def _shortened(lines: list[str]) -> list[str]:
@@ -69,26 +70,47 @@ def warnings(result: CheckResult) -> list[str]:
     return _shortened(result.warnings)
 
 
+def headline(result: CheckResult) -> str:
+    if result.reasons:
+        return shortened(result.reasons[0], LONGEST_LINE)
+    return f"Nothing is {'broken' if result.warnings else 'unusual'} in {scope(result)}"
+
+
 def summary(result: CheckResult) -> list[str]:
     """The headline, and then what else went wrong or is worth knowing, but for the warnings."""
-    all_well = flagged_line(result)
-    if result.flagged > result.max_flagged or result.warnings:
-        all_well = "Nothing is broken, though something has changed."
-    lines = _shortened(result.reasons) or [all_well]
-    if len(result.batches) > 1:
-        lines.append(scope(result))
-    lines += _shortened(allowed_drift(result))
-    if idle := [test.name for test in result.tests if not test.tested]:
-        first = next(test for test in result.tests if not test.tested)
-        others = f" Nor {'were' if idle[2:] else 'was'} {listed(idle[1:])}." if idle[1:] else ""
-        lines.append(f"{first.name}: {first.reason}{others}")
-    return lines + hints(result)
+    lines = [headline(result), *_shortened(result.reasons)[1:]]
+    if not result.passed:
+        lines.append(f"Checked {scope(result)}")
+    return lines + _shortened(allowed_drift(result)) + hints(result)
+
+
+def table_lines(result: DatabaseResult) -> dict[str, str]:
+    """A line for each table that needs a look, the worst first."""
+    lines = {name: result.skipped[name] for name in result.unread}
+    for name, own in result.tables.items():
+        first, *others = own.reasons or [f"Warning: {line}" for line in own.warnings] or [""]
+        lines[name] = shortened(first, LONGEST_CELL) + f" And {len(others)} more." * bool(others)
+    return {name: line for name, line in lines.items() if line}
+
+
+def tables_headline(result: DatabaseResult) -> str:
+    failed, judged = sum(not own.passed for own in result.tables.values()), len(result.tables)
+    found = f"{failed} of {counted(judged, 'table')} failed" if failed else ""
+    found = found or f"Nothing is broken in {counted(judged, 'table')}"
+    unread = f", and {len(result.unread)} could not be read" if result.unread else ""
+    return f"{found} of {result.name}{unread}.".replace(" failed of ", " failed in ")
+
+
+def verdict(result: CheckResult | DatabaseResult) -> str:
+    if isinstance(result, DatabaseResult) and result.unread:
+        return "error"
+    return "passed" if result.passed else "failed"
 
 
 def hints(result: CheckResult) -> list[str]:
     evidence, new = result.evidence, new_groups(result)
     found = []
-    if new and len(new[0].examples[0]) == 1:
+    if new and len(new[0].examples[0]) == 1 and not evidence.gate.detector.table:
         found.append(how_to_see_examples(evidence.gate.detector, evidence.left_out))
     lacks_history = not evidence.gate.detector.history and len(result.batches) >= FEWEST_BATCHES
     passed = [batch.passed for batch in result.batches]
@@ -182,6 +204,7 @@ def _group(result: CheckResult, group: Group) -> dict[str, str]:
 def tables(result: CheckResult) -> dict[str, Table]:
     groups = [_group(result, group) for group in new_groups(result)]
     groups = [{k: v for k, v in row.items() if any(other[k] for other in groups)} for row in groups]
-    titled = {"New classes": groups, batches_title(result): batches(result), **shards(result)}
+    title = "Groups of rows" if result.evidence.gate.detector.table else "New classes"
+    titled = {title: groups, batches_title(result): batches(result), **shards(result)}
     titled["Worst rows"] = worst_rows(result, result.worst)
     return {title: rows for title, rows in titled.items() if rows}

@@ -9,7 +9,7 @@ from mahalcli.errors import counted, listed
 from mahalcli.gate.checks import TESTS
 from mahalcli.gate.figures import Quantiles, Shares, figure, percent
 from mahalcli.gate.groups import class_name
-from mahalcli.gate.result import CheckResult, Failure
+from mahalcli.gate.result import CheckResult, DatabaseResult, Failure
 from mahalcli.gate.story import batch_rows, example_parts, new_groups, presence, unexplained
 from mahalcli.model.detector import Detector
 from mahalcli.output.reports import content
@@ -27,8 +27,24 @@ LONGEST_REASON = 1500
 BINS = 36
 
 
-def html_report(result: CheckResult) -> str:
+def html_report(result: CheckResult | DatabaseResult) -> str:
     """A page for a teammate: the verdict, what changed, and the rows that show it."""
+    verdict = content.verdict(result)
+    if isinstance(result, CheckResult):
+        title = content.headline(result)
+        return render("report.html", verdict=verdict, title=title, body=_body(result, ""))
+    tables = [(*pair, _body(pair[1], f"t{k}-")) for k, pair in enumerate(result.tables.items())]
+    about = {"title": content.tables_headline(result), "lines": content.table_lines(result)}
+    return render("database.html", verdict=verdict, result=result, tables=tables, **about)
+
+
+def error_report(name: str, lines: list[str]) -> str:
+    title = f"{name} could not be checked."
+    return render("report.html", verdict="error", title=title, body="", lines=lines)
+
+
+def _body(result: CheckResult, prefix: str) -> str:
+    """`prefix` keeps the ids of one table's sections apart from another's."""
     evidence, detector = result.evidence, result.evidence.gate.detector
     groups = new_groups(result)
     # A table's rows have no kinds to lay out, unless some are new.
@@ -40,14 +56,14 @@ def html_report(result: CheckResult) -> str:
     paths = (encoder and encoder.kind == "image" and encoder.column) or ""
     worst = content.worst_rows(result, evidence.worst)
     return render(
-        "report.html",
+        "verdict.html",
         result=result,
-        name=content.subject(result),
+        prefix=prefix,
+        advice=result.advice,
         topics={test.name: test.topic for test in TESTS},
         is_table=bool(detector.table or not detector.dim),
         warnings=content.warnings(result),
         summary=content.summary(result),
-        scope=content.scope(result),
         own=(*content.OWN_HEADINGS, "file", "batch", "class"),
         numeric=content.NUMERIC_HEADINGS,
         longest_reason=LONGEST_REASON,

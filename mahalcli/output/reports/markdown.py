@@ -1,25 +1,38 @@
 """`check`'s report for a job summary."""
 
-from mahalcli.gate.result import CheckResult
+from mahalcli.gate.result import CheckResult, DatabaseResult
 from mahalcli.output.reports.content import (
     NUMERIC_HEADINGS,
     OWN_HEADINGS,
     summary,
+    table_lines,
     tables,
+    tables_headline,
     warnings,
 )
 from mahalcli.text import markdown, markdown_code
 
+MOST_TABLES = 10  # that a database's report names, so that it fits into a chat
 
-def markdown_report(result: CheckResult) -> str:
+
+def error_report(name: str, lines: list[str]) -> str:
+    return "\n\n".join([f"## mahal could not check {markdown(name)}", *map(markdown, lines)]) + "\n"
+
+
+def markdown_report(result: CheckResult | DatabaseResult) -> str:
     """The verdict, its reasons and the tables, as GitHub's Markdown."""
     lines = [f"## mahal check {'passed' if result.passed else 'failed'}", ""]
+    if isinstance(result, DatabaseResult):
+        told = [f"- {markdown_code(k)}: {markdown(v)}" for k, v in table_lines(result).items()]
+        more = [f"- And {len(told) - MOST_TABLES} more tables."] * (len(told) > MOST_TABLES)
+        lines += [markdown(tables_headline(result)), "", *told[:MOST_TABLES], *more]
+        return "\n".join(lines) + "\n"
     headline, *others = map(markdown, summary(result))
     lines += [headline if result.passed else f"**{headline}**", ""]
     lines += [f"- {line}" for line in others]
     if changes := warnings(result):
         lines += ["", "### Warnings", "", *(f"- {markdown(line)}" for line in changes)]
-    for title, rows in tables(result).items():
+    for title, rows in {} if result.passed else tables(result).items():
         lines += [
             "",
             f"### {title}",
