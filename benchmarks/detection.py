@@ -162,6 +162,7 @@ def main() -> None:
         "flight_days": lambda: table_gate.flight_days(directory),
         "monitor": lambda: table_gate.monitor(directory),
         "totals": lambda: table_gate.totals(directory),
+        "dirt": lambda: tables.dirt(directory),
         "audit": lambda: audit(text),
         "compare": lambda: cost_of_compare(directory / "clinc150"),
     }

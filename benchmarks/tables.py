@@ -135,3 +135,23 @@ def diamonds(directory: Path) -> None:
         f"\nOf {is_wrong.any(axis=1).sum()} diamonds with a zero or absurd size, {listed.sum()} "
         f"are in scan's top {np.flatnonzero(listed)[-1] + 1}, and {named} with that cell."
     )
+
+
+def dirt(directory: Path) -> None:
+    """A cell is wrong where the dirty table differs from the clean one."""
+    lines = []
+    for name in "hospital", "flight_times":
+        paths = [directory / f"dirty/{name}_{kind}.csv.gz" for kind in ("dirty", "clean")]
+        given, right = (pd.read_csv(path, dtype=str, keep_default_na=False) for path in paths)
+        right.columns = given.columns
+        found = mahalcli.scan(paths[0], top=100, explain=True)
+        assert found.cell is not None and found.expected is not None
+        cells = list(zip(found.row, found.cell, strict=True))
+        is_wrong = [given.at[cell] != right.at[cell] for cell in cells]
+        is_mended = [
+            right.at[cell] == told for cell, told in zip(cells, found.expected, strict=True)
+        ]
+        lines.append(
+            (name, str(sum(is_wrong)), str(int(np.logical_and(is_wrong, is_mended).sum())))
+        )
+    table("The top 100 cells of scan", "Table | Really wrong | With the right value", lines)

@@ -120,13 +120,13 @@ class Gatherer:
         """Some of a chunk's rows."""
         if not gate.detector.dim:  # it is judged without a model
             chunk = chunk._replace(features=chunk.features[:, :0], misfits=())
-        features = chunk.features[places]
-        scores = score_chunk(gate.detector, chunk.some_features(places), gate.alpha)
+        some = chunk.some_rows(places, gate.detector.encoding.cell_rules.columns)
+        scores = score_chunk(gate.detector, some, gate.alpha)
         scores = with_side(replace(scores, row=chunk.numbers[places]), chunk)
         kept = {name: values for name, values in scores.kept.items() if name in self.shown}
         positions = np.arange(len(chunk.features))[places]
         return BatchRows(
-            features, replace(scores, kept=kept), chunk.texts, chunk.columns, positions
+            some.features, replace(scores, kept=kept), chunk.texts, chunk.columns, positions
         )
 
     def _tally(self, wanted: Array, chunk: Chunk) -> ChunkTally:

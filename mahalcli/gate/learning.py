@@ -259,12 +259,12 @@ def row_history(
 ) -> History | None:
     """What the tests of whole rows measure on past batches.
 
-    An embedding's model scores its own rows far too well, so each stretch of batches meets a model
-    that `refit` made without it. A table's is too coarse for that to matter.
+    A model scores its own rows too well, so each stretch of batches meets one that `refit` made
+    without it.
     """
     gates = [_learning_gate(detector)] * len(split.names)
-    if refit and not detector.table:
-        sample = Sample(FOLD_ROWS)
+    if refit:
+        sample = Sample(FOLD_ROWS // (2 if detector.table else 1))
         for some in engine.map(
             partial(_sampled, usable, split),
             data.with_columns(),

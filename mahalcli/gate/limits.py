@@ -17,8 +17,7 @@ def bounds_of(gate: Gate, statistic: Statistic, batch: str, rows: int) -> Bounds
     outlook, widened, expected = gate.outlook, np.zeros(len(chance)), np.full(len(chance), np.nan)
     usual = outlook and outlook.expectation(statistic.name, statistic.columns, batch)
     if outlook and usual and not statistic.is_fixed:
-        # A table's past batch is part of its model, and so seemed that much closer to it.
-        expected = usual.value * (1 + bool(gate.detector.table) / np.maximum(usual.periods - 1, 1))
+        expected = usual.value
         # A batch that is smaller than usual is noisier. A larger one gets no tighter limit, since
         # more rows of the same day do not average its weather out.
         size, noise = (

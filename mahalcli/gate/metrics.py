@@ -5,7 +5,7 @@ The part of a name before the colon is its test. Model files hold past values un
 """
 
 from collections.abc import Callable
-from importlib import import_module
+from functools import partial
 from math import log
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gate.figures import figure, percent
+from mahalcli.model.forms import FORMS, has_form
 from mahalcli.schema import Field
 from mahalcli.stats.calendar import DAY
 
@@ -62,7 +63,9 @@ class Metric(NamedTuple):
     sides: tuple[int, ...] = RISE
     harmless: float = 0.005  # a change that is never told: a share of rows, or a logarithm
     seasonal: float = 0.0  # a further change on its scale, up to which it only warns
-    rarest: float = 1.0  # the usual share, beyond which such rows are no sign of anything
+    rarest: float = (
+        1.0  # the usual share of such rows or of the others, beyond which it says nothing
+    )
     of_measures: bool = False  # only, and not of codes or counters
     needs_past: bool = False  # since it depends on the number of rows
     is_exact: bool = False  # where it was always 0, chance explains nothing
@@ -81,28 +84,22 @@ def _misfits(cells: Cells) -> Array:
     return np.isin(np.arange(len(cells.gaps)), list(cells.values.misfits))
 
 
-def _texts(function: Callable[[Any], Any]) -> Callable[[Cells], Array]:
+def _texts(function: Callable[[Any], Array]) -> Callable[[Cells], Array]:
     """From a function of a column's distinct texts."""
-
-    def of_rows(cells: Cells) -> Array:
-        found = function(cells.values.typed.dictionary).to_numpy(zero_copy_only=False)
-        return np.asarray(np.append(found, np.nan)[cells.values.codes])
-
-    return of_rows
+    return lambda cells: np.append(function(cells.values.typed.dictionary), np.nan)[
+        cells.values.codes
+    ]
 
 
-def _form(name: str, says: str, pattern: str) -> Metric:
-    of_rows = _texts(lambda texts: _compute().match_substring_regex(texts, pattern))
-    says += " in {} of rows"
-    return Metric(f"formats: {name}", says, ("text",), of_rows, harmless=0.03, rarest=0.05)
+def _form(name: str) -> Metric:
+    says, of_rows = f"{FORMS[name][0]} in {{}} of rows", _texts(partial(has_form, name=name))
+    return Metric(f"formats: {name}", says, ("text",), of_rows, SHARE, BOTH, 0.03, rarest=0.05)
 
 
-def _compute() -> Any:
-    return import_module("pyarrow.compute")  # which a gate on arrays does not need
+def _log_lengths(texts: Any) -> Array:
+    import pyarrow.compute as pc
 
-
-def _log_lengths(texts: Any) -> Any:
-    return _compute().ln(_compute().utf8_length(texts))
+    return np.asarray(np.log(pc.utf8_length(texts).to_numpy(False)))
 
 
 def _numbers(function: Callable[[Array], Array]) -> Callable[[Cells], Array]:
@@ -122,7 +119,9 @@ def _hours(first: int) -> Metric:
         lambda seconds: seconds % DAY // HOURS_TOGETHER // 3600 == first // HOURS_TOGETHER
     )
     says = f"is from {first}:00 to {first + HOURS_TOGETHER}:00 in {{}} of rows"
-    return Metric(f"times: from {first} h", says, ("time",), of_rows, harmless=0.1, rarest=0.02)
+    return Metric(
+        f"times: from {first} h", says, ("time",), of_rows, harmless=0.1, seasonal=0.5, rarest=0.02
+    )
 
 
 def _of_numbers(name: str, says: str, function: Callable[[Array], Array], **more: Any) -> Metric:
@@ -156,7 +155,7 @@ TOTAL = _of_numbers(
     scale=COUNT,
     sides=BOTH,
     harmless=log(1.5),
-    seasonal=log(1.3),
+    seasonal=log(2),
     of_measures=True,
     needs_past=True,
 )
@@ -186,13 +185,7 @@ OF_COLUMNS = (
     ),
     GAPS,
     ALONE,
-    _form("lower case", "starts in lower case", r"^\p{Ll}"),
-    _form("upper case", "starts in upper case", r"^\p{Lu}"),
-    _form("no letters", "has no letters", r"^\PL*$"),
-    _form("digits", "has digits", "[0-9]"),
-    _form("no digits", "has no digits", "^[^0-9]*$"),
-    _form("not ASCII", "has characters beyond ASCII", r"[^\x00-\x7f]"),
-    _form("padded", "has spaces around it", r"^\s|\s$"),
+    *map(_form, FORMS),
     Metric(
         "formats: length",
         "has about {} characters",
@@ -210,6 +203,7 @@ OF_COLUMNS = (
         sides=BOTH,
         harmless=0.1,
         seasonal=0.8,
+        of_measures=True,
     ),
     _of_numbers(
         "columns: negative",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mahalcli.arrays import Array, members_of
+from mahalcli.arrays import FEWEST_BEHIND, Array, members_of
 from mahalcli.errors import MahalError, listed
 from mahalcli.gate.metrics import (
     COPIES,
@@ -240,6 +240,7 @@ def measured(plan: Plan, profile: Profile, seen: Mapping[str, Array]) -> Measure
             k, mean = plan.means.index((TOTAL, fields[name])), totals[j] / cells[j]
             within = (squares[k] - np.nansum(mean * totals[j])) / (count[k] - np.sum(cells[j] > 0))
             error = np.sqrt(np.nan_to_num(within, posinf=0, neginf=0).clip(0) / cells[j])
+            error[(error > 0) & (cells[j] < FEWEST_BEHIND)] = np.inf
             positive = np.where(mean >= 0, mean, np.nan)
             series[series_name(SEGMENT_MEAN, key, name)] = tuple(own), positive, error
     return dict(series)

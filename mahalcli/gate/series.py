@@ -28,7 +28,13 @@ from mahalcli.gate.metrics import (
     Metric,
     metric_of,
 )
-from mahalcli.gate.outlook import WIDEST_RATIO, Expectation, harmless_change, sampling_noise
+from mahalcli.gate.outlook import (
+    FEWEST_EXPECTED,
+    WIDEST_RATIO,
+    Expectation,
+    harmless_change,
+    sampling_noise,
+)
 from mahalcli.model.history import Series
 from mahalcli.schema import Field
 from mahalcli.stats.forecast import FEWEST_BATCHES, deviations
@@ -37,6 +43,7 @@ from mahalcli.text import shortened
 
 USUAL_EFFECT = 0.5  # of the rows' own deviation, by which the mean length of texts may move
 WITH_OTHERS = 1.2  # on the scale of shares: how far gaps that usually come together may rise
+STEADY_TOTAL = 0.3  # its usual standard error, as a share of it
 GONE_GAPS = 0.05  # the usual share of gaps, from which a batch without any is a sign
 COUNTER_DIGIT = log(1.34)  # in length, that a code may gain as its counter grows
 
@@ -150,7 +157,7 @@ def _statistic(
     )
     below, above, seasonal = _by_column(gate, metric, columns, usual, values, below, above)
     if scale is SHARE:
-        values = np.where(scale.back(expected) <= metric.rarest, values, np.nan)
+        values = np.where(0.5 - np.abs(scale.back(expected) - 0.5) <= metric.rarest, values, np.nan)
     if np.isnan(values + expected).all():
         return None
     ends = -below - seasonal, -below, 0, above, above + seasonal
@@ -189,6 +196,10 @@ def _by_column(
         is_paired = (shares > 0) & (SHARE.back(alone.value) < shares / 2) if alone else False
         below = np.where((shares >= GONE_GAPS) & (values == 0), below, np.inf)
         seasonal = WITH_OTHERS * (is_paired & (values > shares))
+    elif metric is TOTAL:  # one that a few rows make up jumps about, and says nothing
+        below = above = np.where(usual.chance < STEADY_TOTAL, np.maximum(below, above), np.inf)
+    elif metric is HOUR_ROWS and np.sum((values == 0) & (usual.value > log(FEWEST_EXPECTED))) < 2:
+        seasonal = seasonal + 10 * usual.spread  # where rows come in lumps, one hour may have none
     elif metric is SEGMENT_ROWS:  # a count that never moved has no seasons
         seasonal = seasonal * np.any(usual.spread > 0)
     elif metric.scale is SIZE:

@@ -1,7 +1,7 @@
 """A dataset: shards of features, each with its labels and side columns, read as chunks."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate, chain, count, groupby
@@ -46,13 +46,14 @@ class Chunk(NamedTuple):
         indices, _, rows = zip(*self.files or [(self.shard, "", len(self.features))], strict=True)
         return np.repeat(indices, rows)
 
-    def some_features(self, places: Array | slice) -> "Chunk":
-        """With the features and the misfits of only these rows."""
+    def some_rows(self, places: Array | slice, names: Iterable[str]) -> "Chunk":
+        """With the features, the misfits and these columns of only some rows."""
         if isinstance(places, slice):
             return self
         ranks = dict(zip(places.tolist(), count())) if self.misfits else {}
         misfits = tuple(m._replace(row=ranks[m.row]) for m in self.misfits if m.row in ranks)
-        return self._replace(features=self.features[places], misfits=misfits)
+        columns = {name: self.columns[name].take(places) for name in self.columns.keys() & names}
+        return self._replace(features=self.features[places], misfits=misfits, columns=columns)
 
     def where(self, position: int) -> str:
         """The file and the row, for a message."""
@@ -164,9 +165,9 @@ class Dataset:
         sources = (shard.features for shard in self.shards)
         return self.rows or sum(source.rows or source.rows_estimate or 0 for source in sources)
 
-    def with_columns(self) -> "Dataset":
-        """Whose chunks also carry every column of a table."""
-        return replace(self, carried=None)
+    def with_columns(self, names: Iterable[str] | None = None) -> "Dataset":
+        """Whose chunks also carry these columns of a table, or else all."""
+        return replace(self, carried=None if names is None else frozenset(names))
 
     def only_column(self, name: str) -> "Dataset":
         return replace(self, carried=frozenset([name]), has_features=False)

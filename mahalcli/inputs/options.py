@@ -38,6 +38,7 @@ class Expected(NamedTuple):
     columns: tuple[str, ...] | None = None
     schema: Schema | None = None
     encoder: EncoderRecord | None = None
+    ruled: frozenset[str] = frozenset()  # the columns that its rules of cells read
 
 
 class By(NamedTuple):

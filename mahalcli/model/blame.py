@@ -18,6 +18,7 @@ NEAR_MISS = 5  # an extreme value that is so many times nearer to its prediction
 SUSPECT = 2.0  # deviations, from which a row's most surprising cells are tried as its fault
 RIVAL = 1.5  # deviations, that a second cell must reach for that
 MOST_SUSPECTS = 3
+ODD_AS_A_WHOLE = "few rows are like it"
 
 
 class Blame(NamedTuple):
@@ -58,9 +59,9 @@ def blame(detector: Detector, rows: Array, texts: Mapping[float, str], left_out:
                 f"{gaps} of its {len(table.names)} values are missing, such as {table.names[j]}"
             )
         elif table.is_category[j] and contradiction[i, j] < SUSPECT and not unseen[i, j]:
-            sentence = f"few rows are like it; {table.names[j]} is {value}"
+            sentence = f"{ODD_AS_A_WHOLE}; {table.names[j]} is {value}"
         elif weights[i, j] < PLAINLY_WRONG:
-            lead = "few rows are like it"
+            lead = ODD_AS_A_WHOLE
             sentence = f"{lead}; {sentence}" if weights[i, j] > 1 else lead
         found.sentence.append(sentence)
     return found

@@ -1,8 +1,9 @@
 """The part of a model that knows its input: the columns, and how a table becomes numbers."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from mahalcli.model.cell_rules import CellRules
 from mahalcli.model.facts import Facts
 from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.table import TableModel
@@ -16,19 +17,21 @@ class Encoding:
     encoder: EncoderRecord | None = None  # that made the training rows, if that is known
     table: TableModel | None = None  # with it, the Gaussians are of encoded rows
     facts: Facts | None = None
+    cell_rules: CellRules = field(default_factory=CellRules)
 
     def to_arrays(self) -> Arrays:
         return {
             "columns": self.columns,
             "schema": self.schema and json.dumps(self.schema.to_dict()),
             "encoder": self.encoder and self.encoder.to_json(),
+            "cell_rules": self.table and json.dumps(vars(self.cell_rules)),
             **(self.table.to_arrays() if self.table else {}),
             **(self.facts.to_arrays() if self.facts else {}),
         }
 
     @classmethod
     def from_arrays(cls, saved: Saved, is_table: bool) -> "Encoding":
-        schema = encoder = None
+        schema, encoder, rules = None, None, CellRules()
         if "schema" in saved:
             with saved.parsing("schema") as stored:
                 schema = Schema.from_dict(stored)
@@ -39,4 +42,8 @@ class Encoding:
         table = TableModel.from_arrays(saved, dim) if is_table else None
         names = saved.optional("columns", "U", (len(table.names) if table else dim,))
         facts = Facts.from_arrays(saved) if "facts" in saved else None
-        return cls(None if names is None else tuple(names.tolist()), schema, encoder, table, facts)
+        if "cell_rules" in saved:
+            with saved.parsing("cell_rules") as stored:
+                rules = CellRules.from_json(stored)
+        columns = None if names is None else tuple(names.tolist())
+        return cls(columns, schema, encoder, table, facts, rules)

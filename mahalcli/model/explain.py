@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from mahalcli.arrays import Array, as_objects
-from mahalcli.model.blame import blame
+from mahalcli.model.blame import ODD_AS_A_WHOLE, blame
+from mahalcli.model.cell_rules import WrongCell
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import standardised
 from mahalcli.model.scores import INVALID, Scores, finite_features
@@ -21,10 +23,14 @@ def why_invalid(detector: Detector) -> str:
     return {"text": "an empty text", "image": "an unreadable image"}.get(kind or "", usual)
 
 
-def blame_cell(scores: Scores, position: int, column: str, value: object, reason: str) -> None:
-    """Name this cell in a table's explained scores, in place."""
-    assert scores.cell is not None and scores.value is not None and scores.reason is not None
-    scores.cell[position], scores.value[position], scores.reason[position] = column, value, reason
+def blame_cells(scores: Scores, wrong: list[WrongCell]) -> None:
+    """Name these in a table's explained scores, in place, unless they are too unsure to matter."""
+    fields: Any = scores.cell, scores.value, scores.expected, scores.reason
+    for cell in wrong:
+        if cell.confidence > 0.5 or fields[3][cell.row].startswith(ODD_AS_A_WHOLE):
+            facts = cell.column, cell.value, cell.expected, cell.reason
+            for values, fact in zip(fields, facts, strict=True):
+                values[cell.row] = fact
 
 
 def reasons(detector: Detector, scores: Scores) -> Array:

@@ -50,7 +50,10 @@ def split_names(names: Names) -> tuple[str, ...]:
 
 
 def expected_by(detector: Detector) -> Expected:
-    return Expected(detector.dim, detector.columns, detector.schema, detector.encoding.encoder)
+    known = detector.encoding
+    return Expected(
+        detector.dim, known.columns, known.schema, known.encoder, known.cell_rules.columns
+    )
 
 
 def wanted_by(options: Mapping[str, Any], detector: Detector | None = None, **more: Any) -> Wanted:
@@ -114,7 +117,8 @@ def open_data(
             warn("--encoder has no effect: name the texts with --text, or give a folder of images.")
         inputs = open_inputs(features, how, single_pass and (labels is None or len(arguments) == 1))
     stages = isinstance(engine, Threads) and not (single_pass and wanted.model)
-    return engine.prepare(replace(dataset_of(inputs, labels, how, wanted, stages), is_raw=is_raw))
+    data = replace(dataset_of(inputs, labels, how, wanted, stages), is_raw=is_raw)
+    return engine.prepare(data.with_columns(wanted.model.ruled if wanted.model else ()))
 
 
 def open_ids(options: Mapping[str, Any], data: Dataset) -> Ids | None:

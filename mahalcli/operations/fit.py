@@ -32,6 +32,7 @@ from mahalcli.text import as_text
 from mahalcli.training.advice import warn_of_unsuited_settings
 from mahalcli.training.assembly import assemble, sample_size
 from mahalcli.training.auto import check_given, choose_settings, given_choices
+from mahalcli.training.cell_sample import with_cell_rules
 from mahalcli.training.covariance import fourth_moment
 from mahalcli.training.passes import scoring_pass
 from mahalcli.training.sklearn_covariance import warn_of_cost
@@ -115,6 +116,7 @@ def fit(features: Data, labels: Data | None = None, **options: Unpack[FitOptions
     from mahalcli.operations.learn import found_key, refitted, with_gate, with_given
 
     by, refit = options.get("by") or found_key(data, engine), partial(refitted, detector, training)
+    detector = with_cell_rules(detector, data, engine, for_model=True)
     return with_gate(with_given(detector, options), data, training.usable, by, engine, refit)
 
 

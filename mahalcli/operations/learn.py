@@ -21,6 +21,7 @@ from mahalcli.model.facts import Facts
 from mahalcli.operations.batch import Knowing, split_names
 from mahalcli.stats import calendar
 from mahalcli.stats.calendar import plausible_span
+from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.sampling import Rows
 from mahalcli.training.assembly import assemble
 from mahalcli.training.totals import Summary, Usable
@@ -94,14 +95,21 @@ def plausible_key(by: str | None, data: Dataset, engine: Engine) -> Key | None:
 
 
 def refitted(detector: Detector, training: Training, rows: Rows) -> Detector:
-    """A model of embeddings like this one, from a sample."""
-    settings, classes = detector.settings, training.classes
-    if settings.clusters:
+    """A model like this one, from a sample."""
+    settings, classes, counts = detector.settings, training.classes, None
+    if detector.table:
+        known = detector.table.counts
+        counts = ColumnCounts.empty(known.names, known.is_category)
+        counts = counts.with_cells(rows.features, known.texts)
+    elif settings.clusters:
         classes = detector.classes
         rows = rows._replace(labels=detector.gaussian.nearest(detector.prepare(rows.features))[0])
     present, labels = np.unique(rows.labels, return_inverse=True)
-    moments = Moments.empty(len(present), detector.dim)
-    moments.add(settings.prepare(rows.features), labels)
-    summary = Summary(training.data.name, classes[present], moments, rows._replace(labels=labels))
+    moments, rows = (
+        Moments.empty(len(present), 1 if counts else detector.dim),
+        rows._replace(labels=labels),
+    )
+    moments.add(np.zeros((len(labels), 1)) if counts else settings.prepare(rows.features), labels)
+    summary = Summary(training.data.name, classes[present], moments, rows, counts)
     model = assemble(summary, settings, detector.scorer.epsilon, CALIBRATION_ROWS, 0)
-    return replace(model, encoding=detector.encoding)
+    return replace(model, encoding=replace(detector.encoding, table=model.table))

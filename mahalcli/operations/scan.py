@@ -20,6 +20,7 @@ from mahalcli.operations.fit import Learning, open_training, wanted_for_fit, war
 from mahalcli.operations.score import RowOptions
 from mahalcli.operations.stream import ScoreStream, Selection, check_top
 from mahalcli.training.auto import choose_settings, given_choices
+from mahalcli.training.cell_sample import with_cell_rules
 from mahalcli.training.core_fit import CoreFit, fit_core
 from mahalcli.training.passes import score_chunk
 from mahalcli.training.totals import Drawn, Summary, Totals
@@ -68,6 +69,7 @@ def stream_scan(
         columns=data.columns, schema=data.schema, encoder=data.encoder
     )
     detector = detector.with_provenance(auto_reason=reason)
+    detector = with_cell_rules(detector, data, engine, for_model=False)
     calibration = detector.require_calibration("scan")
     if alpha < calibration.finest_alpha:
         raise MahalError(
@@ -85,7 +87,7 @@ def stream_scan(
         left_out=True,
         review=options.get("review", False),
     )
-    data = data.with_columns() if selection.review else data
+    data = data.with_columns(None if selection.review else detector.encoding.cell_rules.columns)
     return ScoreStream(detector, data, selection, row_ids, engine)
 
 

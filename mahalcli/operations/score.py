@@ -53,6 +53,7 @@ def stream_scores(
     keep: Names = (),
     fdr: float | None = None,
     dtype: str = "float64",
+    review: bool = False,
     engine: Engine | None = None,
     **reading: Unpack[Reading],
 ) -> ScoreStream:
@@ -70,8 +71,10 @@ def stream_scores(
         for ranks, found in engine.map(partial(_p_value_ranks, detector), data, plan):
             counts[ranks] += found
         alpha = calibration.alpha_for_fdr(counts, fdr)
-    selection = Selection(alpha, per_class, only_ood, top, explain, fdr)
-    return ScoreStream(detector, data, selection, row_ids, engine)
+    selection = Selection(alpha, per_class, only_ood, top, explain, fdr, review=review)
+    return ScoreStream(
+        detector, data.with_columns() if review else data, selection, row_ids, engine
+    )
 
 
 def _p_value_ranks(detector: Detector, chunk: Chunk) -> tuple[Array, Array]:

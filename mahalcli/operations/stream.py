@@ -13,7 +13,7 @@ from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.inputs.id_files import Ids
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.model.explain import blame_cell, explain, why_invalid
+from mahalcli.model.explain import blame_cells, explain, why_invalid
 from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.scores import Scores
 from mahalcli.operations.batch import SCORE_TOO_WELL
@@ -115,11 +115,9 @@ def selected_rows(detector: Detector, selection: Selection, scores: Scores, chun
     if selection.explain:
         rows = chunk.features[scores.row - chunk.start]
         scores = explain(detector, scores, rows, chunk.texts, selection.left_out)
-        places = {row: k for k, row in enumerate((scores.row - chunk.start).tolist())}
-        for row, column, text in (m for m in reversed(chunk.misfits) if m.row in places):
-            blame_cell(
-                scores, places[row], column, text, f"{column} is '{text}', which is no number"
-            )
+        rules, places = detector.encoding.cell_rules, scores.row - chunk.start
+        some = chunk.some_rows(places, rules.columns)
+        blame_cells(scores, rules.wrong_cells(some.columns, some.misfits))
     return with_side(scores, chunk)
 
 

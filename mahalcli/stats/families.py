@@ -13,7 +13,7 @@ NEAR = 0.3  # of the typical row's distance from its class
 GAP = 3  # times as far as its last near copy, that the next row must lie
 LARGEST_FAMILY = 100  # of near copies
 HEAVIEST = 0.4  # share of a mean, that one family may have without the mean showing its row
-PROBED_ROWS, NOTABLE_SHARE = 200, 0.3
+PROBED_ROWS, NOTABLE_SHARE = 200, 0.2
 SKETCH_COLUMNS = 32
 
 
@@ -37,7 +37,8 @@ def families_of(
     keys = exact_hashes(rows) + labels.astype(np.uint64)
     _, firsts, twins = np.unique(keys, return_index=True, return_inverse=True)
     is_embedding = not is_table and rows.shape[1] >= EMBEDDING_COLUMNS
-    family = firsts[_first_near_copies(centred[firsts], labels[firsts], is_embedding)][twins]
+    points, reach = standard_points(centred[firsts], is_embedding, is_table)
+    family = firsts[_first_near_copies(points, reach, labels[firsts], is_embedding)][twins]
     if len(firsts) < len(rows) and rows.shape[1] < EMBEDDING_COLUMNS:
         is_natural = _expected_twins(rows[firsts])[twins] > BY_CHANCE
         family = np.where(is_natural & (family == firsts[twins]), np.arange(len(rows)), family)
@@ -57,12 +58,15 @@ def _expected_twins(distinct: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def standard_points(centred: Array, is_embedding: bool) -> tuple[Array, float]:
-    """The rows with every column in its own unit, and the distance within which copies lie."""
+def standard_points(centred: Array, is_embedding: bool, has_units: bool) -> tuple[Array, float]:
+    """The rows with every column in its own unit, and the distance within which copies lie.
+
+    An encoded table `has_units` already, in which a rare category does not outweigh all else.
+    """
     sizes = np.abs(centred[:: len(centred) // 500 + 1]).mean(axis=0)
     if is_embedding:  # where a small column is mostly rounding noise
         sizes = sizes.clip(np.median(sizes))
-    weights = np.where(sizes > 1e-6 * np.median(sizes), 1 / sizes, 0)
+    weights = np.where(sizes > 1e-6 * np.median(sizes), 1 if has_units else 1 / sizes, 0)
     points = np.nan_to_num(centred * weights).clip(-1e12, 1e12).astype(np.float32)
     typical = float(np.sqrt(np.median(squared_lengths(points))))
     return points, typical * (NEAR if is_embedding else NEAR / 2)
@@ -88,12 +92,11 @@ def with_close_neighbour(points: Array, reach: float) -> Array:
     return np.flatnonzero(NearestIndex(points).query(points, 2)[1][:, 1] < 1.3 * reach)
 
 
-def _first_near_copies(centred: Array, labels: Array, is_embedding: bool) -> Array:
+def _first_near_copies(points: Array, reach: float, labels: Array, is_embedding: bool) -> Array:
     """For each of some distinct rows, the first among its near copies and itself."""
-    heads = np.arange(len(centred))
+    heads = np.arange(len(points))
     if len(heads) < 3:
         return heads
-    points, reach = standard_points(centred, is_embedding)
     index, count = NearestIndex(points), min(LARGEST_FAMILY + 1, len(points))
 
     def first_copy(some: Array) -> Array:
@@ -102,7 +105,7 @@ def _first_near_copies(centred: Array, labels: Array, is_embedding: bool) -> Arr
         is_copy &= labels[positions[:, :-1]] == labels[some, None]
         return np.asarray(np.where(is_copy, positions[:, :-1], some[:, None]).min(axis=1))
 
-    # In a table up to a fifth of the rows pair up by chance, so only a larger share counts.
+    # In a table some rows pair up by chance, so there only a notable share of pairs counts.
     probed = heads[:: len(heads) // PROBED_ROWS + 1]
     if not is_embedding and np.mean(first_copy(probed) < probed) < NOTABLE_SHARE:
         return heads

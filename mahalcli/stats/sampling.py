@@ -75,9 +75,13 @@ class Sample:
         self._pieces: list[tuple[Array, ...]] = []
         self._rows = 0
 
+    def candidates(self, numbers: Array) -> Array:
+        """The positions of the rows that `add` would not pass over."""
+        return np.flatnonzero(lottery(numbers) < self._bar)
+
     def add(self, numbers: Array, *columns: Array) -> None:
         """Each column has a value, or a row of values, per row number."""
-        kept = np.flatnonzero(lottery(numbers) < self._bar)
+        kept = self.candidates(numbers)
         if kept.size or not self._pieces:
             self._pieces.append((numbers[kept], *(column[kept] for column in columns)))
             self._rows += len(kept)

@@ -47,7 +47,8 @@ def score_chunk(
     measured = measured or detector.measure(features, chunk.epsilon, per_class)
     if not detector.table:
         chunk.refuse_misfits()
-    elif chunk.misfits:
-        counts = np.bincount([misfit.row for misfit in chunk.misfits], minlength=len(features))
+    elif wrong := detector.encoding.cell_rules.wrong_cells(chunk.columns, chunk.misfits):
+        rows, weights = zip(*((cell.row, cell.confidence) for cell in wrong), strict=True)
+        counts = np.bincount(rows, weights, len(features))
         measured = measured.adjusted(-WRONG_CELL * detector.table.penalty * counts)
     return to_verdicts(detector, measured, invalid, alpha, chunk.start)

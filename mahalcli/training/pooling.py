@@ -132,7 +132,10 @@ def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
         detector = _from_statistics(template, summary, first, second, teaches)
     if table and detector.table:
         table = replace(detector.table, taught=table.taught | detector.table.taught)
-    encoding, provenance = replace(ours.encoding, table=table), ours.provenance + theirs.provenance
+    # New rows may rightly have other spellings and lookups.
+    rules = replace(ours.encoding.cell_rules, spellings={}, lookups=[])
+    encoding = replace(ours.encoding, table=table, cell_rules=rules)
+    provenance = ours.provenance + theirs.provenance
     lessons = [
         known._replace(steps=part.moved(known.steps) - part.moved(0 * known.steps))
         for part in (first, second)

@@ -6,6 +6,7 @@ from mahalcli.arrays import Array
 from mahalcli.inputs.tables.column import Column, words_of
 from mahalcli.stats.calendar import DAY
 
+NEW_DAILY = 0.25  # share of rows
 FEWEST_DAYS = 5  # over which a column must grow to be a clock
 CLOCKWORK = 0.98  # its rank correlation with the day
 # Such a date belongs to a person or a product, unless it plainly orders the rows.
@@ -63,11 +64,14 @@ def grows(column: Column, time: Column) -> bool:
 
 
 def stays_in_its_day(column: Column, time: Column) -> bool:
-    """Whether its values do not recur on later days, as those of an order's lines do not."""
+    """Whether much of each day's rows have values that are new, as orders and customers are."""
     if not (found := _by_day(column, time)) or len(column.counts) < FEWEST_DAYS:
         return False
     _, firsts, places = np.unique(found[0], return_index=True, return_inverse=True)
-    return bool(np.mean(found[1] == found[1][firsts][places]) > 0.9)
+    first_days = np.full(len(firsts), np.inf)
+    np.minimum.at(first_days, places, found[1])
+    is_late = found[1] > np.median(found[1])
+    return bool(is_late.any() and np.mean((found[1] == first_days[places])[is_late]) > NEW_DAILY)
 
 
 def is_part_of_date(column: Column, time: Column) -> bool:

@@ -37,7 +37,7 @@ def why_no_feature(column: Column, wanted: Wanted, time: Column | None = None) -
         return "text, which the textbook method takes only with --categories"
     # Every later day would be strange in these.
     if time and is_code and stays_in_its_day(column, time):
-        return "an identifier: its values do not recur on later days"
+        return "an identifier: each day has new values"
     if time and is_part_of_date(column, time):
         return "a part of the date"
     return "a clock: it only grows with time" if time and grows(column, time) else None

@@ -83,6 +83,13 @@ class Values(NamedTuple):
         texts = [cell_text(cell, self.kind == "time") for cell in distinct.tolist()]
         return np.where(np.isnan(numbers), -1, codes), texts
 
+    def written(self) -> tuple[Array, list[str]]:
+        """As `coded`, with each misfit as a text of its own."""
+        codes, texts = self.coded()
+        codes = codes.copy()
+        codes[list(self.misfits)] = len(texts) + np.arange(len(self.misfits))
+        return codes, [*texts, *self.misfits.values()]
+
     def texts_at(self, positions: Array) -> Array:
         """Some cells as a person would write them. Empty for a gap."""
         if self.kind == "text":
