@@ -163,6 +163,7 @@ def main() -> None:
         "monitor": lambda: table_gate.monitor(directory),
         "totals": lambda: table_gate.totals(directory),
         "dirt": lambda: tables.dirt(directory),
+        "verdicts": lambda: row_scores.verdicts(sets, directory),
         "audit": lambda: audit(text),
         "compare": lambda: cost_of_compare(directory / "clinc150"),
     }

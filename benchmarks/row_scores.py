@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from data_sets import MOST_TABLE_ROWS, NEAR, DataSet, clean, dirty, texts
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
@@ -166,3 +167,25 @@ def scan(sets: dict[str, DataSet], directory: Path) -> None:
         outlier = np.arange(len(rows)) >= len(data.test)
         results[data.name] = [auroc(outlier, s) for s in (*ours, neighbours(10, normalize(rows)))]
     report("Embeddings with 5% foreign rows", ["mahal", "`--no-auto`", "10 neighbours"], results)
+
+
+def verdicts(sets: dict[str, DataSet], directory: Path) -> None:
+    """A batch has a tenth of outliers, and its 50 strangest rows get verdicts. Other rows test."""
+    results = {}
+    for name, data in (sets | texts(directory)).items():
+        random, model = np.random.default_rng(0), mahalcli.fit(data.train, data.labels, auto=True)
+        inside, outside = random.permutation(data.test), random.permutation(data.ood)
+        clean_rows, foreign = min(len(inside) // 3, 450), min(len(outside) // 3, 50)
+        batch = np.vstack([inside[:clean_rows], outside[:foreign]])
+        top = mahalcli.score(model, batch, top=50).row
+        said = pd.DataFrame({"row": top, "verdict": np.where(top < clean_rows, "fine", "bad")})
+        rows = np.vstack([inside[clean_rows:], outside[foreign:]])
+        outlier = np.arange(len(rows)) >= len(inside) - clean_rows
+        found = [
+            mahalcli.score(m, rows) for m in (model, mahalcli.update(model, batch, verdicts=said))
+        ]
+        before, after = (auroc(outlier, scores.score) for scores in found)
+        alarms = [100 * scores.ood[~outlier].mean() for scores in found]
+        results[name] = [before, after, after - before, *alarms]
+    headings = "Before", "After", "Gain", "False alarms before", "And after"
+    report("Learning from 50 verdicts", headings, results)

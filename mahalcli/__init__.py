@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from mahalcli.operations.score import score as score
     from mahalcli.operations.score import stream_scores as stream_scores
     from mahalcli.operations.update import update as update
+    from mahalcli.output.clean import clean as clean
     from mahalcli.output.reports.html import html_report as html_report
     from mahalcli.output.reports.junit import junit_report as junit_report
     from mahalcli.output.reports.markdown import markdown_report as markdown_report
@@ -53,6 +54,7 @@ _MODULES = {
     "audit": "operations.audit",
     "calibrate": "operations.calibrate",
     "check": "operations.check",
+    "clean": "output.clean",
     "compare": "operations.compare",
     "discover": "operations.discover",
     "embed": "operations.embed",

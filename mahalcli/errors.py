@@ -13,11 +13,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 
-SWITCHES = "auto|drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
+SWITCHES = "auto|duplicates|drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
 VALUED = (
     "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|encoder|encoding|exclude|fdr|"
     "features-key|format|ids-key|ids|keep|labels-key|layers|max-invalid|max-rate|method|min-rows|"
-    "delay|holidays|segments|last|missing|neighbours|now|ood|query|rcond|recall|sheet|skip|timezone|window|"
+    "against|verdicts|delay|holidays|segments|"
+    "last|missing|neighbours|now|ood|query|rcond|recall|sheet|skip|timezone|window|"
     "store-rows|test-labels|test|text|tolerance|top"
 )
 _CHOICE = "auto|combined|mahalanobis|neighbours|oas|relative"

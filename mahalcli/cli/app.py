@@ -12,6 +12,7 @@ from mahalcli.cli.commands import (
     audit,
     calibrate,
     check,
+    clean,
     compare,
     discover,
     embed,
@@ -35,7 +36,8 @@ from mahalcli.version import __version__
 JOBS = {
     "Find strange rows": {"fit": fit, "score": score, "scan": scan, "embed": embed},
     "Watch batches": {"check": check, "monitor": monitor, "discover": discover},
-    "Choose settings and clean labels": {"compare": compare, "eval": evaluate, "audit": audit},
+    "Clean a data set": {"audit": audit, "clean": clean},
+    "Choose settings": {"compare": compare, "eval": evaluate},
     "Look after a model": {
         "inspect": inspect,
         "calibrate": calibrate,

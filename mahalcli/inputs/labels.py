@@ -15,6 +15,7 @@ from mahalcli.errors import MahalError, counted, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.dataset import Chunk, Dataset, Shard, unequal
 from mahalcli.inputs.source import OR_NO_LABELS, Role
+from mahalcli.text import as_text
 
 Label = int | str  # bool is an int
 LEFT_OUT = -1  # the class index of a row that is ignored or has no label
@@ -32,9 +33,12 @@ class Labelling:
     rows: int | None  # that have a class
     counts: Array | None = None  # of each class
     by_features: Callable[[Array], Array] | None = None  # for clusters, in place of stored labels
+    by_row: dict[int, int] | None = None  # the classes of the only rows that take part
 
     def of(self, chunk: Chunk) -> Array:
         """Each row's class index, or LEFT_OUT."""
+        if self.by_row is not None:
+            return np.array([self.by_row.get(row, LEFT_OUT) for row in chunk.numbers.tolist()], int)
         if self.by_features:
             return self.by_features(chunk.features)
         if (stored := chunk.others.get(Role.LABELS)) is None:
@@ -179,6 +183,14 @@ def _meanings(values: list[Any], from_text: bool) -> dict[Any, Any]:
         value: (value or None) if isinstance(value, str) and not numbers else _as_number(value)
         for value in values
     }
+
+
+def label_among(classes: Array, value: Any) -> Any:
+    """A stored or typed value as a label of the kind that these classes are. None for a gap."""
+    known = {str(label).lower(): label for label in classes.tolist()}
+    if classes.dtype.kind == "U" or value is None or value != value:
+        return (as_text(value) or None) if value == value else None
+    return known.get(str(value).lower(), _meanings([value], True)[value])
 
 
 def _ignored(name: str, seen: Counter[Any], ignore: Iterable[Label]) -> set[Any]:

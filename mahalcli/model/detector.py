@@ -15,6 +15,7 @@ from mahalcli.model.history import History
 from mahalcli.model.lessons import Lessons
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.reference import Reference, Stored
+from mahalcli.model.rejected import Rejected
 from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.scorer import Measured, Scorer
 from mahalcli.model.settings import Settings
@@ -31,6 +32,7 @@ class Detector:
     history: History | None = None
     provenance: Provenance = field(default_factory=Provenance)
     lessons: Lessons | None = None
+    rejected: Rejected | None = None
 
     def __repr__(self) -> str:
         return f"<Detector: {len(self.classes)} classes, {self.dim} columns, {self.settings.flags}>"
@@ -162,7 +164,14 @@ class Detector:
         if self.lessons:
             taught = self.lessons.adjustments(self.gaussian, rows, measured.nearest)
             measured = measured.adjusted(taught)
-        return measured
+        return measured.adjusted(self.rejected.adjustments(rows)) if self.rejected else measured
+
+    def with_rejected(self, parts: list[Rejected]) -> "Detector":
+        """Which are fitted to its rows and its calibration."""
+        if not ((joined := Rejected.join(parts)) and self.scorer.moments):
+            return self
+        clean_scores = self.require_calibration("--verdicts").scores
+        return replace(self, rejected=joined.fitted(self.scorer.moments, clean_scores))
 
     def for_scoring(self, dtype: str = "float64", searches: bool = False) -> "Detector":
         """Without what only fitting needs, so that workers are sent less."""
@@ -200,4 +209,6 @@ class Detector:
         history = History.from_arrays(saved) if "history" in saved else None
         provenance = Provenance.from_arrays(saved)
         lessons = Lessons.from_arrays(saved) if "lesson_steps" in saved else None
-        return cls(core.scorer, core.encoding, reference, calibration, history, provenance, lessons)
+        rejected = Rejected.from_arrays(saved) if "rejected_bad" in saved else None
+        parts = reference, calibration, history, provenance, lessons, rejected
+        return cls(core.scorer, core.encoding, *parts)

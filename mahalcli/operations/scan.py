@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
@@ -13,9 +13,9 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Data
 from mahalcli.inputs.options import By
 from mahalcli.model.calibration import DEFAULT_ALPHA
-from mahalcli.model.scores import Scores
 from mahalcli.model.settings import CLOSED_FORM, Settings
 from mahalcli.operations.batch import check_keywords, open_ids
+from mahalcli.operations.duplicates import duplicates
 from mahalcli.operations.fit import Learning, open_training, wanted_for_fit, warn_of_found_labels
 from mahalcli.operations.score import RowOptions
 from mahalcli.operations.stream import ScoreStream, Selection, check_top
@@ -34,13 +34,18 @@ class ScanOptions(RowOptions, Learning, total=False):
     """The keywords of `scan` and `stream_scan`."""
 
     review: bool  # whether the stream keeps its strangest rows whole, for `review_report`
+    duplicates: bool  # of `scan` alone, which then gives `Copies`
+    against: Data | None
 
 
-def scan(features: Data, labels: Data | None = None, **options: Unpack[ScanOptions]) -> Scores:
+def scan(features: Data, labels: Data | None = None, **options: Unpack[ScanOptions]) -> Any:
     """Score each row against the others, by a fit that does not contain it, as `mahal scan` does.
 
     p-values are ranks among these same rows, so about `alpha` of them are always flagged.
     """
+    if options.get("duplicates") or options.get("against") is not None:
+        check_keywords(options, ScanOptions)
+        return duplicates(features, labels, options)
     return stream_scan(features, labels, **options).collected()
 
 

@@ -7,21 +7,24 @@ from typing import Unpack
 
 import numpy as np
 
-from mahalcli.arrays import FEWEST_BEHIND, Array, members_of
+from mahalcli.arrays import FEWEST_BEHIND, Array, block_rows, finite_rows, members_of
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
-from mahalcli.errors import MahalError, warn
+from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian.moments import Moments
-from mahalcli.inputs.dataset import Data
-from mahalcli.inputs.labels import Label, positions_in
+from mahalcli.inputs.dataset import Data, Dataset
+from mahalcli.inputs.labels import Label, Labelling, label_among, positions_in, sorted_classes
+from mahalcli.inputs.source import Role
+from mahalcli.inputs.verdicts import Verdicts, read_verdicts
 from mahalcli.model.calibration import CALIBRATION_ROWS, DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.encoding import Encoding
 from mahalcli.model.lessons import Lessons
 from mahalcli.model.provenance import Provenance
+from mahalcli.model.rejected import Rejected
 from mahalcli.model.scorer import Scorer
 from mahalcli.model.scores import finite_features, score_rows
-from mahalcli.operations.batch import Reading, check_keywords, wanted_by
+from mahalcli.operations.batch import Reading, check_keywords, open_data, wanted_by
 from mahalcli.operations.fit import open_training
 from mahalcli.storage.new_classes import holds_new_classes
 from mahalcli.training.assembly import (
@@ -34,7 +37,8 @@ from mahalcli.training.assembly import (
 from mahalcli.training.pooled_parts import joined_coding
 from mahalcli.training.pooling import Part, check_poolable, pooled
 from mahalcli.training.tables import coding_of, encoded_rows, fit_table, without_rare_texts
-from mahalcli.training.totals import Summary, Totals
+from mahalcli.training.totals import Summary, Totals, Usable
+from mahalcli.training.training_set import Training
 
 
 def update(
@@ -45,17 +49,18 @@ def update(
     ignore_labels: Iterable[Label] = (),
     drop_invalid: bool = False,
     labels_key: str | None = None,
+    verdicts: Data | None = None,
     engine: Engine | None = None,
     **reading: Unpack[Reading],
 ) -> Detector:
     """A new detector, whose Gaussians are those of one fit on the old rows and these.
 
     A model of clusters adds each row to the nearest, unless labels are asked for, or the file is
-    one that `discover` wrote.
+    one that `discover` wrote. With `verdicts`, only the fine rows are added, and rows like the bad
+    ones score lower from then on.
     """
     check_poolable(detector, "The model")
-    settings, old = detector.settings, Part.of(detector)
-    engine = engine or Threads()
+    settings, engine = detector.settings, engine or Threads()
     asks = settings.clusters and (labels is not None or labels_key is not None)
     needs_labels = bool(not settings.no_labels or asks or holds_new_classes(features))
     if labels is not None and not needs_labels:
@@ -64,10 +69,63 @@ def update(
     options = {"labels_key": labels_key, "ignore_labels": ignore_labels, **reading}
     options["drop_invalid"] = drop_invalid
     wanted = wanted_by(options, detector, labels="needed" if needs_labels else "none")
+    if verdicts is not None:
+        wanted = wanted._replace(labels="if found" if needs_labels else "none")
+        data = open_data(features, labels, options, wanted, engine)
+        return _taught(detector, data, read_verdicts(verdicts), engine)
     training = open_training(features, labels, options, wanted, engine, single_pass=True)
     if settings.clusters and not needs_labels:
         training = training.labelled_by(detector.classes, partial(_nearest, detector.for_scoring()))
-    data = training.data
+    return _with_rows(detector, training, engine)
+
+
+def _taught(detector: Detector, data: Dataset, verdicts: Verdicts, engine: Engine) -> Detector:
+    moments, rows, given, total = Part.of(detector).moments, {}, {}, 0
+    for chunk in data.chunks(block_rows(data.dim)):
+        stored, total = chunk.others.get(Role.LABELS), total + len(chunk.features)
+        is_valid = finite_rows(chunk.features, detector.settings.table)
+        for k in np.flatnonzero(
+            np.isin(chunk.numbers, np.r_[verdicts.bad, verdicts.fine]) & is_valid
+        ).tolist():
+            rows[chunk.start + k] = chunk.features[k].copy()
+            given[chunk.start + k] = (
+                None
+                if stored is None
+                else label_among(detector.classes, stored[k : k + 1].tolist()[0])
+            )
+    verdicts.check_within(data.name, total)
+    bad, fine = ([row for row in some.tolist() if row in rows] for some in verdicts[1:3])
+    bad_rows, fine_rows = (
+        np.reshape([rows[row] for row in some], (-1, data.dim)) for some in (bad, fine)
+    )
+    if len(bad) >= FEWEST_BEHIND:
+        new = Rejected.of_rows(detector.prepare(bad_rows), detector.prepare(fine_rows), moments)
+        detector = detector.with_rejected([*filter(None, [detector.rejected]), new])
+    elif bad:
+        warn(
+            f"{counted(len(bad), 'bad row')} taught nothing: it takes {FEWEST_BEHIND}, since the "
+            "model keeps no single row."
+        )
+    if not fine:
+        return detector
+    # A fine row without a label belongs where the model puts it.
+    names = detector.classes[_nearest(detector.for_scoring(), fine_rows)].tolist()
+    if not detector.settings.no_labels:
+        given |= {
+            row: label_among(detector.classes, label) for row, label in verdicts.labels.items()
+        }
+        names = [
+            near if given[row] is None else given[row]
+            for row, near in zip(fine, names, strict=True)
+        ]
+    classes, places = sorted_classes(names)
+    by_row = {moments.rows + row: place for row, place in zip(fine, places.tolist(), strict=True)}
+    labelling = Labelling(classes, {}, len(fine), by_row=by_row)
+    return _with_rows(detector, Training(data, Usable(labelling, True)), engine)
+
+
+def _with_rows(detector: Detector, training: Training, engine: Engine) -> Detector:
+    data, settings, old = training.data, detector.settings, Part.of(detector)
     # Numbered on from the old rows, the sample is the one that a single fit would have drawn.
     training = replace(training, data=replace(data, start=old.moments.rows))
     size = sample_size(settings, CALIBRATION_ROWS, detector.stored.limit if detector.stored else 0)

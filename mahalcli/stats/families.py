@@ -67,29 +67,30 @@ def standard_points(centred: Array, is_embedding: bool, has_units: bool) -> tupl
     if is_embedding:  # where a small column is mostly rounding noise
         sizes = sizes.clip(np.median(sizes))
     weights = np.where(sizes > 1e-6 * np.median(sizes), 1 if has_units else 1 / sizes, 0)
-    points = np.nan_to_num(centred * weights).clip(-1e12, 1e12).astype(np.float32)
+    points = (centred * weights.astype(centred.dtype)).astype(np.float32, copy=False)
+    np.nan_to_num(points, copy=False).clip(-1e12, 1e12, out=points)
     typical = float(np.sqrt(np.median(squared_lengths(points))))
     return points, typical * (NEAR if is_embedding else NEAR / 2)
 
 
-def are_near_copies(distances: Array, reach: float, is_embedding: bool) -> Array:
+def are_near_copies(distances: Array, reach: float, is_embedding: bool, gap: float = GAP) -> Array:
     """A mask over each row's distances to its neighbours, which ascend, less the last of them.
 
     Near copies lie within `reach`, and far nearer than the next row does. Otherwise any dense
     region would be one family. Only embeddings are never that close by chance.
     """
     near, following = distances[:, :-1], distances[:, 1:]
-    is_last = (near < reach) & (following > GAP * near)
+    is_last = (near < reach) & (following > gap * near)
     is_last |= (near < reach / 2) & is_embedding
     return np.asarray(np.logical_or.accumulate(is_last[:, ::-1], axis=1)[:, ::-1])
 
 
-def with_close_neighbour(points: Array, reach: float) -> Array:
-    """The positions of the rows that may have a near copy. Near rows stay near in a sketch."""
-    if points.shape[1] > SKETCH_COLUMNS:
-        mix = np.random.default_rng(0).normal(size=(points.shape[1], SKETCH_COLUMNS))
-        points = points @ (mix / np.sqrt(SKETCH_COLUMNS)).astype(np.float32)
-    return np.flatnonzero(NearestIndex(points).query(points, 2)[1][:, 1] < 1.3 * reach)
+def sketch_of(points: Array) -> Array:
+    """A random projection, in which near rows stay near."""
+    if points.shape[1] <= SKETCH_COLUMNS:
+        return points
+    mix = np.random.default_rng(0).normal(size=(points.shape[1], SKETCH_COLUMNS))
+    return np.asarray(points @ (mix / np.sqrt(SKETCH_COLUMNS)).astype(np.float32))
 
 
 def _first_near_copies(points: Array, reach: float, labels: Array, is_embedding: bool) -> Array:
@@ -109,7 +110,8 @@ def _first_near_copies(points: Array, reach: float, labels: Array, is_embedding:
     probed = heads[:: len(heads) // PROBED_ROWS + 1]
     if not is_embedding and np.mean(first_copy(probed) < probed) < NOTABLE_SHARE:
         return heads
-    close = with_close_neighbour(points, reach)
+    sketch = sketch_of(points)
+    close = np.flatnonzero(NearestIndex(sketch).query(sketch, 2)[1][:, 1] < 1.3 * reach)
     heads[close] = np.minimum(first_copy(close), close)
     while (heads[heads] != heads).any():
         heads = heads[heads]

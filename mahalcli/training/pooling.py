@@ -14,6 +14,7 @@ from mahalcli.model.calibration import CALIBRATION_ROWS, Records, class_lifts, f
 from mahalcli.model.detector import Detector
 from mahalcli.model.lessons import Lessons
 from mahalcli.model.reference import Prototypes, Reference, Stored
+from mahalcli.model.rejected import Rejected
 from mahalcli.model.settings import MERGEABLE
 from mahalcli.model.space import space_of
 from mahalcli.stats.families import Families
@@ -141,7 +142,12 @@ def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
         for part in (first, second)
         if (known := part.model.lessons)
     ]
-    detector = replace(detector, lessons=Lessons.join(lessons))
+    rejected = [
+        Rejected(part.moved(bad.bad), part.moved(bad.fine))
+        for part in (first, second)
+        if (bad := part.model.rejected)
+    ]
+    detector = replace(detector, lessons=Lessons.join(lessons)).with_rejected(rejected)
     return replace(detector, encoding=encoding, history=ours.history, provenance=provenance)
 
 

@@ -6,13 +6,12 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.messages import say
-from mahalcli.cli.display.row_tables import choose_format, rows_shown, write_table
+from mahalcli.cli.display.row_tables import choose_format, write_list
 from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.errors import counted
 from mahalcli.model.settings import CLOSED_FORM
 from mahalcli.output.rows.columns import audit_columns
-from mahalcli.output.rows.formats import write_rows
-from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
+from mahalcli.storage.atomic import write_text
 
 FORMATS = ("table", "csv", "jsonl", "parquet")
 
@@ -61,14 +60,8 @@ def command(
         )
     if html:
         write_text(html, mahalcli.review_report(suspects))
-    if form == "table":
-        note = "The margin is how much higher the suggested class scores, with the row left out."
-        shown = audit_columns(suspects.select(slice(rows_shown(top))))
-        write_table(
-            shown, len(suspects), output, [note if len(suspects) else "No label looks wrong."]
-        )
-    else:
-        header = audit_columns(suspects.select(slice(0)))
-        write_rows(output or STANDARD_OUTPUT, form, header, [audit_columns(suspects)])
+    note = "The margin is how much higher the suggested class scores, with the row left out."
+    note = note if len(suspects) else "No label looks wrong."
+    write_list(suspects, audit_columns, form, output, top, note)
     if not quiet:
         say(f"About {counted(suspects.probably_wrong, 'label')} may be wrong in all.")

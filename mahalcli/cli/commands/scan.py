@@ -1,21 +1,23 @@
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.messages import say
-from mahalcli.cli.display.row_tables import TABLE_ROWS
+from mahalcli.cli.display.row_tables import TABLE_ROWS, write_list
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
 from mahalcli.cli.model_options import Fitting
 from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.errors import counted
 from mahalcli.model.settings import CLOSED_FORM
+from mahalcli.output.rows.columns import copy_columns
 from mahalcli.output.rows.score_files import is_directory
 from mahalcli.storage.atomic import write_text
 
-MAIN = "top", "html", "output", "text", "exclude"
+MAIN = "top", "html", "duplicates", "output", "text", "exclude"
 
 
 def command(
@@ -25,6 +27,12 @@ def command(
     output: Output = None,
     form: Format = None,
     html: shared.Page = None,
+    duplicates: Annotated[
+        bool, Option("--duplicates", help="List copies and near copies, in place of outliers.")
+    ] = False,
+    against: Annotated[
+        str | None, shared.file("--against", help="List the rows that copy one of this file.")
+    ] = None,
     selection: shared.Selection,
     side: shared.Side,
     fitting: Fitting,
@@ -44,9 +52,25 @@ def command(
       mahal scan export.xlsx
       mahal scan photos/ --html review.html
       mahal scan embeddings.npy --ids texts.txt --top 20
+      mahal scan test.csv --duplicates --against train.csv
     """
     destination = Destination(output, form, features, labels, side.get("ids"))
-    check_outputs([html, None if output and is_directory(output) else output], features, labels)
+    check_outputs(
+        [html, None if output and is_directory(output) else output], features, labels, against
+    )
+    if duplicates or against:
+        if html:
+            raise mahalcli.MahalError("--duplicates has no page.", "Leave --html out.")
+        given: Any = selection | side | fitting | labelling | reading
+        if destination.is_table and not output:
+            given |= text_to_show(None, [features], side, reading)
+        with open_engine(quiet, threads) as engine:
+            copies = mahalcli.scan(
+                features, labels, duplicates=True, against=against, engine=engine, **given
+            )
+        note = f"{counted(len(copies), 'row')} with a copy in {against or 'an earlier row'}."
+        write_list(copies, copy_columns, destination.form, output, selection.get("top"), note)
+        return
     if destination.is_table:
         selection.setdefault("top", TABLE_ROWS)
     if destination.is_table and not output:

@@ -6,12 +6,12 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
-from mahalcli.cli.session import open_engine
+from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.errors import MahalError
 from mahalcli.operations.score import DTYPES
 from mahalcli.operations.stream import ScoreStream
-from mahalcli.output.rows.score_files import write_answers
-from mahalcli.storage.atomic import is_stream
+from mahalcli.output.rows.score_files import is_directory, write_answers
+from mahalcli.storage.atomic import is_stream, write_text
 
 MAIN = "model", "output", "top", "only_ood", "alpha"
 
@@ -22,6 +22,7 @@ def command(
     model: shared.Model = shared.DEFAULT_MODEL,
     output: Output = None,
     form: Format = None,
+    html: shared.Page = None,
     selection: shared.Selection,
     fdr: Annotated[
         float | None,
@@ -53,27 +54,42 @@ def command(
     if line_by_line:
         from mahalcli.operations.score_lines import score_lines
 
-        _check_streamable(features, output, form, fdr=fdr, scheduler=scheduler, **selection | side)
+        _check_streamable(
+            features, output, form, fdr=fdr, scheduler=scheduler, html=html, **selection | side
+        )
         with open_engine(True, threads):
             answers = score_lines(detector, features[0], reading, dtype=dtype, **selection | side)
             write_answers(answers, output)
         return
     destination = Destination(output, form, *features, model, side.get("ids"))
+    check_outputs([html, None if output and is_directory(output) else output], *features, model)
     if destination.is_table and not output:
         side.update(text_to_show(detector, features, side, reading))
     with open_engine(quiet or destination.scrolls, threads, scheduler) as engine:
         stream = mahalcli.stream_scores(
-            detector, features, fdr=fdr, dtype=dtype, engine=engine, **selection, **side, **reading
+            detector,
+            features,
+            fdr=fdr,
+            dtype=dtype,
+            review=bool(html),
+            engine=engine,
+            **selection,
+            **side,
+            **reading,
         )
         del detector  # its training statistics are as large as all that scoring needs
         destination.write(stream)
+    if html:
+        write_text(html, mahalcli.review_report(stream))
     destination.summarise(stream, _verdicts(stream), quiet)
 
 
 def _check_streamable(
     features: list[str], output: str | None, form: str | None, **options: Any
 ) -> None:
-    needs_all_rows = (name for name in ("top", "fdr", "ids", "scheduler") if options.get(name))
+    needs_all_rows = (
+        name for name in ("top", "fdr", "ids", "scheduler", "html") if options.get(name)
+    )
     if flag := next(needs_all_rows, None):
         raise MahalError(f"--{flag} cannot work a line at a time.", "Leave it or --stream out.")
     if len(features) > 1 or form not in (None, "jsonl") or (output and not is_stream(output)):

@@ -1,13 +1,15 @@
 """Rows of scores or suspects as a table, and the choice between a table and a file format."""
 
 import os
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from mahalcli.cli.display.messages import width_of, wrapped
 from mahalcli.cli.display.terminal import table_text
 from mahalcli.errors import counted
-from mahalcli.output.rows.formats import format_for
+from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.storage.columns import Column
 from mahalcli.text import score_text, visible
@@ -88,3 +90,19 @@ def _cells(column: Column) -> list[str]:
         ]
     to_text = score_text if column.values.dtype.kind == "f" else column.to_text
     return [to_text(value) for value in column.values.tolist()]
+
+
+def write_list(
+    rows: Any,
+    columns_of: Callable[[Any], list[Column]],
+    form: str,
+    output: str | None,
+    top: int | None,
+    note: str,
+) -> None:
+    """Rows that are all in memory, as a table with a note or else as a file of that form."""
+    if form == "table":
+        write_table(columns_of(rows.select(slice(rows_shown(top)))), len(rows), output, [note])
+    else:
+        header = columns_of(rows.select(slice(0)))
+        write_rows(output or STANDARD_OUTPUT, form, header, [columns_of(rows)])

@@ -21,9 +21,10 @@ from mahalcli.inputs.tables.jsonl import JSON_LINES
 from mahalcli.inputs.tables.lookup import find, require_column
 from mahalcli.inputs.tables.roles import assign_roles
 from mahalcli.inputs.tables.sampling import sample_of
-from mahalcli.inputs.tables.table import Stage, Table
+from mahalcli.inputs.tables.table import STAGED_ROWS, Stage, Table
 from mahalcli.inputs.tables.typed_table import Selection, TypedTable, side_source, source_of
 from mahalcli.schema import Schema, have_own_names
+from mahalcli.text import as_text
 
 
 class Tables:
@@ -141,6 +142,16 @@ def with_absent(name: str, columns: list[Column], keys: Iterable[str]) -> list[C
 def own_columns(table: Table, how: ReadOptions) -> list[Column]:
     """Of a table that is no shard of the features."""
     return columns_of(table, sample_of([table], only_first_rows=True), how, Wanted())
+
+
+def cell_texts(table: Table, how: ReadOptions) -> dict[str, list[str]]:
+    """All of a small table, under its columns' names in lower case. A gap is an empty text."""
+    found = {}
+    for column in own_columns(table, how):
+        blocks = side_source(table, column.key, column).read(STAGED_ROWS, 0)
+        cells = (cell for block in blocks for cell in block.tolist())
+        found[column.key.lower()] = ["" if c != c else as_text(c).strip() for c in cells]
+    return found
 
 
 def labels_in(table: Table, how: ReadOptions, key: str | None) -> Source:

@@ -1,4 +1,4 @@
-"""What the web pages share. Each is one file, without scripts or anything to fetch."""
+"""What the web pages share. Each is one file, with nothing to fetch."""
 
 import base64
 import io

@@ -1,5 +1,9 @@
-"""The page of `scan` and `audit`: the strangest rows, as what they are."""
+"""The page on which a person reviews the strangest rows, and gives verdicts."""
 
+import base64
+import json
+from hashlib import sha256
+from importlib.resources import files
 from typing import Any
 
 from mahalcli.errors import MahalError
@@ -15,17 +19,26 @@ SENTENCE_WORDS = 4
 
 
 def review_report(found: ScoreStream | Suspects) -> str:
-    """For a `stream_scan` that has ended, or for an `audit`. Both need `review=True`."""
+    """For a stream of scores that has ended, or for an `audit`. Each needs `review=True`."""
     if (review := found.review) is None:
         raise MahalError("There is no review: pass review=True.")
     has_labels = isinstance(found, ScoreStream) and not found.detector.settings.no_labels
+    script = files(__package__).joinpath("review.js").read_text("utf-8")
+    cards = [_card(review, k, has_labels) for k in range(len(review.rows))]
     return render(
         "review.html",
         review=review,
         is_audit=isinstance(found, Suspects),
         has_images=bool(review.encoder and review.encoder.kind == "image"),
-        cards=[_card(review, k, has_labels) for k in range(len(review.rows))],
+        cards=cards,
+        identity=_digest(repr((review.name, cards))),  # under which a browser keeps the verdicts
+        script=script,
+        script_hash=_digest(script),  # the page may run this script, and no other
     )
+
+
+def _digest(text: str) -> str:
+    return base64.b64encode(sha256(text.encode(errors="replace")).digest()).decode()
 
 
 def _card(review: Review, k: int, has_labels: bool) -> dict[str, Any]:
@@ -33,8 +46,10 @@ def _card(review: Review, k: int, has_labels: bool) -> dict[str, Any]:
     cells = {} if rows.id is None else {"id": as_text(rows.id[k])}
     cells |= {name: as_text(values[k]) for name, values in rows.kept.items()}
     card: dict[str, Any] = {"row": int(rows.row[k]), "wrong": None, "is_flagged": True}
+    card["label"] = ""
     if isinstance(rows, Suspects):
         card["reason"] = f"Labelled {rows.label[k]}, but looks like {rows.suggested[k]}"
+        card |= {"label": json.dumps(str(rows.suggested[k])), "label_text": rows.suggested[k]}
         card["figure"] = f"margin {rows.margin[k]:.3g}"
     elif isinstance(rows, Scores):
         card |= _verdict(rows, k, has_labels, review)

@@ -10,6 +10,7 @@ from mahalcli.storage.columns import Column, with_kept
 if TYPE_CHECKING:
     from mahalcli.operations.audit import Suspects
     from mahalcli.operations.discover import Discovery
+    from mahalcli.operations.duplicates import Copies
 
 _VERDICTS = np.array([False, True], dtype=object)
 
@@ -57,6 +58,11 @@ def audit_columns(suspects: "Suspects") -> list[Column]:
         Column("margin", suspects.margin),
     ]
     return _with_side(columns, suspects, suspects.stored_types)
+
+
+def copy_columns(copies: "Copies") -> list[Column]:
+    columns = [Column(name, getattr(copies, name)) for name in ("row", "copy_of", "similarity")]
+    return _with_side(columns, copies, {})
 
 
 def member_columns(discovery: "Discovery") -> list[Column]:

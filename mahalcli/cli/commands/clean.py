@@ -1,0 +1,37 @@
+from typing import Annotated, Any
+
+from typer import Argument
+
+import mahalcli
+from mahalcli.cli import options as shared
+from mahalcli.cli.display.messages import say
+from mahalcli.errors import counted
+
+MAIN = "verdicts", "output", "labels_key"
+
+
+def command(
+    features: Annotated[str, Argument(metavar="FEATURES", help="The file that was reviewed.")],
+    *,
+    verdicts: Annotated[str, shared.file("--verdicts", help="As a review page saves them.")],
+    output: Annotated[str, shared.file("-o", "--output", help="Where to write the cleaned file.")],
+    labels_key: shared.LabelsKey = None,
+    reading: shared.Reading,
+    quiet: shared.Quiet = False,
+) -> None:
+    """Write a file without its bad rows, and with corrected labels.
+
+    Every other cell stays as it was written, and the input is never replaced.
+
+    \b
+    Example:
+      mahal scan data.csv --html review.html
+      mahal clean data.csv --verdicts verdicts.csv -o cleaned.csv
+    """
+    given: Any = reading
+    done = mahalcli.clean(features, output, verdicts=verdicts, labels_key=labels_key, **given)
+    if not quiet:
+        changes = (
+            f"{counted(done.dropped, 'bad row')} and with {counted(done.relabelled, 'new label')}"
+        )
+        say(f"Wrote {counted(done.rows, 'row')} to {output}, without {changes}.")
