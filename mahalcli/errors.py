@@ -15,7 +15,8 @@ from importlib import import_module
 
 SWITCHES = "auto|duplicates|drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
 VALUED = (
-    "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|encoder|encoding|exclude|fdr|"
+    "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|"
+    "encoder|encoding|exclude|fdr|"
     "features-key|format|ids-key|ids|keep|labels-key|layers|max-invalid|max-rate|method|min-rows|"
     "against|verdicts|delay|holidays|segments|"
     "last|missing|neighbours|now|ood|query|rcond|recall|sheet|skip|timezone|window|"

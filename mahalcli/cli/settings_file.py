@@ -68,8 +68,9 @@ def _own(name: str, table: Any, options: dict[str, Any]) -> dict[str, Any]:
     own = _rules(_table(f"tables.{name}", table)) | {"ignore": table.pop("ignore", False) is True}
     for key, value in table.items():
         option = _option(key, f"tables.{name}.", options, [*options, *own])
+        given = _as_typed(key, value, option)
         try:
-            typed = option.type_cast_value(None, _as_typed(key, value, option))
+            typed = given if option.multiple else option.type.convert(given, option, None)
         except BadParameter as error:
             raise MahalError(f"tables.{name}.{key}: {error.message}") from None
         own[option.name] = typed[0] if option.name == "query" else typed

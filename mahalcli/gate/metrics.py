@@ -199,7 +199,7 @@ OF_COLUMNS = (
     _of_numbers(
         "formats: decimals",
         "has decimals in {} of rows",
-        lambda x: x % 1 != 0,
+        lambda x: np.abs(x - x.round()) > 1e-6,
         sides=BOTH,
         harmless=0.1,
         seasonal=0.8,

@@ -1,9 +1,12 @@
 """--query. PostgreSQL's tests need MAHAL_TEST_POSTGRES, the URL of a server that may be written."""
 
 import os
+import signal
 import socket
 import sqlite3
+import subprocess
 import threading
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -19,7 +22,7 @@ from mahalcli import MahalError
 from mahalcli.inputs.tables import database
 from mahalcli.inputs.tables.table import Stage
 from tests.gate.orders import midnight, order_log
-from tests.support import apart, assert_close, refusal, run
+from tests.support import MAHAL, PATIENCE, apart, assert_close, posix, refusal, run
 
 LOG = order_log(range(40), lambda day: 60)
 NAME = 'daily "orders"; --'
@@ -175,3 +178,109 @@ def test_a_query_of_no_rows_is_an_empty_batch(shop):
     model = mahalcli.fit(pd.DataFrame(LOG[["shop", "price"]]))
     result = mahalcli.check(model, address, query=f"select * from {in_sql(table)} where items < 0")
     assert result.reasons == ["The batch is empty."]
+
+
+def test_a_whole_server_as_a_login_that_may_not_read_everything(server):
+    login, other = f"{server}_reader", f"{server}_Other"
+    execute(
+        f"CREATE ROLE {login} LOGIN PASSWORD 'reads'",
+        f'CREATE SCHEMA "{other}"',
+        f'CREATE TABLE "{other}"."Big Orders" AS SELECT * FROM {server}.orders',
+        f'CREATE TABLE "{other}".secret AS SELECT * FROM {server}.orders',
+        f'CREATE VIEW "{other}"."Shops" AS SELECT DISTINCT shop AS "Name" FROM {server}.orders',
+        f'GRANT USAGE ON SCHEMA "{other}" TO {login}',
+        f'GRANT SELECT ON "{other}"."Big Orders", "{other}"."Shops" TO {login}',
+    )
+    address = f"postgresql://{login}:reads@{SERVER.partition('@')[2]}"
+    rule = {f"{other}.Big Orders": {"columns": {"shop": {"references": f"{other}.Shops.Name"}}}}
+    try:
+        result = mahalcli.monitor(address, now=midnight(40), tables=rule)
+    finally:
+        execute(f'DROP SCHEMA "{other}" CASCADE', f"DROP ROLE {login}")
+    (judged,) = result.tables.values()
+    assert judged.passed and "rules" in judged.failures and result.unread == [f"{other}.secret"]
+    assert "permission denied" in result.skipped[f"{other}.secret"]
+    assert "no column of times" in result.skipped[f"{other}.Shops"]
+
+
+def test_money_and_long_ids_keep_their_values(server):
+    query = """SELECT (n + 0.25)::money AS price, n * 1.5 AS other,
+        (12345678901234567890 + n)::numeric(20, 0) AS id FROM generate_series(1, 50) n"""
+    model = mahalcli.fit(SERVER, query=query)
+    kept = mahalcli.score(model, SERVER, keep="price,id").kept
+    assert kept["price"][0] == 1.25 and str(kept["id"][0]) == "12345678901234567891"
+
+
+def test_latin1_and_a_column_named_in_another_case(server):
+    execute(f"CREATE DATABASE {server} ENCODING 'LATIN1' TEMPLATE template0")
+    query = """SELECT timestamp '2026-01-05' + n * interval '1 hour' AS created, sin(n) AS x,
+        'caf' || chr(233) AS place FROM generate_series(0, 239) n"""
+    try:
+        address = f"{SERVER.rpartition('/')[0]}/{server}"
+        result = mahalcli.monitor(
+            address, query=query, by="Created", now=midnight(10), keep="place"
+        )
+    finally:
+        execute(f"DROP DATABASE {server}")
+    assert result.rows == 24 and result.evidence.sample.scores.kept["place"][0] == "café"
+
+
+@posix
+@pytest.mark.parametrize(("sent", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_cancels_the_query(server, sent, code):
+    def sleepers():
+        query = f"SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query ~ '{sent}'"
+        return database.fetch_rows(SERVER, query)
+
+    query = f'SELECT pg_sleep(600)::text AS "{sent}"'
+    with subprocess.Popen([*MAHAL, "fit", SERVER, "--query", query]) as process:
+        while not sleepers() and process.poll() is None:
+            time.sleep(0.1)
+        process.send_signal(getattr(signal, sent))
+        assert process.wait(PATIENCE) == code
+    assert not sleepers()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_one_table_gives_one_result(request, seed):
+    """From every format, line ending, number of files and database."""
+    rows = order_log(range(seed, seed + 9), lambda day: 40 + 10 * seed)
+    rows.loc[np.random.default_rng(seed).random(len(rows)) < 0.1, ["weight", "shop"]] = None
+    rows.loc[len(rows) - 30 :, "price"] *= 100
+    rows.to_csv("a.csv", index=False)
+    rows.to_csv("b.csv", index=False, sep=";", lineterminator="\r\n", encoding="utf-8-sig")
+    rows.to_json("a.jsonl", orient="records", lines=True, date_format="iso")
+    rows.to_parquet("a.parquet")
+    rows.to_feather("a.feather")
+    rows.to_excel("a.xlsx", index=False)
+    Path("shards").mkdir()
+    for k in range(0, len(rows), 70):
+        rows[k : k + 70].to_csv(f"shards/{k}.csv", index=False)
+    with closing(sqlite3.connect("a.db")) as connection:
+        rows.to_sql("t", connection, index=False)
+    with duckdb.connect("a.duckdb") as connection:
+        connection.register("given", pa.table(rows))
+        connection.execute("CREATE TABLE t AS FROM given")
+    sources = dict.fromkeys(
+        ["a.csv", "b.csv", "a.jsonl", "a.parquet", "a.feather", "a.xlsx", "shards"]
+    )
+    sources |= {"a.db": "t", "a.duckdb": "t"}
+    if SERVER:
+        from adbc_driver_postgresql import dbapi
+
+        schema = request.getfixturevalue("server")
+        with dbapi.connect(SERVER, autocommit=True) as connection, connection.cursor() as cursor:
+            cursor.adbc_ingest(f"t{seed}", pa.table(rows), db_schema_name=schema)
+        sources[SERVER] = f"{schema}.t{seed}"
+
+    def results(source, query):
+        model = mahalcli.fit(source, query=query)
+        verdict = mahalcli.monitor(source, query=query, now=midnight(seed + 9))
+        return mahalcli.score(model, source).score, model.describe()["facts"], verdict.reasons
+
+    scores, *words = results(rows, None)
+    assert words[1]
+    for source, query in sources.items():
+        own = results(source, query)
+        assert_close(own[0], scores, 1e-6)
+        assert list(own[1:]) == words, source

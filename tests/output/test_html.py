@@ -1,6 +1,5 @@
 """The HTML report, in a real browser."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +10,6 @@ import mahalcli
 from tests.support import apart, run
 
 HOSTILE = '</td></li><script>document.title="run"</script><img src=x onerror=alert(1)>{{ 7*7 }}"\''
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path:
-        pytest.skip("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as driver:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        yield driver.chromium.launch(executable_path=path, args=quiet)
 
 
 def test_hostile_texts_stay_text_and_every_part_fits_the_screen(browser):

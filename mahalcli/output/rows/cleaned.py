@@ -39,6 +39,8 @@ def cleaned_csv(
         else rf"(?:(?:{cell}){mark}){{{column}}}({cell})"
     )
 
+    needs_quotes = re.compile(f'["\r\n{mark}]').search
+
     def watched() -> Iterator[str]:
         for line in lines:
             taken.append(line)
@@ -61,7 +63,8 @@ def cleaned_csv(
         if row < rows and (is_row or (layout.has_blank_gaps and not cells)):
             if row in verdicts.labels and (old := re.match(start, text)):
                 label = verdicts.labels[row]
-                if '"' in old[1] or re.search(f'["\r\n{mark}]', label):
+                is_always_quoted = '"' in old[1] and not needs_quotes(cells[column])
+                if is_always_quoted or needs_quotes(label):
                     label = '"' + label.replace('"', '""') + '"'
                 text = text[: old.start(1)] + label + text[old.end(1) :]
             text, row = text * (row not in bad), row + 1
