@@ -48,5 +48,5 @@ $(BIN)/python:
 $(EMBED)/ready: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv $(EMBED)
 	$(EMBED)/bin/python -m pip install --quiet --disable-pip-version-check '$(TORCH)' \
-		-e '.[embed]' hypothesis pytest
+		-e '.[embed,text]' hypothesis pytest
 	touch $@

@@ -13,7 +13,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 
-SWITCHES = "auto|duplicates|drop-invalid|explain|force|header|no-labels|normalize|only-ood|per-class|strict"
+SWITCHES = (
+    "auto|drop-invalid|duplicates|explain|force|header|no-labels|normalize|only-ood|per-class|"
+    "strict"
+)
 VALUED = (
     "allow-drift|alpha|by|calibration-rows|categories|clusters|covariance|delimiter|dtype|"
     "encoder|encoding|exclude|fdr|"

@@ -1,12 +1,17 @@
 """The documentation's examples run, and it leaves nothing out."""
 
+import json
 import re
 import shlex
 import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +22,7 @@ from typer.main import get_command
 
 import mahalcli
 from mahalcli.cli.app import app
-from mahalcli.gate.checks import TESTS
+from mahalcli.gate.metrics import METRICS
 from tests.gate.orders import order_log, orders
 from tests.gate.tables import deliveries, log
 from tests.support import ROOT, X, on_terminal, shell, unstyled, y
@@ -79,11 +84,63 @@ def test_the_recipes_gate_a_day():
     assert shell(f"pip() {{ return 1; }}; {install}").code == 2
 
 
-def test_a_new_test_of_the_gate_takes_one_file(monkeypatch):
+def test_the_daily_script_posts_only_a_failure():
+    posted = []
+
+    class Chat(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(200)
+            self.end_headers()
+
+    Path("checks/.venv").mkdir(parents=True)
+    Path("checks/daily.sh").write_text(blocks("gate-a-table.md", "bash")[0])
+    yesterday = (pd.Timestamp.now() - pd.Timedelta(hours=1)).normalize() - pd.Timedelta(days=1)
+    rows = order_log(range(15), lambda day: 60)[["placed", "weight", "shop"]]
+    rows["placed"] += yesterday - rows.placed.max().normalize()
+    with closing(sqlite3.connect("shop.db")) as shop:
+        rows.to_sql("orders", shop, index=False)
+    with HTTPServer(("127.0.0.1", 0), Chat) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        cron = f"env -i PATH=/usr/bin:/bin SHOP_URL=../shop.db ALERT_URL=json://127.0.0.1:{server.server_port}"
+        for settings, messages in ("", 0), ("[columns.weight]\nmax = 20", 1):
+            Path("checks/mahal.toml").write_text(f'delay = "1h"\n{settings}')
+            done = shell(
+                f"ln -sfn {Path(sys.executable).parent} checks/.venv/bin; {cron} bash checks/daily.sh"
+            )
+            assert (done.code, done.out, len(posted)) == (0, "", messages)
+        server.shutdown()
+    assert "orders" in posted[0] and "over its maximum" in posted[0]
+
+
+def test_the_guard_serves_concurrent_requests():
+    from werkzeug.serving import make_server
+
+    mahalcli.save(model := mahalcli.fit(X, y), "model.npz")
+    names = {"__name__": "guard"}
+    exec(blocks("guard-a-classifier.md", "py")[0], names)
+    server = make_server("127.0.0.1", 0, names["app"], threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def ask(row):
+        with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", "/guard", json.dumps({"rows": [row]}), headers)
+            return json.load(connection.getresponse())
+
+    rows = X[:64] * np.tile([1, 3], 32)[:, None]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(ask, [*rows.tolist(), [1.5, 2.5]]))
+    server.shutdown()
+    assert "8" in answers.pop()["error"]
+    assert [each["unknown"][0] for each in answers] == mahalcli.score(model, rows).ood.tolist()
+
+
+def test_a_new_metric_takes_a_few_lines(monkeypatch):
     names = {}
     exec(blocks("development.md", "python")[0], names)
-    for module in "gate.learning", "operations.check":
-        monkeypatch.setattr(f"mahalcli.{module}.TESTS", [*TESTS, names["TEST"]])
+    monkeypatch.setattr("mahalcli.gate.profile.OF_COLUMNS", [metric := names["WEEKENDS"]])
+    monkeypatch.setitem(METRICS, metric.name, metric)
     model = mahalcli.fit(order_log(day for day in range(14) if day % 7 < 5), by="none")
     assert "placed falls on a weekend" in mahalcli.check(model, orders(19)).reasons[0]
 
@@ -100,8 +157,10 @@ def test_every_public_name_and_model_array_is_documented():
     for name in set(dir(mahalcli)) - {"__version__"}:
         assert re.search(rf"[`#] ?{name}\b", PAGES["python.md"]), name
     table = mahalcli.fit(log(range(6)))
+    verdicts = pd.DataFrame({"row": range(5), "verdict": "bad"})
     for detector in (
         mahalcli.fit(X, y, method="combined", rcond=1e-12, store_rows=50),
+        mahalcli.update(table, deliveries(9), verdicts=verdicts),
         mahalcli.calibrate(table, deliveries(9)),
     ):
         mahalcli.save(detector, "model.npz")

@@ -10,14 +10,15 @@ from mahalcli.arrays import Array
 
 MOST_PIECES = 32  # of one text. What lies beyond them is left out
 MOST_CHARACTERS = 16  # in a token, generously, so that a huge text is not tokenised whole
+Encode = Callable[[list[Any]], list[Array]]  # from texts or images to a matrix for each layer
 
 
 class InPieces:
     """An encoder of texts. One within the limit gets the vector that it would get by itself."""
 
-    def __init__(self, encode: Callable[[list[str]], list[Array]], model: Any, prefix: str) -> None:
-        self._encode, self._tokenizer = encode, model.tokenizer
-        self._room = (model.max_seq_length or 2**30) - len(self._tokenizer(prefix)["input_ids"])
+    def __init__(self, encode: Encode, spans: Callable[[str], Any], room: int) -> None:
+        """`spans` gives where each token of a text starts and ends. `room` tokens fit at once."""
+        self._encode, self._spans, self._room = encode, spans, room
         self.latest: Counter[str] = Counter()  # the "long" and the "cut" texts of the last call
 
     def _pieces(self, text: str) -> list[tuple[str, int]]:
@@ -25,10 +26,7 @@ class InPieces:
         if len(text.encode()) < self._room:  # no token is shorter than a byte
             return [(text, 1)]
         start = text[: MOST_PIECES * self._room * MOST_CHARACTERS]
-        found = self._tokenizer(
-            start, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
-        if len(spans := found["offset_mapping"]) <= self._room:
+        if len(spans := self._spans(start)) <= self._room:
             return [(text, 1)]
         self.latest["long"] += 1
         self.latest["cut"] += len(spans) > MOST_PIECES * self._room or len(start) < len(text)

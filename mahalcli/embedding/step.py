@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from importlib.util import find_spec
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from mahalcli.arrays import Array
+from mahalcli.embedding import onnx_text
 from mahalcli.embedding.images import read_image
-from mahalcli.embedding.pieces import MOST_PIECES, InPieces
+from mahalcli.embedding.pieces import MOST_PIECES, Encode, InPieces
 from mahalcli.errors import MahalError, counted, listed, require, warn
 from mahalcli.inputs.tables.column import Column
 from mahalcli.inputs.tables.table import Table
@@ -21,13 +23,10 @@ from mahalcli.inputs.tables.typed_table import Selection
 from mahalcli.schema import EncoderRecord
 from mahalcli.text import as_text
 
-if TYPE_CHECKING:
-    from mahalcli.embedding.encoders import Encoder
-
 # Both are small enough for a CI runner's CPU, and have the Apache licence. DINOv2 was trained
 # without labels, so it keeps what tells images apart in domains that ImageNet lacks.
 DEFAULT_ENCODERS = {
-    "text": "sentence-transformers/all-MiniLM-L6-v2",
+    "text": onnx_text.DEFAULT.encoder,
     "image": "facebook/dinov2-small",
 }
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -36,18 +35,34 @@ IMAGE_ROWS = 32
 _loading = Lock()
 
 
-@lru_cache(maxsize=4)
-def _load(name: str, kind: str, layers: bool) -> "Encoder":
-    for module in "torch", "PIL", "sentence_transformers" if kind == "text" else "transformers":
-        require(module, "embed", f"Embedding {kind}s")
-    from mahalcli.embedding.encoders import load_encoder
+class Encoder(NamedTuple):
+    record: EncoderRecord
+    encode: Encode
+    widths: list[int]  # of each layer
+    lock: Any  # a tokenizer serves one thread at a time
 
-    return load_encoder(name, kind, layers)
+
+@lru_cache(maxsize=4)
+def _load(name: str, kind: str, layers: bool) -> Encoder:
+    may_export = kind == "text" and not layers
+    has_torch = all(map(find_spec, ("torch", "sentence_transformers")))
+    is_default = onnx_text.is_default(name) and (find_spec("onnxruntime") or not has_torch)
+    if may_export and (is_default or onnx_text.is_export(name)):
+        for module in "onnxruntime", "tokenizers":
+            require(module, "text", "Embedding texts")
+        record, encode = onnx_text.load_onnx(name)
+        return Encoder(record, encode, [encode(["an example"])[0].shape[1]], Lock())
+    for module in "torch", "PIL", "sentence_transformers" if kind == "text" else "transformers":
+        require(module, "embed", f"Embedding {kind}s with {name}")
+    from mahalcli.embedding.torch_models import example, load_torch
+
+    record, encode = load_torch(name, kind, layers)
+    return Encoder(record, encode, [layer.shape[1] for layer in encode([example(kind)])], Lock())
 
 
 def encoder_for(
     kind: str, name: str | None, known: EncoderRecord | None, layers: bool = False
-) -> "Encoder":
+) -> Encoder:
     """Loaded once. `known` is that of a model, which `name` may say where to find now."""
     if known:
         revision = f"@{known.revision}" if known.revision else ""
@@ -70,7 +85,7 @@ def loaded(kind: str, value: Any) -> Any:
 
 
 def encoded(
-    encoder: "Encoder", values: Any, counts: Counter[str] | None = None
+    encoder: Encoder, values: Any, counts: Counter[str] | None = None
 ) -> tuple[list[Array], Array]:
     """A matrix for each layer, and which rows are NaN: an empty text or an unreadable image.
 
@@ -94,7 +109,7 @@ def _is_beyond_latin(text: Any) -> bool:
     return 2 * sum("LATIN" not in unicodedata.name(letter, "") for letter in letters) > len(letters)
 
 
-def layer_names(encoder: "Encoder") -> list[str]:
+def layer_names(encoder: Encoder) -> list[str]:
     if not encoder.record.layers:
         return ["embedding"]
     return [f"layer{k + 1}" for k in range(len(encoder.widths))]
@@ -103,7 +118,7 @@ def layer_names(encoder: "Encoder") -> list[str]:
 class Embedding:
     """From batches to batches with vectors. Its counts are complete once they have been read."""
 
-    def __init__(self, column: Column, encoder: "Encoder") -> None:
+    def __init__(self, column: Column, encoder: Encoder) -> None:
         self.column, self.encoder, self.rows = column, encoder, 0
         self.invalid: dict[int, str] = {}  # what to call each such row
         self._texts: Counter[str] = Counter()

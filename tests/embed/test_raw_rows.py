@@ -12,7 +12,7 @@ from PIL import Image
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.embedding import step
-from tests.embed.test_embed import REQUESTS, TEXTS, pictures, vectors
+from tests.embed.test_embed import MINI, REQUESTS, TEXTS, pictures, vectors
 from tests.support import ROOT, on_terminal, refusal, run, unstyled
 
 pytestmark = pytest.mark.filterwarnings("ignore::mahalcli.MahalWarning")
@@ -114,3 +114,10 @@ def test_images_from_the_folder_to_the_pages():
         "noise" in Path("r.html").read_text("utf-8").split('class="thumbs"')[1].split("</div>")[0]
     )
     assert "not fitted on texts" in refusal("score", ROOT / "sample_data/march.csv", "--text=depot")
+
+
+def test_onnxruntime_and_torch_give_one_encoder():
+    texts = [*TEXTS, "é 😀 東京 [SEP]", " ".join(TEXTS) * 3, "unaffable " * 300]
+    light, heavy = (step.encoder_for("text", name, None) for name in (None, f"{MINI}@main"))
+    assert light.record.matches(heavy.record) and light.encode is not heavy.encode
+    np.testing.assert_allclose(light.encode(texts)[0], heavy.encode(texts)[0], atol=1e-5)

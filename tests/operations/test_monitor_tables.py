@@ -62,7 +62,7 @@ def test_no_report_keeps_an_earlier_verdict():
 
 
 def test_each_table_has_its_own_settings():
-    Path("mahal.toml").write_text(f"""
+    Path("mahal.toml").write_text("""
         [columns.weight]
         min = 0
         [columns.elsewhere]

@@ -19,16 +19,17 @@ VERDICTS = pd.DataFrame(
 FILLER = "".join(f"{k}.5;x;1\r\n" for k in range(30))
 TEXTS = {
     "a.csv": (
-        '\ufeffSales\r\n\r\nsize;note;label\r\n1.50;"two\r\nlines";0\r\n\r\n2.0;5" disk;1\r\n007.0;"a;""b""";"0"\r\n'
-        + FILLER
-        + "Total;;\r\n",
+        '\ufeffSales\r\n\r\nsize;note;label\r\n1.50;"two\r\nlines";0\r\n\r\n2.0;5" disk;1\r\n'
+        '007.0;"a;""b""";"0"\r\n' + FILLER + "Total;;\r\n",
         '\ufeffSales\r\n\r\nsize;note;label\r\n1.50;"two\r\nlines";0\r\n\r\n007.0;"a;""b""";"2"\r\n'
         + FILLER
         + "Total;;\r\n",
     ),
     "a.jsonl": (
-        '{"x":1.50,"label":0}\n\n{"x":2,"label":1}\n{"n":"\\"label\\":\\u00e9}", "in":{"label":5}, "label" : 0,"x":1e0}',
-        '{"x":1.50,"label":0}\n\n{"n":"\\"label\\":\\u00e9}", "in":{"label":5}, "label" : 2,"x":1e0}',
+        '{"x":1.50,"label":0}\n\n{"x":2,"label":1}\n'
+        '{"n":"\\"label\\":\\u00e9}", "in":{"label":5}, "label" : 0,"x":1e0}',
+        '{"x":1.50,"label":0}\n\n'
+        '{"n":"\\"label\\":\\u00e9}", "in":{"label":5}, "label" : 2,"x":1e0}',
     ),
 }
 

@@ -1,10 +1,9 @@
-"""Pretrained models that turn texts or images into vectors. None may run code of its own."""
+"""Pretrained models for texts or images, on torch. None may run code of its own."""
 
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ import transformers
 
 from mahalcli.arrays import Array
 from mahalcli.embedding.model_folders import ModelFolder, fetch, text_prefix
-from mahalcli.embedding.pieces import InPieces
+from mahalcli.embedding.pieces import Encode, InPieces
 from mahalcli.errors import MahalError
 from mahalcli.schema import EncoderRecord
 
@@ -21,17 +20,10 @@ SAFELY = {"trust_remote_code": False}
 WEIGHTS = {"use_safetensors": True, "dtype": torch.float32}  # other weight files are pickles
 
 
-class Encoder(NamedTuple):
-    record: EncoderRecord
-    encode: Callable[[list[Any]], list[Array]]  # to a matrix for each layer
-    widths: list[int]  # of those
-    lock: Any  # a tokenizer serves one thread at a time
-
-
 Loaded = tuple[str, str | None, Callable[..., Any]]  # the weights' digest, the prefix and `encode`
 
 
-def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
+def load_torch(name: str, kind: str, with_layers: bool) -> tuple[EncoderRecord, Encode]:
     """From the Hugging Face hub or a folder, on a GPU if torch finds one."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -41,7 +33,7 @@ def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
         folder = fetch(name)
         weights, prefix, encode = load(folder, device, with_layers)
         # A model of another kind may load, and fail only here.
-        once, again = (encode([_example(kind)]) for _ in range(2))
+        once, again = (encode([example(kind)]) for _ in range(2))
         if not np.allclose(once[-1], again[-1], atol=1e-3 * np.abs(once[-1]).max()):
             raise ValueError("it gives other features each time for the same input")
     except MemoryError:
@@ -56,10 +48,10 @@ def load_encoder(name: str, kind: str, with_layers: bool) -> Encoder:
     shown = folder.name or f"a folder with the weights {weights}"
     place = None if folder.name else str(folder.path.resolve())
     record = EncoderRecord(shown, folder.revision, weights, prefix, kind, None, place, with_layers)
-    return Encoder(record, encode, [layer.shape[1] for layer in once], Lock())
+    return record, encode
 
 
-def _example(kind: str) -> Any:
+def example(kind: str) -> Any:
     from PIL import Image
 
     return "an example" if kind == "text" else Image.radial_gradient("L").convert("RGB")
@@ -91,8 +83,15 @@ def _text_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:
     weights = _digest(model)
     prompt = text_prefix(folder, weights)
     encode = partial(model.encode, prompt=prompt, show_progress_bar=False)
+
+    def spans(text: str) -> Any:
+        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+        return model.tokenizer(text, **options)["offset_mapping"]
+
+    room = (model.max_seq_length or 2**30) - len(model.tokenizer(prompt or "")["input_ids"])
+    in_pieces = partial(InPieces, spans=spans, room=room)
     if not with_layers:
-        return weights, prompt, InPieces(lambda texts: [encode(texts)], model, prompt or "")
+        return weights, prompt, in_pieces(lambda texts: [encode(texts)])
 
     def pool_layers(module: Any, inputs: Any, features: dict[str, Any]) -> None:
         mask = features["attention_mask"].unsqueeze(-1)
@@ -107,7 +106,7 @@ def _text_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:
         return [np.stack(layer) for layer in zip(*found, strict=True)]
 
     model[0].register_forward_hook(pool_layers)
-    return weights, prompt, InPieces(layers, model, prompt or "")
+    return weights, prompt, in_pieces(layers)
 
 
 def _image_model(folder: ModelFolder, device: str, with_layers: bool) -> Loaded:
