@@ -102,12 +102,12 @@ def test_the_daily_script_posts_only_a_failure():
         rows.to_sql("orders", shop, index=False)
     with HTTPServer(("127.0.0.1", 0), Chat) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        cron = f"env -i PATH=/usr/bin:/bin SHOP_URL=../shop.db ALERT_URL=json://127.0.0.1:{server.server_port}"
+        cron = "env -i PATH=/usr/bin:/bin SHOP_URL=../shop.db"
+        cron += f" ALERT_URL=json://127.0.0.1:{server.server_port}"
         for settings, messages in ("", 0), ("[columns.weight]\nmax = 20", 1):
             Path("checks/mahal.toml").write_text(f'delay = "1h"\n{settings}')
-            done = shell(
-                f"ln -sfn {Path(sys.executable).parent} checks/.venv/bin; {cron} bash checks/daily.sh"
-            )
+            link = f"ln -sfn {Path(sys.executable).parent} checks/.venv/bin"
+            done = shell(f"{link}; {cron} bash checks/daily.sh")
             assert (done.code, done.out, len(posted)) == (0, "", messages)
         server.shutdown()
     assert "orders" in posted[0] and "over its maximum" in posted[0]

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from typer import BadParameter
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 from mahalcli.errors import MahalError, listed
 
@@ -68,11 +66,12 @@ def _own(name: str, table: Any, options: dict[str, Any]) -> dict[str, Any]:
     own = _rules(_table(f"tables.{name}", table)) | {"ignore": table.pop("ignore", False) is True}
     for key, value in table.items():
         option = _option(key, f"tables.{name}.", options, [*options, *own])
-        given = _as_typed(key, value, option)
+        typed, hint = _as_typed(key, value, option), get_type_hints(MonitorOptions)[option.name]
         try:
-            typed = given if option.multiple else option.type.convert(given, option, None)
-        except BadParameter as error:
-            raise MahalError(f"tables.{name}.{key}: {error.message}") from None
+            for number in {int, float} & {hint, *get_args(hint)}:
+                typed = number(typed)
+        except ValueError:
+            raise MahalError(f"tables.{name}.{key} is {value!r}.", "Give a number.") from None
         own[option.name] = typed[0] if option.name == "query" else typed
     return own
 

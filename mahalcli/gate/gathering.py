@@ -120,7 +120,8 @@ class Gatherer:
         """Some of a chunk's rows."""
         if not gate.detector.dim:  # it is judged without a model
             chunk = chunk._replace(features=chunk.features[:, :0], misfits=())
-        some = chunk.some_rows(places, gate.detector.encoding.cell_rules.columns)
+        # Without the columns, no rule of cells applies. The gate has its own tests for those.
+        some = chunk._replace(columns={}).some_rows(places)
         scores = score_chunk(gate.detector, some, gate.alpha)
         scores = with_side(replace(scores, row=chunk.numbers[places]), chunk)
         kept = {name: values for name, values in scores.kept.items() if name in self.shown}

@@ -59,7 +59,6 @@ from mahalcli.training.totals import Usable
 FOLDS = 4
 FOLD_ROWS = 6000  # of which each fold's model leaves a quarter out
 FORMULA_ROWS = 5000
-SEARCHED_BATCHES = 7  # of a table, in which groups of rows only ever warn
 MOST_SEGMENTS = 2000  # series of them, over all keys and numbers
 MOST_LEARNT = 400  # of the latest batches
 Refit = Callable[[Rows], Detector]
@@ -282,12 +281,10 @@ def row_history(
         return None
     tests = [t for t in runnable_tests(gates[past[0]])[0] if t.needs and not t.judges_shards]
     gatherer, found = Gatherer(gates, tests, split, profiles=False), dict[int, Any]()
-    searched = past[:: -(-len(past) // SEARCHED_BATCHES)]
     for read in gatherer.tallies(data, engine, np.array(past)):
         if not isinstance(read, ChunkTally):
             index, tally = read
             batch = batch_of(gatherer, gates[index], split.names[index], tally, data)
-            tally.counts["groups"] = {"is searched": index in searched}
             each = (t.measure(gates[index], tally.counts.get(t.name, {}), batch) for t in tests)
             found[index] = {
                 s.name: (s.columns, *np.broadcast_arrays(s.values, s.chance, s.columns)[:2])

@@ -70,6 +70,9 @@ class Metric(NamedTuple):
     needs_past: bool = False  # since it depends on the number of rows
     is_exact: bool = False  # where it was always 0, chance explains nothing
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return metric_of, (self.name,)  # so that a worker has the very same one
+
     @property
     def test(self) -> str:
         return self.name.partition(":")[0]

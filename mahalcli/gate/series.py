@@ -258,7 +258,8 @@ def _told(
             return f"{said}, usually {text(expected[j])}"
         return f"{said}, expected about {text(rounded(expected[j]))}"
 
-    topic = NUMBERS if metric.test in ("columns", "categories") else f"{metric.test} of {{}}"
+    is_of_values = metric.test in ("columns", "categories") and metric is not TOTAL
+    topic = NUMBERS if is_of_values else f"{metric.test} of {{}}"
     what = metric.says.replace(" in {} of rows", "").replace("{} of the rows", "Rows that")
     titles = {
         ROWS: "Rows",

@@ -9,7 +9,6 @@ from mahalcli.gate.answers import days_of
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import percent
 from mahalcli.gate.groups import Group, class_name
-from mahalcli.gate.metrics import TOTAL
 from mahalcli.gate.result import CheckResult, Failure, Line
 from mahalcli.stats.calendar import period_of
 from mahalcli.text import as_text, shortened
@@ -17,6 +16,7 @@ from mahalcli.text import as_text, shortened
 FEW_COLUMNS = 3  # with more changed in an embedding, no one column is the story
 LONGEST_EXAMPLE = 80
 MOST_GROUPS = 5
+SIDE_EFFECTS = "columns: total", "formats: decimals"  # of a column's wrong values
 OF_VALUES = "columns", "relations", "categories"  # the tests whose faults make rows look new
 
 
@@ -122,10 +122,9 @@ def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[
     names = ["encoder"] if test.is_symptom or test.name in ("columns", "duplicates") else []
     if test.name in ("keys", "rows"):
         names = ["duplicates", "repeated"]
-    elif failure.worst.statistic == TOTAL.name:  # which a few wrong numbers move
-        return [
-            c for c in others if c.worst.columns == failure.worst.columns and c.worst.is_diagnosed
-        ]
+    elif failure.worst.statistic in SIDE_EFFECTS:
+        alike = (cause for cause in others if cause.worst.columns == failure.worst.columns)
+        return [cause for cause in alike if cause.worst.statistic not in SIDE_EFFECTS]
     elif test.name == "segments":
         named = (cause for cause in others if cause.test.name in ("columns", "missing", "keys"))
         is_whole = [c for c in named if set(c.worst.columns) & set(failure.worst.columns)]

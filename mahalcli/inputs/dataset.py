@@ -46,13 +46,13 @@ class Chunk(NamedTuple):
         indices, _, rows = zip(*self.files or [(self.shard, "", len(self.features))], strict=True)
         return np.repeat(indices, rows)
 
-    def some_rows(self, places: Array | slice, names: Iterable[str]) -> "Chunk":
-        """With the features, the misfits and these columns of only some rows."""
+    def some_rows(self, places: Array | slice) -> "Chunk":
+        """With the features, the misfits and the columns of only some rows."""
         if isinstance(places, slice):
             return self
         ranks = dict(zip(places.tolist(), count())) if self.misfits else {}
         misfits = tuple(m._replace(row=ranks[m.row]) for m in self.misfits if m.row in ranks)
-        columns = {name: self.columns[name].take(places) for name in self.columns.keys() & names}
+        columns = {name: values.take(places) for name, values in self.columns.items()}
         return self._replace(features=self.features[places], misfits=misfits, columns=columns)
 
     def where(self, position: int) -> str:

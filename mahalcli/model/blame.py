@@ -1,12 +1,13 @@
 """The one cell of a table's row that is most to blame, and what to say of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gaussian.conditional import patterns_of
+from mahalcli.model.cell_rules import WrongCell
 from mahalcli.model.cells import cells_of
 from mahalcli.model.detector import Detector
 from mahalcli.model.table import TableModel
@@ -31,7 +32,13 @@ class Blame(NamedTuple):
     sentence: list[str]
 
 
-def blame(detector: Detector, rows: Array, texts: Mapping[float, str], left_out: bool) -> Blame:
+def blame(
+    detector: Detector,
+    rows: Array,
+    texts: Mapping[float, str],
+    left_out: bool,
+    wrong: Iterable[WrongCell] = (),
+) -> Blame:
     """`texts` names the codes that the model does not know."""
     table = detector.table
     assert table is not None
@@ -64,6 +71,13 @@ def blame(detector: Detector, rows: Array, texts: Mapping[float, str], left_out:
             lead = ODD_AS_A_WHOLE
             sentence = f"{lead}; {sentence}" if weights[i, j] > 1 else lead
         found.sentence.append(sentence)
+    # A cell that breaks a rule goes first if the rule is sure enough, unless a number is far off.
+    of_numbers = np.where(table.is_category | np.isnan(rows), 0, weights).max(axis=1, initial=0)
+    for cell in (cell for cell in wrong if of_numbers[cell.row] < 3 * PLAINLY_WRONG):
+        if cell.confidence > 0.5 or found.sentence[cell.row].startswith(ODD_AS_A_WHOLE):
+            facts = cell.column, cell.value, cell.expected, cell.reason
+            for values, fact in zip(found[1:], facts, strict=True):
+                values[cell.row] = fact
     return found
 
 

@@ -1,13 +1,12 @@
 """Why a row got its verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mahalcli.arrays import Array, as_objects
-from mahalcli.model.blame import ODD_AS_A_WHOLE, blame
+from mahalcli.model.blame import blame
 from mahalcli.model.cell_rules import WrongCell
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import standardised
@@ -21,16 +20,6 @@ def why_invalid(detector: Detector) -> str:
     kind = detector.encoding.encoder and detector.encoding.encoder.kind
     usual = "infinity" if detector.table else "NaN or infinity"
     return {"text": "an empty text", "image": "an unreadable image"}.get(kind or "", usual)
-
-
-def blame_cells(scores: Scores, wrong: list[WrongCell]) -> None:
-    """Name these in a table's explained scores, in place, unless they are too unsure to matter."""
-    fields: Any = scores.cell, scores.value, scores.expected, scores.reason
-    for cell in wrong:
-        if cell.confidence > 0.5 or fields[3][cell.row].startswith(ODD_AS_A_WHOLE):
-            facts = cell.column, cell.value, cell.expected, cell.reason
-            for values, fact in zip(fields, facts, strict=True):
-                values[cell.row] = fact
 
 
 def reasons(detector: Detector, scores: Scores) -> Array:
@@ -48,6 +37,7 @@ def explain(
     raw_rows: Array,
     texts: Mapping[float, str] | None = None,
     left_out: bool = False,
+    wrong: Iterable[WrongCell] = (),
 ) -> Scores:
     """Add the reason, the runner-up class, the columns to blame, and any layer and neighbours.
 
@@ -56,7 +46,7 @@ def explain(
     features = finite_features(raw_rows, detector.settings.table)[0]
     rows, reason = detector.prepare(features), reasons(detector, scores)
     if detector.table:
-        weights, *facts, sentences = blame(detector, raw_rows, texts or {}, left_out)
+        weights, *facts, sentences = blame(detector, raw_rows, texts or {}, left_out, wrong)
         cell, value, expected = map(as_objects, facts)
         reason = np.where(scores.flagged, as_objects(sentences), "")
         scores = replace(scores, cell=cell, value=value, expected=expected)

@@ -13,7 +13,7 @@ from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.inputs.id_files import Ids
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
-from mahalcli.model.explain import blame_cells, explain, why_invalid
+from mahalcli.model.explain import explain, why_invalid
 from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.scores import Scores
 from mahalcli.operations.batch import SCORE_TOO_WELL
@@ -113,11 +113,9 @@ def selected_rows(detector: Detector, selection: Selection, scores: Scores, chun
     if selection.top:
         scores = scores.lowest(selection.top)
     if selection.explain:
-        rows = chunk.features[scores.row - chunk.start]
-        scores = explain(detector, scores, rows, chunk.texts, selection.left_out)
-        rules, places = detector.encoding.cell_rules, scores.row - chunk.start
-        some = chunk.some_rows(places, rules.columns)
-        blame_cells(scores, rules.wrong_cells(some.columns, some.misfits))
+        some = chunk.some_rows(scores.row - chunk.start)
+        wrong = detector.encoding.cell_rules.wrong_cells(some.columns, some.misfits)
+        scores = explain(detector, scores, some.features, chunk.texts, selection.left_out, wrong)
     return with_side(scores, chunk)
 
 

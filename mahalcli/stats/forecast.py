@@ -56,6 +56,7 @@ class Forecast(NamedTuple):
         return self.level + shift, spread, np.abs(self.slope) * (ahead - 1)  # a trend may end
 
 
+@np.errstate(invalid="ignore")
 def ranked(values: Array, share: float, axis: int = 0) -> Array:
     """A quantile that ignores NaN, many times faster than NumPy's."""
     ordered = np.sort(values, axis=axis)

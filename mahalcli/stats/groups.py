@@ -30,7 +30,7 @@ MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set ha
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
 # All of a batch's rows share the errors of the prototypes, which stand out with the root of their
 # number. As multiples of the clean rows: where that widens the margin, and the most to search.
-ERRORS_SHOW, MOST_SEARCHED = 0.45, 3
+ERRORS_SHOW, MOST_SEARCHED = 1 / 3, 3
 FEWEST_MEMBERS = 6  # enough to read what they have in common
 
 

@@ -33,7 +33,7 @@ def test_help_has_an_example_and_no_colour_in_ci(command):
 
 @pytest.mark.parametrize(
     ("words", "offers"),
-    [("mahal c", "check compare calibrate"), ("mahal fit --method r", "relative")],
+    [("mahal c", "check clean compare calibrate"), ("mahal fit --method r", "relative")],
 )
 def test_completion(words, offers):
     request = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}

@@ -20,7 +20,7 @@ def batches(base):
 
 def test_a_clean_batch_passes():
     flagged = run("score", "clean.npy").column("ood").count("true")
-    assert run("check", "clean.npy").out.startswith(f"PASSED: {flagged} of 500 rows flagged")
+    assert run("check", "clean.npy").out == "PASSED: Nothing is unusual in 500 rows of clean.npy.\n"
     report = run("check", "clean.npy", "--format=json").json
     assert (report["passed"], report["rows"], report["reasons"]) == (True, 500, [])
     assert flagged == report["flagged"] <= report["max_flagged"]

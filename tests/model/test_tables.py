@@ -34,7 +34,7 @@ def test_false_alarms_are_near_alpha_also_among_usual_gaps(model):
     [
         ({"weight": 90}, "weight is 90, expected about "),
         ({"depot": "007"}, "depot 007 was never seen"),
-        ({"depot": "North "}, "depot 'North ' was never seen, but differs from 'north' only in"),
+        ({"depot": "North "}, "depot is 'North ', likely 'north'"),
         ({"km": np.nan}, "km is missing, which it never is"),
     ],
 )

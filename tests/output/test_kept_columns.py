@@ -103,7 +103,7 @@ def test_the_other_commands_keep_too(detector):
         ({}, {}, "{}"),
         ("a", "\ud83d", r"\ud83d"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_a_value_unlike_the_first_ones_is_not_bent_to_their_type(early, late, written):
     write("log.jsonl", json_lines(ROWS, k=[early] * 299 + [late]))

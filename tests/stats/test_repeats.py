@@ -23,7 +23,7 @@ def test_merged_parts_count_as_the_whole_does(values, error):
     parts = [Distinct.of(hashes[part], part) for part in np.array_split(numbers, 7)]
     merged = sum(parts[1:], parts[0])
     assert np.array_equal(merged.counts, Distinct.of(hashes, numbers).counts)
-    assert merged.estimate == pytest.approx(len(np.unique(rows)), rel=error)
+    assert merged.lowest(2**14).estimate(2**14) == pytest.approx(len(np.unique(rows)), rel=error)
 
 
 @pytest.mark.parametrize("rows", [100, 2000, 30_000])

@@ -25,7 +25,6 @@ def command(
 
     \b
     Example:
-      mahal scan data.csv --html review.html
       mahal clean data.csv --verdicts verdicts.csv -o cleaned.csv
     """
     given: Any = reading

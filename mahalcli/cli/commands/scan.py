@@ -17,7 +17,7 @@ from mahalcli.output.rows.columns import copy_columns
 from mahalcli.output.rows.score_files import is_directory
 from mahalcli.storage.atomic import write_text
 
-MAIN = "top", "html", "duplicates", "output", "text", "exclude"
+MAIN = "top", "html", "duplicates", "output", "text"
 
 
 def command(

@@ -16,7 +16,6 @@ from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.outlook import FALSE_FAILURES
 from mahalcli.gate.rows import BatchRows
 from mahalcli.inputs.labels import positions_in
-from mahalcli.inputs.tables.cells import BOOLEANS
 from mahalcli.model.detector import Detector
 from mahalcli.stats.beta_binomial import beta_binomial_quantile, share_gap
 
@@ -40,7 +39,9 @@ def label_counts(detector: Detector, labels: Any) -> Array:
     places = positions_in(detector.classes, np.array([_as_label(text) for text in texts], object))
     known = [str(label).lower() for label in detector.classes.tolist()]
     for k in np.flatnonzero(places[:-1] < 0).tolist():
-        places[k] = known.index(texts[k]) if texts[k] in BOOLEANS and texts[k] in known else -1
+        places[k] = (
+            known.index(texts[k]) if texts[k] in ("true", "false") and texts[k] in known else -1
+        )
     return np.bincount(places[codes[codes >= 0]] % (len(known) + 1), minlength=len(known) + 1)
 
 

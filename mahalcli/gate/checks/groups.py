@@ -19,18 +19,18 @@ from mahalcli.stats.groups import FEWEST_ROWS
 RESCALED_FLAGS = 0.2  # share of rows with p <= 0.05, from which a change of scale is considered
 RESCALED_GAP = 0.2  # at most, between the quartiles of the p-values scaled back and uniform ones
 PER_BATCHES = 0.1  # that the limit rises each time the batches of a run grow e-fold
-IN_TABLES = 1.5  # the limit there, since in few columns more rows point alike by chance
+IN_TABLES = 3  # the limit there, since rows come in clumps and few columns point alike by chance
 AXIS = Axis("The strength of the clearest group", two_digits)
 
 
 class Groups(GateTest):
-    name, topic, rank, needs = "groups", "New kinds of row", 130, "baseline"
+    name, topic, rank, needs = "groups", "Groups of unusual rows", 130, "baseline"
     follows_drift = is_symptom = True
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         sample, chance = batch.sample, gate.baseline.groups
-        if gate.is_learning and gate.detector.table and not counts.get("is searched"):
-            return untested("a few past batches are enough")
+        if gate.is_learning and gate.detector.table:
+            return untested("a table has a fixed limit")
         if sample.count < FEWEST_ROWS or chance is None:
             return untested(f"it takes {FEWEST_ROWS} rows to tell a new class from chance")
         scale, rows, scores = _scaled_back(gate, sample.features, sample.scores)
@@ -59,7 +59,7 @@ class Groups(GateTest):
             blames=lambda: tuple(g.column for g in groups[:1] if g.column is not None),
             is_fixed=True,
         )
-        all_well = "No rows form a new class."
+        all_well = "No unusual rows form a group."
         if scale != 1:
             all_well = f"{rescaled_sentence(scale)} Scaled back, no rows form a new class."
         return Measurement([strength], all_well, groups=groups, search=search)
@@ -72,6 +72,7 @@ def _clause(gate: Gate, batch: Batch, groups: list[Group]) -> str:
         if others
         else "A new class has arrived"
     )
+    lead = "There is a group of unusual rows," if gate.detector.table else lead
     about = "about " if batch.rows > batch.sample.count else ""
     clause = f"{lead} with {about}{counted(first.size, 'row')} ({first.size / batch.rows:.1%})"
     if name := class_name(gate.detector, first.nearest_class):

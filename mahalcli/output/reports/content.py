@@ -143,7 +143,7 @@ def worst_rows(result: CheckResult, rows: list[WorstRow]) -> Table:
     gate = result.evidence.gate
     has_classes = any(class_name(gate.detector, label) for label in gate.detector.classes.tolist())
     for worst in rows:
-        cells = {"file": worst.file} if len(result.files) > 1 else {}
+        cells = {"batch" if gate.window else "file": worst.file} if len(result.files) > 1 else {}
         cells["row"] = str(worst.file_row)
         if has_classes:
             cells["class"] = class_name(gate.detector, worst.label)
