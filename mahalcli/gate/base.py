@@ -153,7 +153,7 @@ class Statistic:
 
     name: str  # "test: what". Model files hold past values under it, so its meaning must stay
     values: Array | float
-    chance: Array | float  # the sampling limit, which independent rows hardly ever exceed
+    sampling_limit: Array | float  # the sampling limit, which independent rows hardly ever exceed
     # The clause for a value over its limit. It takes the column's index, and ", usually 1% to 9%"
     # or an empty text.
     describe: Callable[[int, str], str]
@@ -165,7 +165,7 @@ class Statistic:
     at_fault: Callable[[int], Array] | None = None  # a mask of the sample
     # A season may explain a change. It is a warning until it lies this much beyond its limit, and
     # as much again as past batches varied. 0 is a fault, which fails at once.
-    leeway: Array | float = 0.0
+    warning_margin: Array | float = 0.0
     never_fails: bool = False
     is_drift: bool = False  # of a column's distribution, which --allow-drift allows
     is_fixed: bool = False  # past batches do not move its limit

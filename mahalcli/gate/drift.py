@@ -9,7 +9,7 @@ from mahalcli.gate.rows import BatchRows
 from mahalcli.model.cells import cells_of
 from mahalcli.model.scores import score_rows
 from mahalcli.stats.column_profile import Profile
-from mahalcli.stats.sampling import lottery
+from mahalcli.stats.sampling import sampling_priority
 
 
 def without_drift(gate: Gate, sample: BatchRows, columns: set[str]) -> BatchRows:
@@ -21,9 +21,9 @@ def without_drift(gate: Gate, sample: BatchRows, columns: set[str]) -> BatchRows
         if table and table.is_category[j]:  # the value that the rest of the row suggests
             rows[present, j] = cells_of(table, rows).expected[present, j]
         elif baseline:
-            order = present[np.lexsort((lottery(present), rows[present, j]))]
+            order = present[np.lexsort((sampling_priority(present), rows[present, j]))]
             usual = Profile(*(values[[j]] for values in baseline.profiles[0]))
-            rows[order, j] = usual.stand_ins(len(order))[:, 0]
+            rows[order, j] = usual.simulated_rows(len(order))[:, 0]
     scores = replace(
         score_rows(detector, rows, gate.alpha, detector.scorer.epsilon), row=sample.scores.row
     )

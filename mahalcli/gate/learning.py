@@ -287,7 +287,7 @@ def row_history(
             batch = batch_of(gatherer, gates[index], split.names[index], tally, data)
             each = (t.measure(gates[index], tally.counts.get(t.name, {}), batch) for t in tests)
             found[index] = {
-                s.name: (s.columns, *np.broadcast_arrays(s.values, s.chance, s.columns)[:2])
+                s.name: (s.columns, *np.broadcast_arrays(s.values, s.sampling_limit, s.columns)[:2])
                 for own in each
                 for s in own.statistics
                 if s.axis and not s.is_fixed

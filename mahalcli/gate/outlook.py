@@ -42,7 +42,6 @@ WINDOWS = {"hour": 7 * 24, "day": 28, "week": 12, "month": 12}
 HARMLESS_RISE = 0.5  # of a usual share
 STEADY_CHANGE = 0.05  # that is harmless in any count, as a logarithm
 WIDEST_RATIO = log(4)  # to the expected rows, however unsteady past batches were
-FEWEST_SHARING = 4  # segments, from which their median is what all share
 
 
 class Expectation(NamedTuple):
@@ -52,7 +51,7 @@ class Expectation(NamedTuple):
     spread: Array
     doubt: Array  # how far a trend or the calendar may have moved it besides
     periods: Array
-    chance: Array  # the usual sampling limit or standard error
+    sampling_limit: Array  # the usual sampling limit or standard error
     highest: Array  # past value
     since: list[str | None]  # the first of the last batches that all were outliers
 
@@ -73,7 +72,9 @@ class Outlook:
         values = np.hstack([self._on_scale(name) for name in self.series])
         values[~np.isfinite(values)] = np.nan
         accepted = self._without_odd_days(values)
-        self._chance = np.hstack([ranked(series.chance, 0.5) for series in self.series.values()])
+        self._chance = np.hstack(
+            [ranked(series.sampling_limit, 0.5) for series in self.series.values()]
+        )
         self._highest = ranked(values, 1)
         timeline = Timeline(
             np.array(sorted(numbers) if is_timed else range(len(names))),  # type: ignore[type-var]
@@ -97,13 +98,10 @@ class Outlook:
     def shared(self, name: str, values: Array) -> Array:
         """What all the segments of each batch share: how far the larger half are from typical."""
         typical = self._typical[name]
-        if len(typical) < FEWEST_SHARING:
-            return np.asarray(
-                np.log1p(np.nansum(np.expm1(values), axis=1))
-                - np.log1p(np.nansum(np.expm1(typical)))
-            )
         larger = np.argsort(-np.nan_to_num(typical), kind="stable")[: max(len(typical) // 2, 3)]
-        return np.asarray(np.nan_to_num(ranked(values[:, larger] - typical[larger], 0.5, axis=1)))
+        # Of two segments, neither outvotes the other, so "no change" gets a vote.
+        moves = np.pad(values[:, larger] - typical[larger], ((0, 0), (0, int(len(larger) < 3))))
+        return np.asarray(np.nan_to_num(ranked(moves, 0.5, axis=1)))
 
     def _without_odd_days(self, values: Array) -> Array:
         """Blanks those in place. Gives the batch from which each series has an accepted level."""
@@ -175,7 +173,9 @@ class Outlook:
         own = [
             s for name, s in self.series.items() if not (metric_of(name) or name.startswith("rows"))
         ]
-        beyond = np.any([(series.values > series.chance).any(axis=1) for series in own], axis=0)
+        beyond = np.any(
+            [(series.values > series.sampling_limit).any(axis=1) for series in own], axis=0
+        )
         return bool(beyond.sum() > max(BY_CHANCE * self.history.batches, 1))
 
     def expects(self, batch: str) -> bool:

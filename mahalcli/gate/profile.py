@@ -31,7 +31,7 @@ from mahalcli.inputs.dataset import Chunk
 from mahalcli.schema import FLAG, Field, Schema
 from mahalcli.stats.calendar import DAY
 from mahalcli.stats.repeats import Distinct, row_hashes
-from mahalcli.stats.sampling import scramble
+from mahalcli.stats.sampling import hashed
 
 SKETCHED = 4096  # distinct values of a column that are kept for a batch
 MOST_KEYS = 8  # whose values are each followed
@@ -168,7 +168,7 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
 
 
 def _together(hashes: Iterable[Array]) -> Array:
-    return reduce(lambda first, second: scramble(first) + second, hashes)
+    return reduce(lambda first, second: hashed(first) + second, hashes)
 
 
 def _segments(

@@ -6,7 +6,7 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.model.scores import Scores
-from mahalcli.stats.sampling import drawn, lottery
+from mahalcli.stats.sampling import drawn, sampling_priority
 
 SAMPLE_ROWS = 6000  # of a batch. The search for new classes takes time with their square
 
@@ -39,7 +39,7 @@ class RowSample:
 
     def __init__(self, rows: BatchRows, total: int | None = None) -> None:
         if total and total > 2 * SAMPLE_ROWS:  # most have no real chance of being kept
-            rows = rows.select(lottery(rows.scores.row) < 1.2 * SAMPLE_ROWS / total)
+            rows = rows.select(sampling_priority(rows.scores.row) < 1.2 * SAMPLE_ROWS / total)
         self._parts = [_trimmed(BatchRows(*rows[:3]))]
 
     def __iadd__(self, other: "RowSample") -> "RowSample":

@@ -58,7 +58,7 @@ def metric_statistics(gate: Gate, test: str, batch: Batch) -> list[Statistic]:
                 now = Series(columns, values[None], errors[None]).aligned(
                     outlook.series[name].columns
                 )
-                columns, values, errors = now.columns, now.values[0], now.chance[0]
+                columns, values, errors = now.columns, now.values[0], now.sampling_limit[0]
                 values = values if metric is SEGMENT_MEAN else np.nan_to_num(values)
                 if not set(name.split("\t")[1:]) <= batch.profile.present:
                     continue
@@ -133,13 +133,15 @@ def _statistic(
         more = _surplus(gate, batch)
         expected = expected + (more if metric is TOTAL else min(more, 0))
     false_failures = gate.level() / len(columns)
-    noise = sampling_noise(metric, expected, now, errors, usual.chance, spread)
+    noise = sampling_noise(metric, expected, now, errors, usual.sampling_limit, spread)
     if not usual.periods.any():  # the training rows' own figure is unsure too
-        noise = np.hypot(noise, usual.chance)
+        noise = np.hypot(noise, usual.sampling_limit)
     elif metric.is_exact:
         noise = np.where(usual.highest > 0, noise, 0)
     learnt = deviations(false_failures, usual.periods) * np.nan_to_num(spread)
-    beyond_chance = np.sqrt((1 - (usual.chance / spread) ** 2).clip(0)) if scale is SHARE else 1
+    beyond_chance = (
+        np.sqrt((1 - (usual.sampling_limit / spread) ** 2).clip(0)) if scale is SHARE else 1
+    )
     reach = np.maximum(learnt * np.nan_to_num(beyond_chance), deviations(false_failures) * noise)
     reach = np.hypot(
         reach,
@@ -197,7 +199,9 @@ def _by_column(
         below = np.where((shares >= GONE_GAPS) & (values == 0), below, np.inf)
         seasonal = WITH_OTHERS * (is_paired & (values > shares))
     elif metric is TOTAL:  # one that a few rows make up jumps about, and says nothing
-        below = above = np.where(usual.chance < STEADY_TOTAL, np.maximum(below, above), np.inf)
+        below = above = np.where(
+            usual.sampling_limit < STEADY_TOTAL, np.maximum(below, above), np.inf
+        )
     elif metric is HOUR_ROWS and np.sum((values == 0) & (usual.value > log(FEWEST_EXPECTED))) < 2:
         seasonal = seasonal + 10 * usual.spread  # where rows come in lumps, one hour may have none
     elif metric is SEGMENT_ROWS:  # a count that never moved has no seasons
@@ -205,7 +209,7 @@ def _by_column(
     elif metric.scale is SIZE:
         facts = gate.detector.encoding.facts
         rows = history.usual_rows if history and usual.periods.any() else facts.rows if facts else 0
-        effect = USUAL_EFFECT * np.nan_to_num(usual.chance) * sqrt(rows)
+        effect = USUAL_EFFECT * np.nan_to_num(usual.sampling_limit) * sqrt(rows)
         is_length = metric is not TYPICAL_SIZE
         below = np.maximum(below, effect * (is_length or not history))
         above = np.maximum(

@@ -67,6 +67,12 @@ def _group_text(result: CheckResult, group: Group) -> str:
     return text
 
 
+def _in_mid_sentence(clause: str) -> str:
+    """A column's name keeps its case."""
+    is_word = clause.split()[0] in ("The", "There", "Too", "A", "All", "Some")
+    return clause[0].lower() + clause[1:] if is_word else clause
+
+
 def _failure_text(result: CheckResult, failure: Failure, clause: str) -> str:
     batches, names = failure.batches, [result.batches[index].file for index in failure.batches]
     since = failure.since if batches == list(range(len(result.batches))) else None
@@ -74,8 +80,7 @@ def _failure_text(result: CheckResult, failure: Failure, clause: str) -> str:
         is_shard = failure.worst_batch != result.batches[0].file and len(result.files) > 1
         if not (is_shard or period_of(failure.worst_batch)):
             return clause
-    if clause.split()[0] in ("The", "There", "Too", "A", "All", "Some"):
-        clause = clause[0].lower() + clause[1:]
+    clause = _in_mid_sentence(clause)
     if since:
         return f"Since {since}, {clause}"
     if len(batches) < 2:
@@ -126,7 +131,7 @@ def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[
         alike = (cause for cause in others if cause.worst.columns == failure.worst.columns)
         return [cause for cause in alike if cause.worst.statistic not in SIDE_EFFECTS]
     elif test.name == "segments":
-        named = (cause for cause in others if cause.test.name in ("columns", "missing", "keys"))
+        named = (cause for cause in others if cause.test.name in (*OF_VALUES, "missing", "keys"))
         is_whole = [c for c in named if set(c.worst.columns) & set(failure.worst.columns)]
         return is_whole * (
             sum(c.test is test for c in causes) > FEW_COLUMNS
@@ -187,13 +192,11 @@ def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) 
     for failure in failures:
         if any(failure is other for other in alike):
             if failure is alike[0]:  # a key has many values, so a few stand for the rest
-                clauses = [other.worst.clause for other in alike[:FEW_COLUMNS]]
-                more = [f"and {len(alike) - FEW_COLUMNS:,} more like these"] * (
-                    len(alike) > FEW_COLUMNS
-                )
-                lines.append(
-                    Line(_failure_text(result, failure, "; ".join(clauses + more)), failure)
-                )
+                rest = [_in_mid_sentence(other.worst.clause) for other in alike[1:FEW_COLUMNS]]
+                if len(alike) > FEW_COLUMNS:
+                    rest.append(f"and {len(alike) - FEW_COLUMNS:,} more like these")
+                clause = "; ".join([failure.worst.clause, *rest])
+                lines.append(Line(_failure_text(result, failure, clause), failure))
         elif failure.test.name == "groups" and ((new := new_groups(result)) or changed):
             lines += [Line(_group_text(result, g), failure, g) for g in new[:MOST_GROUPS]]
         elif failure.test.name != "columns" or not are_many:

@@ -10,7 +10,7 @@ from mahalcli.engines.base import Engine
 from mahalcli.gate.gathering import Gatherer
 from mahalcli.gate.groups import Group, Members, Search, renumbered
 from mahalcli.inputs.dataset import Chunk, Dataset
-from mahalcli.stats.sampling import lottery
+from mahalcli.stats.sampling import sampling_priority
 from mahalcli.training.passes import scoring_pass
 
 CLEAR_ROWS = 3  # of a group in a batch. Fewer may be strays
@@ -43,7 +43,7 @@ def _members(
 ) -> tuple[Array, list[tuple[Members, Array]]]:
     """The rows of each batch, and for each search its members and their batches."""
     batches, found = gatherer.split.batches(chunk), []
-    places = np.flatnonzero(lottery(chunk.numbers) < share)
+    places = np.flatnonzero(sampling_priority(chunk.numbers) < share)
     for search in searches:
         scaled = (
             chunk if search.scale == 1 else chunk._replace(features=chunk.features / search.scale)

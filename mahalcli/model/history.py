@@ -20,7 +20,7 @@ class Series(NamedTuple):
 
     columns: tuple[str, ...]  # ("",) for a statistic of no column
     values: Array  # (batches, columns)
-    chance: Array  # the sampling limit of each value or, for a metric, its standard error
+    sampling_limit: Array  # the sampling limit of each value or, for a metric, its standard error
 
     def aligned(self, columns: tuple[str, ...]) -> "Series":
         if columns == self.columns:
@@ -53,7 +53,7 @@ class History:
 
     def select(self, batches: list[int]) -> "History":
         series = {
-            n: Series(s.columns, s.values[batches], s.chance[batches])
+            n: Series(s.columns, s.values[batches], s.sampling_limit[batches])
             for n, s in self.series.items()
         }
         names = tuple(self.names[k] for k in batches)
@@ -101,7 +101,7 @@ class History:
             "history_rows": self.rows,
             "history_fingerprints": self.fingerprints,
             "history_values": np.hstack([series.values for series in self.series.values()]),
-            "history_chance": np.hstack([series.chance for series in self.series.values()]),
+            "history_chance": np.hstack([series.sampling_limit for series in self.series.values()]),
         }
 
     @classmethod

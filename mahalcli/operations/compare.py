@@ -23,7 +23,7 @@ from mahalcli.operations.batch import Reading, check_keywords, open_data, wanted
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
 from mahalcli.operations.fit import fit_training, open_training
 from mahalcli.stats.metrics import Metrics, metrics
-from mahalcli.stats.sampling import Sample, lottery
+from mahalcli.stats.sampling import Sample, sampling_priority
 from mahalcli.training.auto import NEIGHBOURS, choose_settings
 from mahalcli.training.passes import scoring_pass
 from mahalcli.training.self_calibration import HELD_OUT_SHARE
@@ -72,7 +72,9 @@ class _Holdout(NamedTuple):
 
     def masks(self, numbers: Array, labels: Array) -> tuple[Array, Array]:
         ood = np.isin(labels, self.classes)
-        return ood, ~ood & (lottery(numbers, seed=1) < HELD_OUT_SHARE * self.takes_test_rows)
+        return ood, ~ood & (
+            sampling_priority(numbers, seed=1) < HELD_OUT_SHARE * self.takes_test_rows
+        )
 
     def holds(self, chunk: Chunk) -> Array:
         ood, test = self.masks(chunk.numbers, self.labelling.of(chunk))
@@ -140,7 +142,7 @@ def compare(
     like = wanted._replace(model=model, auto=is_table, labels="if found" if ood is None else "none")
     outside = None if ood is None else open_data(ood, None, reading, like, engine)
     inside = None if test is None else open_data(test, test_labels, reading, like, engine)
-    held_classes = _stand_ins(training) if outside is None else np.empty(0, int)
+    held_classes = _held_out_classes(training) if outside is None else np.empty(0, int)
     test_labelling = None
     if inside and outside is None:
         test_labelling = training.usable.labelling if clusters else labels_of(inside)
@@ -181,7 +183,7 @@ def compare(
     )
 
 
-def _stand_ins(training: Training) -> Array:
+def _held_out_classes(training: Training) -> Array:
     count = len(training.classes)
     if count < 2:
         raise MahalError(
@@ -189,7 +191,9 @@ def _stand_ins(training: Training) -> Array:
             "Give real ones with --ood.",
         )
     held = np.sort(
-        np.argsort(lottery(np.arange(count), seed=2))[: max(round(HELD_OUT_SHARE * count), 1)]
+        np.argsort(sampling_priority(np.arange(count), seed=2))[
+            : max(round(HELD_OUT_SHARE * count), 1)
+        ]
     )
     warn(
         f"No --ood was given, so {counted(len(held), 'class')} held out of the fit stood in for "

@@ -19,7 +19,7 @@ from mahalcli.operations.fit import wanted_for_fit
 from mahalcli.schema import Schema, have_own_names
 from mahalcli.stats.copies import copies_among
 from mahalcli.stats.repeats import exact_hashes
-from mahalcli.stats.sampling import scramble
+from mahalcli.stats.sampling import hashed
 from mahalcli.training.passes import with_side
 
 MOST_ROWS = 500_000  # of both files, since the time grows with their square
@@ -77,7 +77,7 @@ def _compared(names: list[str], is_number: Array, chunk: Chunk) -> tuple[Array, 
     is_gap = ~np.isfinite(numbers)
     hashes = [chunk.columns[name].hashes for name in names if name in chunk.columns]
     keys = reduce(
-        lambda first, second: scramble(first) + second,
+        lambda first, second: hashed(first) + second,
         hashes,
         exact_hashes(is_gap.astype(np.float32)),
     )

@@ -37,7 +37,7 @@ class Profile(NamedTuple):
         """Of other rows' `sorted_columns`, at the same edges."""
         return Profile(self.edges, _shares_below(columns, self.edges))
 
-    def stand_ins(self, rows: int) -> Array:
+    def simulated_rows(self, rows: int) -> Array:
         """(rows, D): each column spread as its values were, whatever the others hold."""
         return self.values_at(np.tile((np.arange(rows)[:, None] + 0.5) / rows, len(self.edges)))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array, members_of, squared_distances, squared_lengths
-from mahalcli.stats.sampling import lottery
+from mahalcli.stats.sampling import sampling_priority
 
 # Models save what chance gives under these constants, so a change needs a new format version.
 SIZES = np.array([8, 12, 20, 32, 48, 64])  # of the groups that are tried
@@ -126,7 +126,7 @@ def _spread_out(alike: Array, ranked: Array, near: int) -> Array:
 
 def chance_of(rows: Residuals) -> Chance | None:
     """From clean rows, each against prototypes that were made without it."""
-    order = np.argsort(lottery(np.arange(len(rows.scores)), seed=4))
+    order = np.argsort(sampling_priority(np.arange(len(rows.scores)), seed=4))
     sizes = [min(len(order), CHANCE_ROWS) // 2**step for step in (5, 4, 3, 2, 1, 0)]
     if not (sizes := [size for size in sizes if size >= FEWEST_ROWS]):
         return None

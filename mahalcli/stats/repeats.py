@@ -7,14 +7,14 @@ from math import expm1, log1p, sqrt
 import numpy as np
 
 from mahalcli.arrays import Array
-from mahalcli.stats.sampling import scramble
+from mahalcli.stats.sampling import hashed
 
 SEEN_HASHES = 2048  # of a column's values in all earlier batches
 
 
 @cache
 def _multipliers(dim: int) -> Array:
-    return scramble(np.arange(dim)) | np.uint64(1)
+    return hashed(np.arange(dim)) | np.uint64(1)
 
 
 @np.errstate(all="ignore")
@@ -33,7 +33,7 @@ def exact_hashes(rows: Array) -> Array:
 
 
 def _hash_words(words: Array) -> Array:
-    return scramble(np.einsum("ij,j->i", words, _multipliers(words.shape[1])))
+    return hashed(np.einsum("ij,j->i", words, _multipliers(words.shape[1])))
 
 
 def distinct_rows(rows: Array) -> tuple[Array, Array]:

@@ -28,7 +28,7 @@ class Rows(NamedTuple):
         """Their positions, but first taking up to `each` rows of every class."""
         if len(self.numbers) <= size:
             return slice(None)
-        draws, classes = lottery(self.numbers), members_of(self.labels) if each else []
+        draws, classes = sampling_priority(self.numbers), members_of(self.labels) if each else []
         for members in classes:
             most = min(each, size // 2 // len(classes))
             draws[members[np.argsort(draws[members])[:most]]] -= 1
@@ -40,10 +40,12 @@ class Rows(NamedTuple):
 
         Separate fits all count from 0, and would each give the rows at the same few positions.
         """
-        return self._replace(numbers=self.numbers[np.argsort(lottery(self.numbers + seed))])
+        return self._replace(
+            numbers=self.numbers[np.argsort(sampling_priority(self.numbers + seed))]
+        )
 
 
-def scramble(numbers: Array, seed: int = 0) -> Array:
+def hashed(numbers: Array, seed: int = 0) -> Array:
     """The SplitMix64 hash."""
     state = (numbers.astype(np.uint64) + np.uint64(1 + (seed << 48))) * np.uint64(
         0x9E3779B97F4A7C15
@@ -54,14 +56,14 @@ def scramble(numbers: Array, seed: int = 0) -> Array:
     return hashes
 
 
-def lottery(numbers: Array, seed: int = 0) -> Array:
+def sampling_priority(numbers: Array, seed: int = 0) -> Array:
     """A uniform draw in [0, 1) for each row number."""
-    return (scramble(numbers, seed) >> np.uint64(11)) * 2.0**-53
+    return (hashed(numbers, seed) >> np.uint64(11)) * 2.0**-53
 
 
 def drawn(numbers: Array, size: int | None) -> Array:
     """The positions of the `size` row numbers with the lowest draws, in row order."""
-    kept = np.argsort(lottery(numbers), kind="stable")[:size]
+    kept = np.argsort(sampling_priority(numbers), kind="stable")[:size]
     return kept[np.argsort(numbers[kept], kind="stable")]
 
 
@@ -77,7 +79,7 @@ class Sample:
 
     def candidates(self, numbers: Array) -> Array:
         """The positions of the rows that `add` would not pass over."""
-        return np.flatnonzero(lottery(numbers) < self._bar)
+        return np.flatnonzero(sampling_priority(numbers) < self._bar)
 
     def add(self, numbers: Array, *columns: Array) -> None:
         """Each column has a value, or a row of values, per row number."""
@@ -88,7 +90,7 @@ class Sample:
         if self._size is not None and self._rows > 1.25 * self._size + 100:
             self._pieces = [self.columns()]
             self._rows = self._size
-            self._bar = float(lottery(self._pieces[0][0]).max(initial=0.0))
+            self._bar = float(sampling_priority(self._pieces[0][0]).max(initial=0.0))
 
     def merge(self, other: "Sample") -> None:
         for piece in other._pieces:

@@ -43,8 +43,8 @@ def given_choices(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def check_given(given: dict[str, Any]) -> Settings:
     """Refuse impossible settings before any row is read. --auto supplies missing neighbours."""
-    stand_ins: dict[str, Any] = {"neighbours": 1, "covariance": "oas"} if given.get("auto") else {}
-    return Settings(**stand_ins | given)
+    defaults: dict[str, Any] = {"neighbours": 1, "covariance": "oas"} if given.get("auto") else {}
+    return Settings(**defaults | given)
 
 
 def is_textbook(training: Training) -> bool:

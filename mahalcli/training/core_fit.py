@@ -19,7 +19,7 @@ from mahalcli.model.space import space_of
 from mahalcli.stats.column_counts import ColumnCounts
 from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.repeats import exact_hashes
-from mahalcli.stats.sampling import Rows, scramble
+from mahalcli.stats.sampling import Rows, hashed
 from mahalcli.training.clusters import ROWS_EACH, automatic_count, find_clusters
 from mahalcli.training.covariance import Estimate, estimate
 from mahalcli.training.self_calibration import (
@@ -112,7 +112,7 @@ def _with_neighbours(fit: CoreFit, core: Rows) -> CoreFit:
     """Nothing is saved, so the rows themselves can be the prototypes."""
     detector = fit.fitted.detector
     # Drawn by their values, so that the order of the rows does not matter.
-    draws = scramble(exact_hashes(core.features))
+    draws = hashed(exact_hashes(core.features))
     kept = draws <= np.sort(draws)[:NEIGHBOUR_ROWS][-1]
     space = space_of(fit.moments, detector.settings, detector.gaussian.shrinkage)
     stored = Stored(core.select(kept), NEIGHBOUR_ROWS)
@@ -242,7 +242,7 @@ def _clustered(rows: Rows, settings: Settings) -> Rows:
     count = automatic_count(len(rows.labels), per_root=4)
     by_direction = settings.normalize or rows.features.shape[1] >= EMBEDDING_COLUMNS
     # k-means depends on the order of its input, so columns and rows are put in one of their own.
-    column_keys = scramble(rows.features.astype(np.float64).view(np.uint64)).sum(axis=0)
+    column_keys = hashed(rows.features.astype(np.float64).view(np.uint64)).sum(axis=0)
     features = rows.features[:, np.argsort(column_keys, kind="stable")]
     ordered = features[np.argsort(exact_hashes(features), kind="stable")]
     clusters = find_clusters(ordered, replace(settings, normalize=by_direction, layers=()), count)

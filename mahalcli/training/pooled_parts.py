@@ -12,7 +12,7 @@ from mahalcli.model.reference import Prototypes, Reference
 from mahalcli.model.table import TableModel
 from mahalcli.stats.column_profile import profile_of
 from mahalcli.stats.nearest import NearestIndex
-from mahalcli.stats.sampling import lottery
+from mahalcli.stats.sampling import sampling_priority
 from mahalcli.training.self_calibration import BASELINE_ROWS
 from mahalcli.training.tables import RIDGE, most_indicators
 
@@ -68,7 +68,7 @@ def joined_reference(
             spacing = others.query(others.points, min(2, len(others.points)))[1][:, -1]
             is_novel = others.query(points[k], 1)[1][:, 0] > np.quantile(spacing, NOVEL_QUANTILE)
             is_novel |= ~np.isin(side.labels, (earlier, own.prototypes)[1 - k].labels)
-            draws = lottery(np.arange(len(is_novel)), seed=5) * len(is_novel)
+            draws = sampling_priority(np.arange(len(is_novel)), seed=5) * len(is_novel)
             sides[k] = side.select(is_novel | (draws < shares[k] * MOST_PROTOTYPES))
     usual_rows = np.union1d(usual_rows, own.usual_rows)
     return replace(own, prototypes=Prototypes.join(sides), usual_rows=usual_rows)
@@ -80,5 +80,7 @@ def joined_baseline(first: Baseline, views: list[Array], share: float) -> Baseli
     profiles = []
     for profile, rows in zip(first.profiles, views, strict=True):
         theirs = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
-        profiles.append(profile_of(np.vstack([profile.stand_ins(BASELINE_ROWS - count), theirs])))
+        profiles.append(
+            profile_of(np.vstack([profile.simulated_rows(BASELINE_ROWS - count), theirs]))
+        )
     return first._replace(profiles=tuple(profiles))

@@ -20,9 +20,9 @@ from mahalcli.model.space import space_of
 from mahalcli.stats.families import Families
 from mahalcli.stats.repeats import exact_hashes
 from mahalcli.stats.sampling import Rows, drawn
-from mahalcli.training import carrying
+from mahalcli.training import calibration_transfer
 from mahalcli.training.assembly import assemble, families_in, warn_of_exposed_rows
-from mahalcli.training.carrying import Carried
+from mahalcli.training.calibration_transfer import Carried
 from mahalcli.training.covariance import estimate
 from mahalcli.training.pooled_parts import joined_baseline, joined_reference, joined_table
 from mahalcli.training.prototypes import with_reference
@@ -218,7 +218,9 @@ def _from_statistics(
             "held-out rows to get verdicts."
         )
         return with_term_scales(detector)
-    parts = [carrying.carried(part.model, fitted, part.places, part.moved) for part in known]
+    parts = [
+        calibration_transfer.carried(part.model, fitted, part.places, part.moved) for part in known
+    ]
     scales = [(part.rows, part.scales, part.weights) for part in parts]
     if has_new_rows:
         measured = left_out(fitted, summary, families, near)
@@ -227,9 +229,9 @@ def _from_statistics(
     if settings.term_count > 1:
         # The calibration was made under the parts' weights, so the largest part's stay.
         weights = max(parts, key=lambda part: part.rows).weights
-        pooled_scales = carrying.pooled_scales(scales, weights)
+        pooled_scales = calibration_transfer.pooled_scales(scales, weights)
         detector = detector.with_scorer(term_scales=pooled_scales, term_weights=weights)
-    parts = [carrying.rescored(part, detector.scorer.term_scales) for part in parts]
+    parts = [calibration_transfer.rescored(part, detector.scorer.term_scales) for part in parts]
     if has_new_rows:
         rows = summary.sample.features[families.heads]
         if table:
@@ -268,7 +270,8 @@ def _with_calibration(
     if baseline and main is not second and (second.rows or theirs):
         if theirs:
             views = [
-                profile.stand_ins(BASELINE_ROWS)[:, second.order] for profile in theirs.profiles
+                profile.simulated_rows(BASELINE_ROWS)[:, second.order]
+                for profile in theirs.profiles
             ]
         else:
             views = detector.views(second.sample.features)

@@ -14,7 +14,7 @@ from mahalcli.model.space import Space, space_of
 from mahalcli.stats.families import Families
 from mahalcli.stats.groups import Residuals
 from mahalcli.stats.repeats import distinct_rows, row_hashes
-from mahalcli.stats.sampling import Rows, scramble
+from mahalcli.stats.sampling import Rows, hashed
 from mahalcli.training.totals import to_store
 
 SAMPLED_ROWS = 10_000  # from which the prototypes of a model with neighbours are made
@@ -61,7 +61,7 @@ def with_reference(
         return join(Reference(settings, space, groups, usual_rows=usual))
 
     space = space_of(moments, settings, shrinkage)
-    points, folds = space(prepared), scramble(families.of_row) % FOLDS
+    points, folds = space(prepared), hashed(families.of_row) % FOLDS
     whole = reference_of(basis, space, points)
     if not len(whole.prototypes.labels):  # there are under five distinct rows
         centre = Prototypes(space.centre[None], np.ones(1), np.zeros(1, np.intp))

@@ -20,7 +20,7 @@ from mahalcli.stats.column_profile import profile_of
 from mahalcli.stats.families import Families
 from mahalcli.stats.groups import Chance, Residuals, chance_of
 from mahalcli.stats.repeats import occurrences, row_hashes
-from mahalcli.stats.sampling import Rows, drawn, lottery
+from mahalcli.stats.sampling import Rows, drawn, sampling_priority
 from mahalcli.training.covariance import Estimate, estimate
 from mahalcli.training.prototypes import LeftOut
 from mahalcli.training.tables import with_adjustments
@@ -204,7 +204,7 @@ def _with_held_out(detector: Detector, summary: Summary, most_rows: int, near: L
     """For estimators with no closed form: a second fit, without some rows, scores those rows."""
     rows = summary.sample
     _check_rows(len(rows.labels), round(FEWEST_ROWS / HELD_OUT_SHARE))
-    order = np.argsort(lottery(rows.numbers))
+    order = np.argsort(sampling_priority(rows.numbers))
     split = min(round(HELD_OUT_SHARE * len(order)), most_rows)
     held, rest = rows.features[order[:split]], rows.select(np.sort(order[split:]))
     present, labels = np.unique(rest.labels, return_inverse=True)

@@ -16,7 +16,7 @@ from mahalcli.inputs.source import Misfit
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.settings import Settings
 from mahalcli.stats.column_counts import ColumnCounts
-from mahalcli.stats.sampling import Rows, Sample, lottery
+from mahalcli.stats.sampling import Rows, Sample, sampling_priority
 
 FEWEST_TO_ADD = 1024
 RARE_CLASS_ROWS = 50
@@ -81,7 +81,9 @@ class Drawn:
         self._sample.add(*rows)
         if (counts := self._counts) is not None and self._size and counts.sum() > self._size:
             each = min(RARE_CLASS_ROWS, self._size / len(counts))
-            self._rare.add(*rows.select(lottery(rows.numbers) * counts[rows.labels] < each))
+            self._rare.add(
+                *rows.select(sampling_priority(rows.numbers) * counts[rows.labels] < each)
+            )
 
     def merge(self, other: "Drawn") -> None:
         self.seen += other.seen

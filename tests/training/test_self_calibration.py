@@ -3,7 +3,7 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
-from mahalcli.stats.sampling import Sample, lottery
+from mahalcli.stats.sampling import Sample, sampling_priority
 from tests import reference
 from tests.support import X, blobs, y
 
@@ -125,6 +125,6 @@ def test_the_sample_is_the_rows_with_the_lowest_draws(total):
     for index, part in enumerate(np.array_split(numbers, 41)):
         (first if index % 3 else second).add(part, -part)
     first.merge(second)
-    expected = np.sort(np.argsort(lottery(numbers))[:300])
+    expected = np.sort(np.argsort(sampling_priority(numbers))[:300])
     assert np.array_equal(first.columns(), [expected, -expected])
     assert np.bincount(expected // 10_000).min() > 40

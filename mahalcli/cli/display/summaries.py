@@ -50,7 +50,7 @@ def _columns(detector: Detector) -> dict[str, str]:
     return facts | {
         "labels": listed(schema.names("label")),
         "split by": listed(f"{f.name} ({f.reason})" for f in schema.fields if f.role == "batch"),
-        "only watched": listed(f"{f.name} ({f.reason})" for f in unused if f.kind),
+        "no features": listed(f"{f.name} ({f.reason})" for f in unused if f.kind),
         "left out": listed(f"{f.name} ({f.reason})" for f in unused if not f.kind),
     }
 

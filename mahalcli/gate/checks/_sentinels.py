@@ -62,6 +62,6 @@ def sentinel_statistics(
             is_drift=True,
             chart=lambda k: Shares([f"{risen[k, 0]:.7g}"], [risen[k, 1]], [risen[k, 2]]),
             at_fault=lambda k: values[:, k].astype(np.float32) == risen[k, 0],
-            leeway=SEASONAL_GAP,
+            warning_margin=SEASONAL_GAP,
         ),
     ]

@@ -85,14 +85,21 @@ class Categories(GateTest):
             )
 
         respelt, new = Axis("Rows where {} is spelt anew"), Axis("Rows where {} has a new value")
-        new_leeway = np.where(is_closed, FAILING_NEW, SEASONAL_NEW)
+        new_warning_margin = np.where(is_closed, FAILING_NEW, SEASONAL_NEW)
         statistics = [
             statistic("respelt", respelt, Mix.respelt, Mix.tell_respelt, at_fault=new_rows),
             statistic(
-                "new", new, Mix.unseen, Mix.tell_unseen, at_fault=new_rows, leeway=new_leeway
+                "new",
+                new,
+                Mix.unseen,
+                Mix.tell_unseen,
+                at_fault=new_rows,
+                warning_margin=new_warning_margin,
             ),
-            statistic("vanished", VANISHED, Mix.vanished, Mix.tell_vanished, leeway=SEASONAL_VALUE),
-            statistic("mix", MIX, Mix.changed, Mix.tell_changed, leeway=SEASONAL_GAP),
+            statistic(
+                "vanished", VANISHED, Mix.vanished, Mix.tell_vanished, warning_margin=SEASONAL_VALUE
+            ),
+            statistic("mix", MIX, Mix.changed, Mix.tell_changed, warning_margin=SEASONAL_GAP),
         ]
         few = [f"{mix.name} {quoted(mix.new.ranked[0][0])}" for mix in mixes if mix.new]
         aside = f", though a few rows have a new one: {listed(few, 3)}" if few else ""

@@ -116,7 +116,7 @@ def _statistics(
         lambda *_: f"Some {kinds} have vanished or shrunk: {changes(fallen)}",
         Axis(f"The largest fall among the {kinds}, as Cohen's h", two_digits),
         subject=f"The {kinds}",
-        leeway=SEASONAL_FALL,
+        warning_margin=SEASONAL_FALL,
     )
     # The mean of this distance between two samples of one mix, and three of its deviations.
     deviations = np.sqrt(before * (1 - before) / (2 * np.pi)).sum() + 1.5 + log(gate.batches) / 6
@@ -129,7 +129,7 @@ def _statistics(
         lambda *_: f"The mix of {kinds} changed: {changes(largest)}",
         Axis(f"Rows that would have to change for the usual mix of {kinds}"),
         subject=fall.subject,
-        leeway=SEASONAL_MIX,
+        warning_margin=SEASONAL_MIX,
     )
     return [fall, mix] if most < 1 or fallen else []
 

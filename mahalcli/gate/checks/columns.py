@@ -91,7 +91,7 @@ def _statistics(
         return f"{name} {how_changed(before[j], after[j], ties[j])}"
 
     def statistic(name: str, values: Array, chance: Array | float, **more: Any) -> Statistic:
-        more.setdefault("leeway", SEASONAL_SHIFT)
+        more.setdefault("warning_margin", SEASONAL_SHIFT)
         return Statistic(
             prefix + name,
             np.where(is_tested, values, np.nan),
@@ -110,8 +110,8 @@ def _statistics(
     rare = rare_departures(usual, now, usual_present, present, level)
     statistics = [
         statistic("shift", shift, bounds[0]),
-        statistic("spread", spread, bounds[1], leeway=2 * SEASONAL_SHIFT),
-        statistic("rare values", rare, 1.0, leeway=3.0, grows=True),
+        statistic("spread", spread, bounds[1], warning_margin=2 * SEASONAL_SHIFT),
+        statistic("rare values", rare, 1.0, warning_margin=3.0, grows=True),
     ]
     if table:
         statistics += sentinel_statistics(gate, batch, columns, present)

@@ -22,7 +22,7 @@ COPY_RATIO = 2  # by which such a copy's size may differ
 
 
 def _note(name: str, clause: str, column: str = "") -> Statistic:
-    return fault(name, clause, column, leeway=np.inf)
+    return fault(name, clause, column, warning_margin=np.inf)
 
 
 def _span(names: list[str], among: Sequence[str] = ()) -> str:

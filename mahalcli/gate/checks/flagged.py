@@ -35,7 +35,7 @@ def _share(gate: Gate, alpha: float, flagged: int, rows: int) -> Statistic:
         most / max(rows, 1) / alpha,
         lambda *_: "",
         Axis("Rows that are flagged as strange", figure=partial(np.multiply, alpha)),
-        leeway=SEASONAL_SHARE / alpha if is_seasonal else 0.0,
+        warning_margin=SEASONAL_SHARE / alpha if is_seasonal else 0.0,
         is_fixed=gate.max_rate is not None,
         ceiling=(1 - 1e-9) / alpha if gate.max_rate is None else np.inf,
     )

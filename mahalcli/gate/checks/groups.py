@@ -19,7 +19,7 @@ from mahalcli.stats.groups import FEWEST_ROWS
 RESCALED_FLAGS = 0.2  # share of rows with p <= 0.05, from which a change of scale is considered
 RESCALED_GAP = 0.2  # at most, between the quartiles of the p-values scaled back and uniform ones
 PER_BATCHES = 0.1  # that the limit rises each time the batches of a run grow e-fold
-IN_TABLES = 3  # the limit there, since rows come in clumps and few columns point alike by chance
+IN_TABLES = 5  # the limit there, since rows come in clumps and few columns point alike by chance
 AXIS = Axis("The strength of the clearest group", two_digits)
 
 
@@ -42,7 +42,7 @@ class Groups(GateTest):
             lambda *_: "",
             AXIS,
             # One customer's order is a group of rows too, so in a table this only warns.
-            leeway=np.inf if gate.detector.table else 0.0,
+            warning_margin=np.inf if gate.detector.table else 0.0,
             grows=True,
         )
         if gate.is_learning:
@@ -54,7 +54,7 @@ class Groups(GateTest):
             strength,
             # A candidate that keeps no members is no group, however strong it was.
             values=max([min(found.strongest, limit), *(limit * g.strength for g in groups)]),
-            chance=limit,
+            sampling_limit=limit,
             describe=lambda *_: _clause(gate, batch, groups),
             blames=lambda: tuple(g.column for g in groups[:1] if g.column is not None),
             is_fixed=True,

@@ -97,7 +97,7 @@ def _statistic(
         names,
         chart=lambda j: Shares(["contradicts its row"], [usual[j]], [shares[j]]),
         subject=NUMBERS,
-        leeway=np.where(gate.table.is_category, SEASONAL_CATEGORY, SEASONAL[k]),
+        warning_margin=np.where(gate.table.is_category, SEASONAL_CATEGORY, SEASONAL[k]),
     )
 
 

@@ -36,9 +36,11 @@ class Repeated(GateTest):
         known |= {key: f"those of {name}" for key, name in batch.earlier.items()}
         if (own := fingerprint(counts)) and own in known and not batch.is_whole:
             # Checking the training rows is the first thing that a newcomer tries.
-            leeway = np.inf if own == gate.learnt(self.name) and not history else 0.0
+            warning_margin = np.inf if own == gate.learnt(self.name) and not history else 0.0
             clause = f"The rows are {known[own]}"
-            return Measurement([fault("repeated: batch", clause, leeway=leeway)], "")
+            return Measurement(
+                [fault("repeated: batch", clause, warning_margin=warning_margin)], ""
+            )
         return Measurement([], "No batch was delivered before.")
 
 

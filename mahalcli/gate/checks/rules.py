@@ -115,7 +115,7 @@ def _references(gate: Gate, rule: ColumnRule, batch: Batch) -> list[Statistic]:
     name, column = f"rules: {rule.column} references", rule.column
     if gate.orphans is None:
         clause = f"The references of {column} were not counted, which takes `monitor` on a database"
-        return [fault(name, clause, column, leeway=np.inf)]
+        return [fault(name, clause, column, warning_margin=np.inf)]
     if (batch.name, column) not in gate.orphans:
         return []
     count, key = gate.orphans[batch.name, column]

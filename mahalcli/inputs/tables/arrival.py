@@ -63,7 +63,7 @@ def grows(column: Column, time: Column) -> bool:
     return bool(found and len(column.counts) >= FEWEST_DAYS and _correlation(*found) > CLOCKWORK)
 
 
-def stays_in_its_day(column: Column, time: Column) -> bool:
+def is_new_each_day(column: Column, time: Column) -> bool:
     """Whether much of each day's rows have values that are new, as orders and customers are."""
     if not (found := _by_day(column, time)) or len(column.counts) < FEWEST_DAYS:
         return False

@@ -20,12 +20,12 @@ _DIGITS = r"([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?"
 NUMBER = re.compile(rf"[-+{MINUS}]?({_DIGITS}|nan|inf(inity)?)", re.I)
 CURRENCY = "[$€£¥₹₩₽₺₪]|\\b(?:usd|eur|gbp|chf|jpy|cad|aud|inr|sek|nok|dkk|kr)\\b"
 # Such as (0.132), 12.5%, $1,200.50 or 1 200,50 €. RE2 reads this too.
-DRESSED = (
+FORMATTED_NUMBER = (
     f"[-+{MINUS}( ]*(?:{CURRENCY})?[-+{MINUS}( ]*"
     "(?:[0-9]{1,3}(?:[.,'\u2019 \u00a0\u202f][0-9]{2,3})*[.,'\u2019 \u00a0\u202f][0-9]{3}|[0-9]+)"
     f"(?:[.,][0-9]+)?-?[ \u00a0\u202f]?(?:%|{CURRENCY})?[-)]?"
 )
-_DRESSED = re.compile(DRESSED, re.I)
+_FORMATTED_NUMBER = re.compile(FORMATTED_NUMBER, re.I)
 # A piece of a list that was cut at its commas, or Fortran's 1.5d0. Reading it names the cell.
 _MANGLED = re.compile(r"(np\.\w+|tensor)?[-+\s'(\[]*[0-9]*\.[0-9]+([ed][-+]?[0-9]+)?[\s)\]]*", re.I)
 _LIST = re.compile(r"(array\(|tensor\()?[\[({].*[\])}]", re.DOTALL)
@@ -48,7 +48,7 @@ def is_value(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) or _DRESSED.fullmatch(cell))
+    return bool(NUMBER.fullmatch(cell) or _FORMATTED_NUMBER.fullmatch(cell))
 
 
 def is_missing(cell: str) -> bool:

@@ -8,7 +8,7 @@ from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.options import Wanted
 from mahalcli.inputs.partitions import IN_FOLDER
 from mahalcli.inputs.source import OR_NO_LABELS
-from mahalcli.inputs.tables.arrival import grows, is_part_of_date, stays_in_its_day
+from mahalcli.inputs.tables.arrival import grows, is_new_each_day, is_part_of_date
 from mahalcli.inputs.tables.column import MANY_FRACTIONS, Column
 from mahalcli.inputs.tables.lookup import check_unique
 
@@ -36,7 +36,7 @@ def why_no_feature(column: Column, wanted: Wanted, time: Column | None = None) -
     if is_code and not wanted.auto:
         return "text, which the textbook method takes only with --categories"
     # Every later day would be strange in these.
-    if time and is_code and stays_in_its_day(column, time):
+    if time and is_code and is_new_each_day(column, time):
         return "an identifier: each day has new values"
     if time and is_part_of_date(column, time):
         return "a part of the date"

@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mahalcli.arrays import Array
-from mahalcli.inputs.tables.cells import BOOLEANS, CURRENCY, DRESSED, MINUS, MISSING, NUMBER
+from mahalcli.inputs.tables.cells import (
+    BOOLEANS,
+    CURRENCY,
+    FORMATTED_NUMBER,
+    MINUS,
+    MISSING,
+    NUMBER,
+)
 from mahalcli.inputs.tables.structure import as_numpy, matches
 
 # A column's form is its decimal mark, and then any currency. PLAIN is a point, and no dressing.
@@ -92,7 +99,7 @@ def _floats(cells: Any, is_sound: Array) -> Array:
 
 def _undressed(cells: Any, mark: str, form: str) -> tuple[Array, Array]:
     bare = pc.replace_substring_regex(cells, _DRESSING, "")
-    is_sound = matches(cells, DRESSED) & matches(bare, _VALID[mark])
+    is_sound = matches(cells, FORMATTED_NUMBER) & matches(bare, _VALID[mark])
     is_sound &= matches(cells, r"[^()]*|[^()]*\([^()]*\)")
     if form in (PLAIN, EITHER):  # nothing has shown what a comma means here
         is_sound &= ~matches(bare, "[0-9]{1,3},[0-9]{3}")

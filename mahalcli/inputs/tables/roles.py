@@ -12,7 +12,7 @@ from mahalcli.errors import MahalError, hold_warnings, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.options import Wanted
 from mahalcli.inputs.source import numbered_layers
-from mahalcli.inputs.tables.arrival import grows, is_part_of_date, stays_in_its_day, time_column
+from mahalcli.inputs.tables.arrival import grows, is_new_each_day, is_part_of_date, time_column
 from mahalcli.inputs.tables.cells import Kind
 from mahalcli.inputs.tables.column import INDEX_NAME, MANY_FRACTIONS, Column, is_named
 from mahalcli.inputs.tables.guesses import (
@@ -106,7 +106,7 @@ def _place(column: Column) -> tuple[bool, int]:
 def _field(column: Column, read: Column | None, role: str, why: str, time: Column | None) -> Field:
     if read is None or read.kind == "list":
         return Field(column.key, role, why, (read or column).width, column.position)
-    is_fleeting = bool(time and role == "unused" and stays_in_its_day(column, time))
+    is_fleeting = bool(time and role == "unused" and is_new_each_day(column, time))
     return Field(
         column.key,
         role,

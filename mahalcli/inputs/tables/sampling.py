@@ -13,7 +13,7 @@ from mahalcli.errors import hold_warnings
 from mahalcli.inputs.tables.frames import column_of
 from mahalcli.inputs.tables.structure import is_vector_type, one_batch, with_plain_types
 from mahalcli.inputs.tables.table import STAGED_ROWS, Table
-from mahalcli.stats.sampling import lottery
+from mahalcli.stats.sampling import sampling_priority
 
 SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 2**19
@@ -77,7 +77,7 @@ def _drawn(batches: Iterable[Any], size: int) -> list[Any]:
     start, held, bar = 0, 0, 1.0
     for batch in chain(joined_batches(batches, STAGED_ROWS), [None]):
         if batch is not None:
-            draws = lottery(np.arange(start, start := start + len(batch)))
+            draws = sampling_priority(np.arange(start, start := start + len(batch)))
             kept.append((draws[draws < bar], _rows(batch, draws < bar)))
             held += len(kept[-1][0])
         if held > (size if batch is None else 4 * size):

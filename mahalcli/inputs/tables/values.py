@@ -27,7 +27,7 @@ from mahalcli.inputs.tables.structure import (
 )
 from mahalcli.schema import FLAG, PADDED
 from mahalcli.stats.calendar import cell_text
-from mahalcli.stats.sampling import scramble
+from mahalcli.stats.sampling import hashed
 
 GAPS = *MISSING, "nan", "nat"
 # A whole number as it is written once it has passed through a float: 7.0, or R's 1e+05.
@@ -66,7 +66,7 @@ class Values(NamedTuple):
             return np.asarray(
                 np.append(text_hashes(self.typed.dictionary), np.uint64(0))[self.codes]
             )
-        return scramble(
+        return hashed(
             (np.nan_to_num(self.numbers.astype(np.float64), nan=-1e308) + 0).view(np.uint64)
         )
 
@@ -217,5 +217,5 @@ def text_hashes(texts: Any) -> Array:
     ends = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
     places = np.arange(ends[0], ends[-1]) - np.repeat(ends[:-1], np.diff(ends))
     letters = np.frombuffer(data, np.uint8)[ends[0] : ends[-1]]
-    sums = np.append(np.uint64(0), scramble(256 * places + letters).cumsum())
-    return scramble(np.diff(sums[ends - ends[0]]))
+    sums = np.append(np.uint64(0), hashed(256 * places + letters).cumsum())
+    return hashed(np.diff(sums[ends - ends[0]]))

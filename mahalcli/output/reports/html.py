@@ -51,7 +51,7 @@ def _body(result: CheckResult, prefix: str) -> str:
     has_map = groups or (detector.dim and not detector.table)
     dots, captions = draw_map(evidence, groups[:MOST_GROUPS]) if has_map else ([], [])
     lines, changes = [*evidence.story, *evidence.warning_story], _changes(result)
-    watched = [field.name for field in evidence.gate.plan.fields]
+    checked = [field.name for field in evidence.gate.plan.fields]
     encoder = detector.encoding.encoder
     paths = (encoder and encoder.kind == "image" and encoder.column) or ""
     worst = content.worst_rows(result, evidence.worst)
@@ -90,7 +90,7 @@ def _body(result: CheckResult, prefix: str) -> str:
         change_count=len(changes),
         classes=_classes(result),
         worst=[dict(list(row.items())[:MOST_CELLS]) for row in worst],
-        left_out=listed((name for name in evidence.left_out if name not in (*watched, paths)), 30),
+        left_out=listed((name for name in evidence.left_out if name not in (*checked, paths)), 30),
         constant=listed(_constant_columns(detector), 30),
         model=_model(detector),
         worst_images=[row.kept[paths] for row in evidence.worst if paths in row.kept],

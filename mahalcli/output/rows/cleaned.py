@@ -41,16 +41,16 @@ def cleaned_csv(
 
     needs_quotes = re.compile(f'["\r\n{mark}]').search
 
-    def watched() -> Iterator[str]:
+    def recorded() -> Iterator[str]:
         for line in lines:
             taken.append(line)
             yield line
 
     quoting: Any = csv.QUOTE_MINIMAL if layout.has_quotes else csv.QUOTE_NONE
     records = (
-        map(str.split, watched())
+        map(str.split, recorded())
         if is_aligned
-        else csv.reader(watched(), delimiter=layout.delimiter, quoting=quoting)
+        else csv.reader(recorded(), delimiter=layout.delimiter, quoting=quoting)
     )
     for cells in records:
         text, cells = "".join(taken), [each.strip() for each in cells]
