@@ -19,7 +19,9 @@ from mahalcli.stats.groups import FEWEST_ROWS
 RESCALED_FLAGS = 0.2  # share of rows with p <= 0.05, from which a change of scale is considered
 RESCALED_GAP = 0.2  # at most, between the quartiles of the p-values scaled back and uniform ones
 PER_BATCHES = 0.1  # that the limit rises each time the batches of a run grow e-fold
-IN_TABLES = 5  # the limit there, since rows come in clumps and few columns point alike by chance
+# The limit is higher in a table, where few columns point alike by chance, and in its periods,
+# whose rows come in clumps.
+IN_TABLES, IN_PERIODS = 1.5, 5
 AXIS = Axis("The strength of the clearest group", two_digits)
 
 
@@ -35,10 +37,11 @@ class Groups(GateTest):
             return untested(f"it takes {FEWEST_ROWS} rows to tell a new class from chance")
         scale, rows, scores = _scaled_back(gate, sample.features, sample.scores)
         found = search_groups(gate.detector, rows, scores.standing, chance)
+        in_table = IN_PERIODS if gate.detector.history else IN_TABLES
         strength = Statistic(
             "groups: tightness",
             found.strongest,
-            (IN_TABLES if gate.detector.table else 1) + PER_BATCHES * log(gate.batches),
+            (in_table if gate.detector.table else 1) + PER_BATCHES * log(gate.batches),
             lambda *_: "",
             AXIS,
             # One customer's order is a group of rows too, so in a table this only warns.
