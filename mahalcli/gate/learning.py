@@ -12,6 +12,7 @@ import numpy as np
 
 from mahalcli.arrays import FEWEST_BEHIND, Array, block_rows, members_of
 from mahalcli.engines.base import Engine, Pass
+from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, hold_warnings, warn
 from mahalcli.gate.base import Counts, Gate, GateTest
 from mahalcli.gate.checks import TESTS
@@ -33,7 +34,6 @@ from mahalcli.gate.metrics import (
 )
 from mahalcli.gate.periods import covered
 from mahalcli.gate.profile import (
-    ALL_COLUMNS,
     Measured,
     Plan,
     Profile,
@@ -120,7 +120,7 @@ class Survey:
         for rank, k in enumerate(batches):
             # Against the first few batches, most values are still new.
             found.append(measured(self.plan, self.profiles[k], seen if rank > 2 else {}))
-            seen = with_seen(seen, self.profiles[k])
+            seen = with_seen(seen, self.profiles[k], self.plan.codes)
         sums = [{"sum": self.fingerprints[k], "rows": self.profiles[k].rows} for k in batches]
         rows = np.array([self.profiles[k].rows for k in batches])
         prints = np.array(list(map(fingerprint, sums)), np.uint64)
@@ -128,12 +128,10 @@ class Survey:
         return History(by, names, rows, prints, _with_largest_segments(stacked(found)))
 
     def seen(self, batches: Iterable[int]) -> dict[str, list[int]]:
-        found = reduce(with_seen, (self.profiles[k] for k in batches), dict[str, Array]())
-        kept = {
-            ALL_COLUMNS,
-            *(f.name for f in self.plan.fields if f.is_code or (f.recurs and f.kind == "text")),
-        }
-        return {name: hashes.tolist() for name, hashes in found.items() if name in kept}
+        found = dict[str, Array]()
+        for k in batches:
+            found = with_seen(found, self.profiles[k], self.plan.codes)
+        return {name: hashes.tolist() for name, hashes in found.items()}
 
     def facts(self, known: Facts, batches: list[int] | None = None) -> Facts:
         batches = list(self.profiles) if batches is None else batches
@@ -177,13 +175,17 @@ def _words(field: Field, metrics: dict[str, dict[str, list[float]]]) -> list[str
     return [words for words, holds in said.items() if holds]
 
 
-def with_seen(seen: dict[str, Array], profile: Profile) -> dict[str, Array]:
-    none = np.empty(0, np.uint64)
-    return seen | {
-        name: np.union1d(seen.get(name, none), sketch.hashes[:SEEN_HASHES])[:SEEN_HASHES]
-        for name, sketch in profile.sketches.items()
-        if len(sketch.hashes)
-    }
+def with_seen(seen: dict[str, Array], profile: Profile, names: set[str]) -> dict[str, Array]:
+    """The lowest hashes of these columns, with those of one more batch."""
+    seen = dict(seen)
+    for name in names & profile.sketches.keys():
+        both = np.concatenate(
+            [seen.get(name, np.empty(0, np.uint64)), profile.sketches[name].hashes]
+        )
+        both.sort(kind="stable")  # which merges two sorted runs quickly
+        if len(both):
+            seen[name] = both[np.r_[True, both[1:] != both[:-1]]][:SEEN_HASHES]
+    return seen
 
 
 def stacked(batches: list[Measured]) -> dict[str, Series]:
@@ -271,12 +273,12 @@ def row_history(
         ):
             sample.merge(some)
         (*columns, batches), folds, past = sample.columns(), np.array_split(past, FOLDS), []
-        for fold in folds:
-            with suppress(MahalError), hold_warnings():  # the fit on all the rows has given them
-                gate = _learning_gate(refit(Rows(*columns).select(~np.isin(batches, fold))))
-                if "baseline" in gate.abilities:
-                    gates = [gate if k in fold else other for k, other in enumerate(gates)]
-                    past += fold.tolist()
+        others = [Rows(*columns).select(~np.isin(batches, fold)) for fold in folds]
+        threads = engine if isinstance(engine, Threads) else Threads()
+        for fold, gate in zip(folds, threads.each(partial(_refitted, refit), others), strict=True):
+            if gate and "baseline" in gate.abilities:
+                gates = [gate if k in fold else other for k, other in enumerate(gates)]
+                past += fold.tolist()
     if not (past and "baseline" in gates[past[0]].abilities):
         return None
     tests = [t for t in runnable_tests(gates[past[0]])[0] if t.needs and not t.judges_shards]
@@ -294,6 +296,12 @@ def row_history(
             }
     names, nothing = tuple(split.names[k] for k in past), np.zeros(len(past), np.uint64)
     return History("", names, nothing, nothing, stacked([found[k] for k in past]))
+
+
+def _refitted(refit: Refit, rows: Rows) -> Gate | None:
+    with suppress(MahalError), hold_warnings():  # the fit on all the rows has given them
+        return _learning_gate(refit(rows))
+    return None
 
 
 def _learning_gate(detector: Detector) -> Gate:

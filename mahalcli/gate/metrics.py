@@ -49,10 +49,6 @@ class Cells(NamedTuple):
     row_gaps: Array  # how many columns each row lacks
     field: Field
 
-    def where_filled(self, found: Array) -> Array:
-        """A gap does not count."""
-        return np.where(self.gaps, np.nan, found)
-
 
 class Metric(NamedTuple):
     name: str
@@ -119,7 +115,9 @@ def _log_sizes(values: Array) -> Array:
 
 def _hours(first: int) -> Metric:
     of_rows = _numbers(
-        lambda seconds: seconds % DAY // HOURS_TOGETHER // 3600 == first // HOURS_TOGETHER
+        lambda seconds: (
+            seconds.astype(np.int64) % DAY // 3600 // HOURS_TOGETHER == first // HOURS_TOGETHER
+        )
     )
     says = f"is from {first}:00 to {first + HOURS_TOGETHER}:00 in {{}} of rows"
     return Metric(

@@ -79,6 +79,12 @@ class Plan:
         return [field.name for metric, field in self.means if metric is TOTAL][:MOST_TOTALS]
 
     @cached_property
+    def codes(self) -> set[str]:
+        """The sketches in which a value may be new or seen before."""
+        fields = (f for f in self.fields if f.is_code or (f.recurs and f.kind == "text"))
+        return {ALL_COLUMNS, *(field.name for field in fields)}
+
+    @cached_property
     def sketched(self) -> list[Field]:
         """Codes and texts first, since a number's repeats say less."""
         fields = (f for f in self.fields if f.kind in ("text", "number") and f.form != FLAG)
@@ -218,12 +224,11 @@ def measured(plan: Plan, profile: Profile, seen: Mapping[str, Array]) -> Measure
     fields = {field.name: field for field in plan.fields}
     for name, sketch in profile.sketches.items():
         one, rows = fields.get(name), int(sketch.counts.sum())
-        is_code = one is None or one.is_code or (one.kind == "text" and one.recurs)
-        if rows and is_code:
+        if rows and (one is None or name in plan.codes):
             found[(REPEATS if name else COPIES).name][name] = sketch.repeats, rows**-0.5
         if rows and one:
             found[DISTINCT.name][name] = sketch.estimate(SKETCHED), 0.0
-        if rows and one and is_code and name in seen:
+        if rows and one and name in seen:
             share, compared = sketch.share_among(seen[name])
             found[SEEN_BEFORE.name][name] = share, compared**-0.5
             found[NEVER_SEEN.name][name] = 1 - share, compared**-0.5

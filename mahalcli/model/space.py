@@ -1,6 +1,7 @@
 """The space in which rows are compared with prototypes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -27,11 +28,19 @@ class Space:
     projection: Array  # (D, K)
     unit_widths: tuple[int, ...]  # of the parts that get unit length, to compare by cosine
 
+    @cached_property
+    def _factor(self) -> Array:
+        """Wide rows of unit length take half the time in the precision that the points have."""
+        is_wide = self.unit_widths and self.projection.shape[1] > SEARCHED_DIRECTIONS
+        return self.projection.astype(np.float32) if is_wide else self.projection
+
     @np.errstate(all="ignore")
     def __call__(self, prepared: Array) -> Array:
         points = np.empty((len(prepared), self.projection.shape[1]), np.float32)
         for block in blocks(len(prepared), block_rows(len(self.centre)) // 4):
-            some = (prepared[block] - self.centre) @ self.projection
+            some = (prepared[block] - self.centre).astype(
+                self._factor.dtype, copy=False
+            ) @ self._factor
             if not np.isfinite(some).all():
                 some = np.nan_to_num(some)
             for start, stop in pairwise(accumulate(self.unit_widths, initial=0)):
@@ -41,8 +50,19 @@ class Space:
 
 
 @np.errstate(all="ignore")
-def space_of(moments: Moments, settings: Settings, shrinkage: float) -> Space:
-    parts = [_projection(moments.of_columns(span), settings, shrinkage) for span in settings.spans]
+def space_of(
+    moments: Moments, settings: Settings, shrinkage: float, centred: Array | None = None
+) -> Space:
+    """`centred` rows replace the scatter. That is quicker for a few wide ones."""
+    parts = [
+        _projection(
+            moments.of_columns(span),
+            settings,
+            shrinkage,
+            None if centred is None else centred[:, span],
+        )
+        for span in settings.spans
+    ]
     widths = tuple(part.shape[1] for part in parts) if settings.normalize else ()
     centre = moments.counts @ moments.means / moments.rows
     # Cosines are taken about the origin. A foreign row lies nearer to it than the rows of a narrow
@@ -50,8 +70,18 @@ def space_of(moments: Moments, settings: Settings, shrinkage: float) -> Space:
     return Space(0 * centre if settings.normalize else centre, block_diagonal(parts), widths)
 
 
-def _projection(moments: Moments, settings: Settings, shrinkage: float) -> Array:
-    shares, within = moments.counts / moments.rows, np.diag(moments.scatter) / moments.rows
+def _projection(
+    moments: Moments, settings: Settings, shrinkage: float, centred: Array | None
+) -> Array:
+    def covariance_times(axes: Array) -> Array:
+        if centred is None:
+            return np.asarray(moments.scatter @ axes / moments.rows)
+        return np.asarray(centred.T @ (centred @ axes) / len(centred))
+
+    shares = moments.counts / moments.rows
+    within = (
+        np.diag(moments.scatter) / moments.rows if centred is None else np.mean(centred**2, axis=0)
+    )
     between = (moments.means - shares @ moments.means) * np.sqrt(shares)[:, None]
     weights = np.ones(len(within))  # a table's columns are standardised already
     if settings.normalize:  # an embedding's share one unit
@@ -61,14 +91,15 @@ def _projection(moments: Moments, settings: Settings, shrinkage: float) -> Array
         weights = np.where(live_columns(deviations), 1 / deviations, 0.0)
     if settings.neighbours or len(weights) <= SEARCHED_DIRECTIONS:
         axes = np.diag(weights)
-        covariance = moments.covariance * weights * weights[:, None]
+        covariance = moments.covariance if centred is None else centred.T @ centred / len(centred)
+        covariance = covariance * weights * weights[:, None]
     else:
         # One step of subspace iteration finds the directions in which all the rows vary most.
         start = np.random.default_rng(0).normal(size=(len(weights), SEARCHED_DIRECTIONS))
         start *= weights[:, None]
-        spread = moments.scatter @ start / moments.rows + between.T @ (between @ start)
+        spread = covariance_times(start) + between.T @ (between @ start)
         axes = weights[:, None] * np.linalg.qr(weights[:, None] * spread).Q
-        covariance = axes.T @ (moments.scatter @ axes) / moments.rows
+        covariance = axes.T @ covariance_times(axes)
     values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
     values = (1 - shrinkage) * values + shrinkage * np.mean(within * weights * weights)
     # The symmetric root keeps the axes, so that directions compare between similar spaces.

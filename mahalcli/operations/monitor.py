@@ -1,11 +1,14 @@
 """Monitor: judge the latest periods of a log, or of each table of a database. Nothing is saved."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
+from mahalcli.engines.blas import BlasLimit
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, TooFewRows, hold_warnings, listed, warn
 from mahalcli.gate.result import CheckResult, DatabaseResult
@@ -16,8 +19,11 @@ from mahalcli.inputs.opening import path_arguments
 from mahalcli.operations.batch import check_keywords
 from mahalcli.operations.check import Judging
 from mahalcli.operations.fit import Learning
+from mahalcli.operations.log_periods import read_log
 from mahalcli.operations.log_query import NoTimes
 from mahalcli.operations.replay import replay
+
+AT_ONCE = 4  # tables that are judged side by side
 
 
 class MonitorOptions(Judging, Learning, total=False):
@@ -34,15 +40,16 @@ def monitor(log: Data, **options: Unpack[MonitorOptions]) -> Any:
     It gives a `CheckResult`, or a `DatabaseResult` for a database without exactly one `query`.
     """
     check_keywords(options, MonitorOptions)
-    shared: dict[str, Any] = dict(options)
+    shared: dict[str, Any] = {**options, "engine": options.get("engine") or Threads()}
     given, tables = shared.pop("query", None), shared.pop("tables", {})
     queries = list(dict.fromkeys([given] if isinstance(given, str) else given or ()))
     address, *others = path_arguments(log) or [""]
     if len(queries) == 1:
         own = {key: value for key, value in tables.get(queries[0], {}).items() if key != "ignore"}
-        return replay(log, _merged(shared | {"query": queries[0]}, own), {}, queries[0])
+        own = _merged(shared | {"query": queries[0]}, own)
+        return replay(read_log(log, own, own["engine"]), own, {}, queries[0])
     if not queries and (others or not _is_database(address)):
-        return replay(log, shared, {})
+        return replay(read_log(log, shared, shared["engine"]), shared, {})
     if not queries:
         from mahalcli.inputs.tables.database import tables_in
 
@@ -68,33 +75,45 @@ def _merged(shared: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
 def _every_table(
     log: Data, address: str, tables: dict[str, Any], shared: dict[str, Any]
 ) -> DatabaseResult:
-    engine, columns = shared.get("engine") or Threads(), shared.pop("columns", None) or {}
-    shared |= {"engine": Threads(getattr(engine, "threads", None))}
-    judged, skipped, unread = {}, {}, []
-    with engine.progress("Tables", len(tables)) as advance:
+    """This thread fetches, so that Ctrl-C can cancel a query, while others judge."""
+    engine, columns = shared["engine"], shared.pop("columns", None) or {}
+    threads, jobs = min(getattr(engine, "threads", 1), AT_ONCE), dict[str, Future[Any]]()
+    with engine.progress("Tables", len(tables)) as advance, ThreadPoolExecutor(threads) as pool:
         for name, given in tables.items():
-            own, notes = dict(given), list[str]()
+            own = {key: value for key, value in given.items() if key != "ignore"}
+            own = _merged(shared | {"query": name, "engine": Threads(1)}, own)
             try:
-                if own.pop("ignore", False):
+                if given.get("ignore"):
                     raise NoTimes("The settings ignore it.")
-                with hold_warnings() as notes:
-                    judged[name] = replay(
-                        log, _merged(shared | {"query": name}, own), columns, name
-                    )
+                found = _named(name, partial(read_log, log, own, own["engine"]))
+                jobs[name] = pool.submit(_named, name, partial(replay, found, own, columns, name))
             except MahalError as error:
-                reason = error.args[0].removeprefix(f"{address}: ")
-                skipped[name] = re.sub(
-                    "^has ", "It has ", reason[0].upper() + reason[1:], flags=re.I
-                )
-                unread += [name] * (not isinstance(error, NoTimes | TooFewRows))
-            for note in notes:
-                warn(f"{name}: {note}")
+                jobs[name] = Future()
+                jobs[name].set_exception(error)
+            wait([*jobs.values()][:-threads])  # which bounds the rows that are held
             advance(1)
+    judged, skipped, unread = {}, {}, []
+    for name, job in jobs.items():
+        try:
+            judged[name] = job.result()
+        except MahalError as error:
+            reason = re.sub("^has ", "It has ", error.args[0].removeprefix(f"{address}: "))
+            skipped[name] = reason[0].upper() + reason[1:]
+            unread += [name] * (not isinstance(error, NoTimes | TooFewRows))
     if not (judged or unread):
         reasons = listed((f"{name}: {why}" for name, why in skipped.items()), 3)
         raise MahalError(f"{address}: has no table that can be monitored.", reasons)
     order = sorted(judged, key=lambda name: _severity(judged[name]), reverse=True)
     return DatabaseResult(address, {name: judged[name] for name in order}, skipped, unread)
+
+
+def _named(table: str, work: Callable[[], Any]) -> Any:
+    """Its warnings name the table."""
+    with hold_warnings() as notes, BlasLimit(1).held():
+        result = work()
+    for note in notes:
+        warn(f"{table}: {note}")
+    return result
 
 
 def _severity(result: CheckResult) -> tuple[int, ...]:

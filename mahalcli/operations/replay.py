@@ -21,7 +21,6 @@ from mahalcli.gate.result import CheckResult
 from mahalcli.gate.splitting import split_by_files
 from mahalcli.gate.verdict import Verdict
 from mahalcli.gaussian.distances import Gaussian
-from mahalcli.inputs.dataset import Data
 from mahalcli.model.detector import Detector
 from mahalcli.model.encoding import Encoding
 from mahalcli.model.facts import Facts
@@ -37,7 +36,7 @@ from mahalcli.operations.check import (
 )
 from mahalcli.operations.fit import chosen_fit
 from mahalcli.operations.learn import refitted, with_given
-from mahalcli.operations.log_periods import READ, Log, read_log
+from mahalcli.operations.log_periods import READ, Log
 from mahalcli.schema import Schema
 from mahalcli.stats.forecast import FEWEST_BATCHES
 from mahalcli.text import shortened
@@ -48,10 +47,11 @@ REFITS = 4  # of the model, in the time that a replay takes to move on by one wi
 FEWEST_FOR_MODEL = 100  # rows in the window. With fewer, only the metrics judge
 
 
-def replay(log: Data, options: Any, shared_columns: ColumnSettings, table: str = "") -> CheckResult:
+def replay(
+    found: Log, options: Any, shared_columns: ColumnSettings, table: str = ""
+) -> CheckResult:
     """Of the `shared_columns` rules, only those count whose column the log has."""
-    engine = options.get("engine") or Threads()
-    found = read_log(log, options, engine)
+    engine = options["engine"]
     known = (found.staged.dataset(()).schema or Schema(())).by_name
     columns = {name: rules for name, rules in shared_columns.items() if name in known}
     options = options | {"columns": columns | dict(options.get("columns") or {})}

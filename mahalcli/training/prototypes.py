@@ -60,7 +60,9 @@ def with_reference(
         groups = Prototypes.of_groups(prepared, points, sample.labels, some)
         return join(Reference(settings, space, groups, usual_rows=usual))
 
-    space = space_of(moments, settings, shrinkage)
+    are_few = moments.rows == len(prepared) < prepared.shape[1] and not settings.table
+    centred = prepared - moments.means[sample.labels] if are_few else None
+    space = space_of(moments, settings, shrinkage, centred)
     points, folds = space(prepared), hashed(families.of_row) % FOLDS
     whole = reference_of(basis, space, points)
     if not len(whole.prototypes.labels):  # there are under five distinct rows
@@ -68,11 +70,13 @@ def with_reference(
         whole = replace(whole, prototypes=centre)
     term, steps = np.zeros(len(points)), np.zeros_like(points)
     for fold in np.unique(folds):
-        held, own_space, own_points = heads[folds[heads] == fold], space, points
-        if moments.rows < ROWS_PER_COLUMN * len(moments.scatter):
+        held, own_space = heads[folds[heads] == fold], space
+        if centred is not None and (folds != fold).any():
+            own_space = space_of(moments, settings, shrinkage, centred[folds != fold])
+        elif moments.rows < ROWS_PER_COLUMN * len(moments.scatter):
             rest = _without(moments, prepared[folds == fold], sample.labels[folds == fold])
             own_space = space_of(rest, settings, shrinkage)
-            own_points = own_space(prepared)
+        own_points = points if own_space is space else own_space(prepared)
         others = basis[folds[basis] != fold]
         reference = reference_of(others if len(others) else basis, own_space, own_points)
         if not len(reference.prototypes.labels):  # too few distinct rows to spare any

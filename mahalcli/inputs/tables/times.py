@@ -1,6 +1,7 @@
 """One rule for times. Each becomes seconds on the wall clock of its own zone, or of a given one."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
@@ -65,6 +66,8 @@ def _midnights(year: Array, month: Array, day: Array) -> Array:
 
 
 def _from_text(cells: Any, order: str, zone: str | None) -> Array:
+    with suppress(pa.ArrowInvalid):  # ISO times without a zone, which Arrow reads far quicker
+        return to_seconds(cells.cast(pa.timestamp("us")), order, zone)
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     parts = pc.extract_regex(cells, _TIME)
 
