@@ -142,10 +142,9 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
     for k, (metric, field) in enumerate(plan.means):
         if (values := columns.get(field.name)) and metric.of_rows and values.kind == field.kind:
             found = metric.of_rows(Cells(values, gaps[field.name], row_gaps, field))
-            counts, found = found == found, np.nan_to_num(found.astype(float)).clip(-1e150, 1e150)
-            sums[:, k] = np.transpose(
-                [np.bincount(places, w, count) for w in (counts, found, found**2)]
-            )
+            counts = found == found
+            found = np.where(counts, found, 0.0).clip(-1e150, 1e150, dtype=float)
+            sums[:, k] = np.transpose([_sums(places, count, w) for w in (counts, found, found**2)])
     hashes = {name: values.hashes for name, values in columns.items() if values.kind != "other"}
     sketches = {f.name: (hashes[f.name], ~gaps[f.name]) for f in plan.sketched if f.name in hashes}
     everywhere = np.ones(len(places), bool)
@@ -171,6 +170,11 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
                 len(rows), sums[k], own, segments[k], frozenset(columns)
             )
     return profiles
+
+
+def _sums(places: Array, count: int, values: Array) -> Array:
+    """For each batch. Most chunks lie within one."""
+    return np.bincount(places, values, count) if count > 1 else np.array([values.sum()])
 
 
 def _together(hashes: Iterable[Array]) -> Array:

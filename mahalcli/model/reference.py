@@ -5,7 +5,7 @@ With --store-rows, every stored row is a prototype of its own.
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, reduce
 from math import ceil
 from typing import NamedTuple
@@ -139,7 +139,7 @@ class Reference:
         return distinct_rows(self.stored.rows.features)[0]
 
     def to_arrays(self) -> Arrays:
-        arrays: Arrays = {f"space_{key}": value for key, value in vars(self.space).items()}
+        arrays: Arrays = {f"space_{key}": value for key, value in asdict(self.space).items()}
         arrays["space_unit_widths"] = np.array(self.space.unit_widths, np.int64)
         if not (stored := self.stored):
             arrays |= {f"prototype_{key}": v for key, v in self.prototypes._asdict().items()}

@@ -30,17 +30,19 @@ class Space:
 
     @cached_property
     def _factor(self) -> Array:
-        """Wide rows of unit length take half the time in the precision that the points have."""
-        is_wide = self.unit_widths and self.projection.shape[1] > SEARCHED_DIRECTIONS
-        return self.projection.astype(np.float32) if is_wide else self.projection
+        """Wide rows take half the time in the precision that the points have, if they fit it."""
+        is_wide = self.projection.shape[1] > SEARCHED_DIRECTIONS
+        fits = is_wide and 1e-6 < np.abs(self.projection).max() < 1e6
+        return self.projection.astype(np.float32) if fits else self.projection
 
     @np.errstate(all="ignore")
     def __call__(self, prepared: Array) -> Array:
         points = np.empty((len(prepared), self.projection.shape[1]), np.float32)
         for block in blocks(len(prepared), block_rows(len(self.centre)) // 4):
-            some = (prepared[block] - self.centre).astype(
-                self._factor.dtype, copy=False
-            ) @ self._factor
+            some = prepared[block] - self.centre
+            if self._factor.dtype == np.float32:
+                some = some.clip(-1e24, 1e24, out=some).astype(np.float32)
+            some = some @ self._factor
             if not np.isfinite(some).all():
                 some = np.nan_to_num(some)
             for start, stop in pairwise(accumulate(self.unit_widths, initial=0)):
