@@ -95,10 +95,19 @@ def _form(name: str) -> Metric:
     return Metric(f"formats: {name}", says, ("text",), of_rows, SHARE, BOTH, 0.03, rarest=0.05)
 
 
-def _log_lengths(texts: Any) -> Array:
+def _lengths(texts: Any) -> Array:
     import pyarrow.compute as pc
 
-    return np.asarray(np.log(pc.utf8_length(texts).to_numpy(False)))
+    return np.asarray(pc.utf8_length(texts).to_numpy(False))
+
+
+def _longer(least: int) -> Metric:
+    """Texts that are cut off lose these rows, while their mean length may hardly move."""
+    says, of_rows = (
+        f"has over {least} characters in {{}} of rows",
+        _texts(lambda t: _lengths(t) > least),
+    )
+    return Metric(f"formats: over {least}", says, ("text",), of_rows, SHARE, FALL, harmless=0.03)
 
 
 def _numbers(function: Callable[[Array], Array]) -> Callable[[Cells], Array]:
@@ -187,11 +196,12 @@ OF_COLUMNS = (
     GAPS,
     ALONE,
     *map(_form, FORMS),
+    *map(_longer, (25, 50, 100, 255)),
     Metric(
         "formats: length",
         "has about {} characters",
         ("text",),
-        _texts(_log_lengths),
+        _texts(lambda texts: np.log(_lengths(texts))),
         SIZE,
         BOTH,
         0.03,

@@ -101,7 +101,12 @@ class Outlook:
         larger = np.argsort(-np.nan_to_num(typical), kind="stable")[: max(len(typical) // 2, 3)]
         # Of two segments, neither outvotes the other, so "no change" gets a vote.
         moves = np.pad(values[:, larger] - typical[larger], ((0, 0), (0, int(len(larger) < 3))))
-        return np.asarray(np.nan_to_num(ranked(moves, 0.5, axis=1)))
+        median = np.nan_to_num(ranked(moves, 0.5, axis=1))
+        if metric_of(name) is SEGMENT_MEAN:
+            return np.asarray(median)
+        # Rows that moved to other segments, as under a wrong clock, are no loss that all share.
+        total = np.log1p(np.expm1(values).sum(axis=1)) - np.log1p(np.nansum(np.expm1(typical)))
+        return np.asarray(np.fmax(median, np.minimum(total, 0) - log(2)))
 
     def _without_odd_days(self, values: Array) -> Array:
         """Blanks those in place. Gives the batch from which each series has an accepted level."""

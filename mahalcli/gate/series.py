@@ -260,7 +260,7 @@ def _told(
             return f"{said}, usually {text(expected[j])}: {example}"
         if metric.scale is SHARE:
             return f"{said}, usually {text(expected[j])}"
-        return f"{said}, expected about {text(rounded(expected[j]))}"
+        return f"{said}, expected about {text(rounded(max(expected[j], 0)))}"
 
     is_of_values = metric.test in ("columns", "categories") and metric is not TOTAL
     topic = NUMBERS if is_of_values else f"{metric.test} of {{}}"

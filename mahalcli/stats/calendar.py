@@ -29,7 +29,7 @@ def numbered(seconds: Array, period: str) -> Array:
 
 def start_of(number: int, period: str) -> float:
     if period == "month":
-        return float(np.datetime64(number, "M").astype("M8[s]").astype(np.int64))
+        return float(np.datetime64(int(number), "M").astype("M8[s]").astype(np.int64))
     return float(number * _SECONDS[period] + _FIRST_MONDAY)
 
 

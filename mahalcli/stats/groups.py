@@ -24,7 +24,7 @@ FEWEST_ROWS = 20
 
 # Above the tightness that chance gives, from which a group is significant. It is wider for a few
 # members, which may be one person's paraphrases.
-MARGINS = 1.3 / np.sqrt(SIZES - 2)
+MARGINS = 1.3 / np.sqrt(SIZES - 3)
 COLUMN_MARGIN = 1.2  # over the root of the columns, as cosines scatter more in few of them
 MARGIN_ROWS = 1000  # beyond which it widens, as any real split of a data set has lumps of its own
 UNSURE_ROWS = 300  # so few clean rows double it, since they have shown only some of their lumps
