@@ -185,16 +185,14 @@ class Outlook:
 
     def expects(self, batch: str) -> bool:
         """Whether past periods like this one had rows, but for the odd one."""
-        history = self.history
-        is_steady = (
-            history.usual_rows >= FEWEST_EXPECTED
-            or np.mean(history.rows == history.usual_rows) > 0.8
-        )
-        if calendar.period_of(batch) != history.period or not (
-            is_steady and self._answers.length(batch)
-        ):
+        history, places = self.history, calendar.places_in_calendar
+        if calendar.period_of(batch) != history.period or not self._answers.length(batch):
             return False
-        return calendar.places_in_calendar(batch)[:2] not in self._idle_places
+        # A few rows may be missing by chance, unless every such period had the same few.
+        holes = sum(places(name)[:2] not in self._idle_places for name in self.empty_periods)
+        is_regular = np.sum(history.rows == history.usual_rows) > 0.8 * (history.batches + holes)
+        is_steady = history.usual_rows >= FEWEST_EXPECTED or is_regular
+        return bool(is_steady and places(batch)[:2] not in self._idle_places)
 
     @cached_property
     def empty_periods(self) -> list[str]:

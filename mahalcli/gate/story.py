@@ -249,7 +249,8 @@ def advice(result: CheckResult) -> str:
         late = (last[1] - first[0]).days + 1
         return (
             f"If rows always come this late, pass --delay {late}d. If it was a holiday, pass "
-            f"--holidays with your country, or --holidays {last[1]}."
+            f"--holidays with your country, or --holidays {last[1]}. If the table is no log, set "
+            "ignore = true under its [tables.NAME]."
         )
     if failure.worst.statistic.startswith(("rows", "times")):
         return f"If it was a holiday, pass --holidays with your country, or --holidays {last[1]}."

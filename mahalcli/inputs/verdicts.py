@@ -32,9 +32,11 @@ def read_verdicts(source: Data) -> Verdicts:
 
     opened = open_inputs(source, how := ReadOptions(names=("row", "verdict", "label")))[0]
     name, cells = opened.name, cell_texts(opened.contents, how) if is_table(opened.contents) else {}
+    if "copy_of" in cells:  # a list of copies, each of which is to go
+        cells = {"row": cells.get("row", []), "verdict": ["bad"] * len(cells["copy_of"])}
     if not cells.keys() >= {"row", "verdict"}:
         raise MahalError(
-            f"{name} lacks the columns row and verdict.", "Save it from a review page."
+            f"{name} needs the columns row and verdict.", "Save it from a review page."
         )
     said: dict[int, tuple[str, str]] = {}
     for row, verdict, label in zip(

@@ -50,7 +50,7 @@ def duplicates(features: Data, labels: Data | None, options: Mapping[str, Any]) 
     )
     # A copy may have a key and a label of its own. What else is no number must be equal.
     equal = [f for f in schema.fields if f.role in ("category", "unused") and f.kind]
-    names = [f.name for f in equal if not (is_embedding or (f.is_code and f.is_unique) or f.grows)]
+    names = [f.name for f in equal if not (is_embedding or (f.is_code and not f.recurs) or f.grows)]
     is_number = ~np.isin(data.columns or [""] * data.dim, schema.names("category"))
     work, plan = partial(_compared, names, is_number), Pass("Reading", block_rows(data.dim))
     parts = [list(engine.map(work, each.with_columns(names), plan)) for each in files]

@@ -28,6 +28,7 @@ from mahalcli.schema import Field, Schema
 from mahalcli.stats import calendar
 from mahalcli.stats.calendar import DAY, Span, plausible_span
 from mahalcli.stats.forecast import FEWEST_BATCHES
+from mahalcli.training.totals import no_rows
 
 # In windows: the past whose rows are read, so that a fault of three weeks has a window before it,
 # and the past whose rows are only counted.
@@ -46,6 +47,7 @@ class Log:
     last: int
     unfinished: int  # the number of the first period that is not whole yet
     lost_rows: int  # of a database, which have no time and no key to place them by
+    rules: ColumnSettings
     orphans: Orphans | None  # None unless it is a database
 
     def name_of(self, number: int) -> str:
@@ -56,7 +58,7 @@ class Log:
         filled, first = list(self.rows), self.unfinished - self.last
         if len(filled) <= FEWEST_BATCHES:
             raise TooFewRows(
-                f"{self.name}: has rows in {counted(len(filled), f'whole {self.period}')} before "
+                f"{self.name}: has rows in {counted(len(filled), f'recent {self.period}')} before "
                 f"{self.name_of(self.unfinished)}, which is too little history.",
                 f"It takes {FEWEST_BATCHES + 1}, and {self.window + 1} are better. Check --now and "
                 "--by, or come back later.",
@@ -103,11 +105,13 @@ def _time_field(data: Dataset, by: By | None) -> Field:
         f for f in (data.schema or Schema(())).fields if (f.role, f.kind) == ("batch", "time")
     )
     if (field := next(fields, None)) is None:
-        raise no_times(data.name, by and by.column)
+        raise no_times(data.name, by and by.column) if data.rows != 0 else no_rows(data.name)
     return field
 
 
-def read_log(log: Data, options: Mapping[str, Any], engine: Engine) -> Log:
+def read_log(log: Data, options: Mapping[str, Any], shared_rules: ColumnSettings) -> Log:
+    """Of the `shared_rules` of all tables, only those count whose column this one has."""
+    engine = options["engine"]
     wanted = wanted_for_fit({"auto": True, **options})._replace(needs_features=False)
     wanted = wanted._replace(by=wanted.by and wanted.by._replace(holds_times=True))
     last, arguments = options.get("last", 1), path_arguments(log)
@@ -149,9 +153,12 @@ def read_log(log: Data, options: Mapping[str, Any], engine: Engine) -> Log:
     rows = {n: count for n, count in older if first - COUNTED * window <= n < numbers.start}
     rows |= {n: staged.rows(n) for n in numbers if staged.rows(n)}
     judged = calendar.start_of(first, period), stop
-    orphans = _orphans(query, options.get("columns") or {}, judged, period) if query else None
+    known = (data.schema or Schema(())).by_name
+    rules = {name: rule for name, rule in shared_rules.items() if name in known}
+    rules |= options.get("columns") or {}
+    orphans = _orphans(query, rules, judged, period) if query else None
     periods = staged, rows, window, last, int(unfinished)
-    return Log(data.name, f"{column}:{period}", period, zone, *periods, lost, orphans)
+    return Log(data.name, f"{column}:{period}", period, zone, *periods, lost, rules, orphans)
 
 
 def _orphans(query: LogQuery, columns: ColumnSettings, span: Span, period: str) -> Orphans:

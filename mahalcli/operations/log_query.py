@@ -34,7 +34,11 @@ class LogQuery:
         columns = columns_of(probe, sample_of([probe], False), how, asked)
         time = require_column(name, columns, by.column, "--by") if by and by.column else None
         if not (time := time or time_column(columns)) or time.kind != "time":
-            raise no_times(name, by and by.column)
+            raise (
+                no_times(name, by and by.column)
+                if probe.rows
+                else NoTimes(f"{name}: has no rows.", "Check --query.")
+            )
         self.time, self._column = time, quoted(time.key)
         # Such a key tells when a row came, even where its time is lost.
         keys = (c for c in columns if c.is_whole and c.is_identifier and c.is_unique)
@@ -94,6 +98,6 @@ class NoTimes(MahalError):
 
 def no_times(name: str, column: str | None) -> NoTimes:
     return NoTimes(
-        f"{name}: has no {'times in ' + column if column else 'rows, or no column of times'}.",
+        f"{name}: has no {'times in ' + column if column else 'column of times'}.",
         "Name a column of times with --by, as in --by created:day.",
     )

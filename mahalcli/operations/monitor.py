@@ -47,9 +47,10 @@ def monitor(log: Data, **options: Unpack[MonitorOptions]) -> Any:
     if len(queries) == 1:
         own = {key: value for key, value in tables.get(queries[0], {}).items() if key != "ignore"}
         own = _merged(shared | {"query": queries[0]}, own)
-        return replay(read_log(log, own, own["engine"]), own, {}, queries[0])
+        return replay(read_log(log, own, {}), own, queries[0])
     if not queries and (others or not _is_database(address)):
-        return replay(read_log(log, shared, shared["engine"]), shared, {})
+        return replay(read_log(log, shared, {}), shared)
+    named = {n for n in (*queries, *tables) if not tables.get(n, {}).get("ignore")}
     if not queries:
         from mahalcli.inputs.tables.database import tables_in
 
@@ -57,7 +58,9 @@ def monitor(log: Data, **options: Unpack[MonitorOptions]) -> Any:
         queries += [name for name in tables if name not in queries and "query" in tables[name]]
         for name in tables.keys() - set(queries):
             warn(f"{address} has no table {name}, which the settings name.")
-    return _every_table(log, address, {name: tables.get(name, {}) for name in queries}, shared)
+    return _every_table(
+        log, address, {name: tables.get(name, {}) for name in queries}, named, shared
+    )
 
 
 def _is_database(address: str) -> bool:
@@ -73,7 +76,7 @@ def _merged(shared: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _every_table(
-    log: Data, address: str, tables: dict[str, Any], shared: dict[str, Any]
+    log: Data, address: str, tables: dict[str, Any], named: set[str], shared: dict[str, Any]
 ) -> DatabaseResult:
     """This thread fetches, so that Ctrl-C can cancel a query, while others judge."""
     engine, columns = shared["engine"], shared.pop("columns", None) or {}
@@ -85,9 +88,9 @@ def _every_table(
             try:
                 if given.get("ignore"):
                     raise NoTimes("The settings ignore it.")
-                found = _named(name, partial(read_log, log, own, own["engine"]))
-                jobs[name] = pool.submit(_named, name, partial(replay, found, own, columns, name))
-            except MahalError as error:
+                found = _named(name, partial(read_log, log, own, columns))
+                jobs[name] = pool.submit(_named, name, partial(replay, found, own, name))
+            except Exception as error:
                 jobs[name] = Future()
                 jobs[name].set_exception(error)
             wait([*jobs.values()][:-threads])  # which bounds the rows that are held
@@ -96,10 +99,13 @@ def _every_table(
     for name, job in jobs.items():
         try:
             judged[name] = job.result()
-        except MahalError as error:
-            reason = re.sub("^has ", "It has ", error.args[0].removeprefix(f"{address}: "))
+        except Exception as error:
+            cause = error.args[0] if isinstance(error, MahalError) else f"Unexpected {error!r}"
+            reason = re.sub("^has ", "It has ", cause.removeprefix(f"{address}: "))
             skipped[name] = reason[0].upper() + reason[1:]
-            unread += [name] * (not isinstance(error, NoTimes | TooFewRows))
+            # A table that somebody named is meant to be judged.
+            may_skip = isinstance(error, NoTimes | TooFewRows) and name not in named
+            unread += [name] * (not may_skip)
     if not (judged or unread):
         reasons = listed((f"{name}: {why}" for name, why in skipped.items()), 3)
         raise MahalError(f"{address}: has no table that can be monitored.", reasons)

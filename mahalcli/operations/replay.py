@@ -13,7 +13,6 @@ from mahalcli.engines.threads import Threads
 from mahalcli.errors import TooFewRows, hold_warnings, warn
 from mahalcli.gate.answers import days_of
 from mahalcli.gate.base import Gate
-from mahalcli.gate.column_settings import ColumnSettings
 from mahalcli.gate.gathering import Gatherer
 from mahalcli.gate.learning import row_history, runnable_tests, surveyed
 from mahalcli.gate.outlook import Outlook
@@ -37,7 +36,6 @@ from mahalcli.operations.check import (
 from mahalcli.operations.fit import chosen_fit
 from mahalcli.operations.learn import refitted, with_given
 from mahalcli.operations.log_periods import READ, Log
-from mahalcli.schema import Schema
 from mahalcli.stats.forecast import FEWEST_BATCHES
 from mahalcli.text import shortened
 from mahalcli.training.training_set import training_of
@@ -47,14 +45,8 @@ REFITS = 4  # of the model, in the time that a replay takes to move on by one wi
 FEWEST_FOR_MODEL = 100  # rows in the window. With fewer, only the metrics judge
 
 
-def replay(
-    found: Log, options: Any, shared_columns: ColumnSettings, table: str = ""
-) -> CheckResult:
-    """Of the `shared_columns` rules, only those count whose column the log has."""
-    engine = options["engine"]
-    known = (found.staged.dataset(()).schema or Schema(())).by_name
-    columns = {name: rules for name, rules in shared_columns.items() if name in known}
-    options = options | {"columns": columns | dict(options.get("columns") or {})}
+def replay(found: Log, options: Any, table: str = "") -> CheckResult:
+    engine, options = options["engine"], options | {"columns": found.rules}
     # Each fit is quick, so progress is shown by the period and not by the pass.
     with engine.progress("Learning", 0) as advance, hold_warnings() as notes:
         gates = {}
@@ -107,7 +99,9 @@ class _Replay:
             history = self._history.select(self._places(log.before(number, READ)))
             gate = self._gate(self._no_model, history, window, number)
             assert gate.outlook
-            is_overdue = number - window[-1] > 2 * np.diff(window).max()
+            is_overdue = (
+                number - window[-1] > 3 * np.diff([n for n in log.rows if n < number]).max()
+            )
             if not (
                 log.staged.rows(number) or is_overdue or gate.outlook.expects(log.name_of(number))
             ):

@@ -12,6 +12,7 @@ import pyarrow as pa
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.dataset import Data, PathLike
 from mahalcli.inputs.file import File, data_suffix
+from mahalcli.inputs.formats import DATA_SUFFIXES
 from mahalcli.inputs.names import public_name
 from mahalcli.inputs.opening import open_inputs, path_arguments
 from mahalcli.inputs.options import ReadOptions, Wanted
@@ -29,7 +30,7 @@ from mahalcli.output.rows.cleaned import cleaned_array, cleaned_batches, cleaned
 from mahalcli.storage.atomic import check_output, open_output
 
 _SUFFIXES = {
-    "CSV": (".csv", ".tsv", ".txt"),
+    "CSV": (".csv", ".tsv", ".txt", ".vec"),
     "JSON Lines": (".jsonl", ".ndjson"),
     "Parquet": (".parquet", ".pq"),
     ".npy": (".npy",),
@@ -75,7 +76,10 @@ def clean(
     except MahalError:
         raise
     except (ValueError, pa.ArrowException) as error:
-        raise MahalError(f"{opened.name}: a corrected label does not fit it ({error}).") from error
+        raise MahalError(
+            f"{opened.name}: a corrected label does not fit the type of its labels.",
+            f"Give labels like those that it has. The cause: {error}",
+        ) from error
     return Cleaned(rows - len(said.bad), len(said.bad), len(said.labels))
 
 
@@ -91,10 +95,10 @@ def _label(table: Table, how: ReadOptions, key: str | None) -> Column:
 def _form(target: str, *possible: str) -> str:
     """The first of the possible ones, unless the name asks for another."""
     asked = [form for form, suffixes in _SUFFIXES.items() if data_suffix(target) in suffixes]
-    if asked and asked[0] not in possible:
+    if data_suffix(target) in DATA_SUFFIXES and not {*asked} & {*possible}:
         names = " or ".join(_SUFFIXES[form][0] for form in possible)
         raise MahalError(
-            f"{target}: this input is not written as {asked[0]}.", f"End it in {names}."
+            f"{target}: this input is not written as {data_suffix(target)}.", f"End it in {names}."
         )
     return (asked or possible)[0]
 
@@ -149,6 +153,7 @@ def _write_arrays(
     label = next((k for k in keys if arrays[k].size == rows), None)
     if said.labels and not label:
         warn(f"{file.name} holds no labels. Clean the file of labels with the same verdicts.")
+        said.labels.clear()
     for name in (name for name in arrays if arrays[name].shape[:1] == (rows,)):
         arrays[name] = cleaned_array(arrays[name], said, name == label)
     if _form(target, ".npy" if isinstance(found, np.ndarray) else ".npz") == ".npy":

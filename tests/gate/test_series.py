@@ -81,6 +81,19 @@ def test_a_model_follows_segments_and_keeps_no_rare_value():
         mahalcli.fit(past, segments="shops")
 
 
+def test_one_load_a_month():
+    log = totals(20)
+    log["date"] = pd.date_range("2024-05-01", periods=20, freq="MS").repeat(len(STATES))
+    log["sold"] = np.random.default_rng(0).poisson(500, len(log))
+    assert mahalcli.monitor(log, now="2026-01-10").passed
+    assert not mahalcli.monitor(log, now="2026-02-10").passed
+
+
+def test_texts_that_are_cut_off():
+    notes = LOG.note + np.where(np.arange(len(LOG)) % 3, "", ", behind the blue bin")
+    assert "over 25" in told(judged(LOG.assign(note=notes.mask(DAY == 49, notes.str[:25]))))
+
+
 def test_lost_hours_fail():
     is_lost = (DAY == 49) & LOG.placed.dt.hour.between(12, 15)
     assert not judged(LOG[~is_lost]).passed

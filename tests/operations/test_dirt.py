@@ -90,8 +90,10 @@ def test_copies_in_a_table_may_have_keys_of_their_own():
     rows = people(0).drop(columns="phone").assign(weight=np.random.default_rng(3).normal(size=1500))
     copies = rows[:3].assign(age=rows.age[:3].add([0, 0.01, 0]), trade=[*rows.trade[:2], "tailor"])
     table = pd.concat([rows, copies], ignore_index=True).rename_axis("id").reset_index()
-    found = mahalcli.scan(table, duplicates=True)
-    assert list(zip(found.row, found.copy_of, strict=True)) == [(1500, 0), (1501, 1)]
+    pd.concat([table, table[9:10]]).to_csv("a.csv", index=False)
+    run("scan", "a.csv", "--duplicates", "-o", "copies.csv")
+    assert pd.read_csv("copies.csv").to_numpy()[:, :2].tolist() == [[1500, 0], [1501, 1], [1503, 9]]
+    assert mahalcli.clean("a.csv", "b.csv", verdicts="copies.csv") == (1501, 3, 0)
 
 
 def faint(label, count, seed):

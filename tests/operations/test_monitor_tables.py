@@ -52,6 +52,11 @@ def test_one_error_does_not_stop_the_others():
     assert "no such table" in found["skipped"][0]["reason"] and not found["passed"]
 
 
+def test_a_table_that_was_named_is_not_skipped_in_silence():
+    result = mahalcli.monitor("shop.db", now=midnight(15), tables={"shops": {"last": 2}})
+    assert result.unread == ["shops"] and len(result.tables) == 2
+
+
 def test_no_report_keeps_an_earlier_verdict():
     command = "monitor", "shop.db", *NOW, "--html=r.html", "--markdown=r.md"
     assert run(*command, "--query=orders").out.startswith("PASSED: Nothing is unusual in ")
@@ -63,15 +68,15 @@ def test_no_report_keeps_an_earlier_verdict():
 
 def test_each_table_has_its_own_settings():
     Path("mahal.toml").write_text("""
-        [columns.weight]
-        min = 0
+        [columns.shop]
+        references = "shops.name"
         [columns.elsewhere]
         min = 0
         [tables.'"odd ""name""; <b>"']
         ignore = true
         [tables.orders]
         last = 2
-        columns.shop.references = "shops.name"
+        columns.weight.min = 0
     """)
     found = run("monitor", "shop.db", *NOW, "--format=json", code=1).json
     (table,) = found["tables"]

@@ -91,6 +91,7 @@ def test_arrays_and_a_workbook():
         ("300,bad", "b.npy", "row 300, but X.npy has 300 rows"),
         ("3,bad", "X.npy", "X.npy"),
         ("3,bad", "b.csv", "End it in .npy"),
+        ("3,bad", "b.xlsx", "End it in .npy"),
         ("3,wrong", "b.npy", "is no verdict"),
         ("3,bad\n3,fine", "b.npy", "two verdicts on row 3"),
     ],

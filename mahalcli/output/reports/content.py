@@ -58,7 +58,9 @@ def scope(result: CheckResult) -> str:
     if (failed := sum(not batch.passed for batch in result.batches)) and len(result.batches) > 1:
         told += f": {failed} of {len(result.batches):,} batches failed"
     idle = [test.name for test in result.tests if not test.tested and NO_PAST not in test.reason]
-    return f"{told}, but {listed(idle)} could not be tested." if idle else f"{told}."
+    return (
+        f"{told}, but {listed(idle)} could not be tested." if idle and result.passed else f"{told}."
+    )
 
 
 def _shortened(lines: list[str]) -> list[str]:
@@ -89,7 +91,9 @@ def table_lines(result: DatabaseResult) -> dict[str, str]:
     lines = {name: result.skipped[name] for name in result.unread}
     for name, own in result.tables.items():
         first, *others = own.reasons or [f"Warning: {line}" for line in own.warnings] or [""]
-        lines[name] = shortened(first, LONGEST_CELL) + f" And {len(others)} more." * bool(others)
+        lines[name] = shortened(
+            first, LONGEST_CELL
+        ) + f" And {counted(len(others), 'more problem')}." * bool(others)
     return {name: line for name, line in lines.items() if line}
 
 
