@@ -164,6 +164,7 @@ def main() -> None:
         "totals": lambda: table_gate.totals(directory),
         "dirt": lambda: tables.dirt(directory),
         "verdicts": lambda: row_scores.verdicts(sets, directory),
+        "retrieval": lambda: row_scores.retrieval(directory),
         "audit": lambda: audit(text),
         "compare": lambda: cost_of_compare(directory / "clinc150"),
     }

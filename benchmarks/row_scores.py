@@ -189,3 +189,22 @@ def verdicts(sets: dict[str, DataSet], directory: Path) -> None:
         results[name] = [before, after, after - before, *alarms]
     headings = "Before", "After", "Gain", "False alarms before", "And after"
     report("Learning from 50 verdicts", headings, results)
+
+
+def retrieval(directory: Path) -> None:
+    """Fitted on passages and calibrated on 300 questions, against questions on other articles."""
+    data = texts(directory)["xquad"]
+    asked = np.random.default_rng(0).permutation(data.test)
+    held, rows = asked[:300], np.vstack([asked[300:], data.ood])
+    outlier, results = np.arange(len(rows)) >= len(asked) - 300, {}
+    nearest = {"method": "neighbours", "neighbours": 1, "normalize": True, "store_rows": 100_000}
+    recipes: Recipes = {"The default": {}, "The guide's settings": nearest | ONE_GAUSSIAN}
+    for name, options in recipes.items():
+        flagged = mahalcli.score(
+            mahalcli.calibrate(mahalcli.fit(data.train, **options), held), rows
+        ).ood
+        results[name] = [100 * flagged[outlier].mean(), 100 * flagged[~outlier].mean()]
+    best = [(normalize(some) @ normalize(data.train).T).max(axis=1) for some in (held, rows)]
+    flagged = best[1] < np.quantile(best[0], 0.05)
+    results["The best cosine"] = [100 * flagged[outlier].mean(), 100 * flagged[~outlier].mean()]
+    report("A retrieval system's guard", ("Caught", "False alarms"), results, "%")

@@ -17,7 +17,6 @@ from pathlib import Path
 
 from timing import (
     MAHAL,
-    RELEASE,
     ROOT,
     Command,
     Run,
@@ -26,7 +25,6 @@ from timing import (
     compiled,
     printed,
     ratios,
-    released,
     run,
     table,
 )
@@ -196,15 +194,12 @@ def few_rows(scale: float, repeats: int) -> None:
 
 def extras(scale: float, repeats: int) -> None:
     generate("x", rows := round(500_000 * scale), 768, 100)
-    old = released()
     cases: dict[str, Command] = {
-        f"fit, {RELEASE}": (*old, "fit", "x.npy", "x-labels.npy", "-o", "old.npz", "-q"),
-        f"score, {RELEASE}": (*old, "score", "x.npy", "-m", "old.npz", "-o", "out.csv", "-q"),
         "fit": fit("x"),
         "score": score("x.npy", "out.csv"),
         "check": (*MAHAL, "check", "x.npy", "-q"),
     }
-    pairs = {"fit": f"fit, {RELEASE}", "score": f"score, {RELEASE}", "check": "score"}
+    pairs = {"check": "score"}
     for name, labels in ("--auto", ["x-labels.npy"]), ("--auto, no labels", []):
         cases[f"fit {name}"] = *MAHAL, "fit", "x.npy", *labels, "--auto", "-o", "auto.npz", "-q"
         cases[f"score {name}"] = score("x.npy", "out.csv", "-m", "auto.npz")

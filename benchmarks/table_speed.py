@@ -14,7 +14,6 @@ from pathlib import Path
 
 from timing import (
     MAHAL,
-    RELEASE,
     ROOT,
     Command,
     Run,
@@ -22,7 +21,6 @@ from timing import (
     compiled,
     printed,
     ratios,
-    released,
     run,
 )
 
@@ -33,26 +31,17 @@ numbers = partial(printed, PROGRAMS)
 
 def flights(data: Path, repeats: int) -> None:
     numbers("flight_files", data / "tables/flights.parquet")
-    cases: dict[str, Command] = {}
-    old = f", {RELEASE}"
-    for suffix, mahal, fitting, checking in (
-        (old, released(), ["--auto", "--by=date"], ["--strict"]),
-        ("", MAHAL, [], []),
-    ):
-        model = f"{len(suffix)}.npz"
-        own: dict[str, Command] = {
-            "fit of 56 days": ("fit", "56.parquet", *fitting, "-o", model),
-            "scan of 56 days": ("scan", "56.parquet", *fitting[:1], "-o", "out.csv"),
-            "score of 100,000 rows": ("score", "100000.parquet", "-m", model, "-o", "out.csv"),
-            "check of a day": ("check", "day.parquet", "-m", model, *checking),
-            "check of 56 days": ("check", "next.parquet", "-m", model, *checking, *fitting[1:]),
-            "--stream of 5,000 lines": ("score", "5000.jsonl", "--stream", "-m", model),
-        }
-        cases |= {name + suffix: (*mahal, *command, "-q") for name, command in own.items()}
-    runs, pairs = compared(cases, repeats), {name: name + old for name in own}
-    runs["The same"] = runs["score of 100,000 rows"]
+    own: dict[str, Command] = {
+        "fit of 56 days": ("fit", "56.parquet"),
+        "scan of 56 days": ("scan", "56.parquet", "-o", "out.csv"),
+        "score of 100,000 rows": ("score", "100000.parquet", "-o", "out.csv"),
+        "check of a day": ("check", "day.parquet"),
+        "check of 56 days": ("check", "next.parquet"),
+        "--stream of 5,000 lines": ("score", "5000.jsonl", "--stream"),
+    }
+    runs = compared({name: (*MAHAL, *command, "-q") for name, command in own.items()}, repeats)
     runs["isolation forest"] = Run(numbers("forest_seconds", "56.parquet", "100000.parquet")[0], 0)
-    ratios("Flights", runs, pairs | {"The same": "isolation forest"})
+    ratios("Flights", runs, dict.fromkeys(own, "isolation forest"))
 
 
 def monitor(data: Path, repeats: int) -> None:

@@ -2,7 +2,6 @@
 
 import compileall
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).absolute().parents[1]
-RELEASE = "8ba49b1"  # the last one, which today's times are held against
 MAHAL = (sys.executable, "-m", "mahalcli")
 
 Command = Sequence[object]
@@ -85,12 +83,3 @@ def ratios(title: str, runs: dict[str, Run], pairs: dict[str, str]) -> None:
 def compiled(package: Path) -> None:
     """As pip does on installing. Under PYTHONDONTWRITEBYTECODE each command would do it anew."""
     compileall.compile_dir(package, quiet=1)
-
-
-def released() -> Command:
-    """The last release's `mahal`, unpacked here."""
-    folder, archive = Path("release").absolute(), Path("release.tar").absolute()
-    subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, RELEASE, "mahalcli"], check=True)
-    shutil.unpack_archive(archive, folder)
-    compiled(folder)
-    return "env", f"PYTHONPATH={folder}", *MAHAL

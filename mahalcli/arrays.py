@@ -103,3 +103,6 @@ def block_diagonal(parts: Sequence[Array]) -> Array:
     return np.block(
         [[a if a is b else np.zeros((len(a), b.shape[1])) for b in parts] for a in parts]
     )
+
+
+NARROWEST_VECTOR = 16  # a shorter list is rather a box or a position than an embedding

@@ -67,3 +67,10 @@ def score_text(value: float | None) -> str:
     if value is None or value != value:
         return ""
     return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e12 else f"{value:.3e}"
+
+
+# How many of a kind a sentence names, a list of examples shows, and a report's table holds.
+NAMED = 3
+EXAMPLES = 5
+LISTED = 10
+LONGEST_VALUE = 40  # characters of a cell that a sentence quotes

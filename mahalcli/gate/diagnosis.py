@@ -6,15 +6,15 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gate.rows import BatchRows
+from mahalcli.model.blame import EXTREME
+from mahalcli.model.cell_rules import NEARLY_ALL
 from mahalcli.model.cells import cells_of
 from mahalcli.model.detector import Detector
 from mahalcli.text import shortened
 
 NUMBERS = "The values of {}"  # the subject of whatever is wrong with them
-NEARLY_ALL = 0.9  # of a fault's rows, that one value must hold
 MOST_OF_BATCH = 0.7  # a value that has more of all the rows singles nothing out
 FEWEST_ROWS = 5
-WRONG = 4  # deviations
 # Seconds for minutes, hours for days, kilometres for miles, centimetres for inches, and so on.
 UNITS = 60, 3600, 24, 1.609, 2.54, 2.205, 1024
 NEAR_UNIT = 0.12  # as a logarithm
@@ -70,9 +70,9 @@ def diagnosis(detector: Detector, sample: BatchRows, column: str) -> str | None:
         return None
     cells = cells_of(table, sample.features)
     values, expected, surprise = sample.features[:, j], cells.expected[:, j], cells.surprise[:, j]
-    is_wrong, is_there = surprise > WRONG, ~np.isnan(values)
+    is_wrong, is_there = surprise > EXTREME, ~np.isnan(values)
     # Rows that are only just wrong are the tail of a change in all of them.
-    if is_wrong.sum() < FEWEST_ROWS or np.median(surprise[is_wrong]) < 1.5 * WRONG:
+    if is_wrong.sum() < FEWEST_ROWS or np.median(surprise[is_wrong]) < 1.5 * EXTREME:
         return None
     places = {"": is_there, f" in {is_wrong.mean():.0%} of rows": is_wrong}
     if holder := _holder(detector, sample, is_wrong, column):

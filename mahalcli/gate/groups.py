@@ -11,10 +11,9 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays, Scores
 from mahalcli.model.search import LEAST_LISTED, GroupSearch, main_column
 from mahalcli.stats.repeats import row_hashes
+from mahalcli.text import EXAMPLES, NAMED
 
-EXAMPLES = 5
 LISTED_ROWS = 1000
-MOST_WEAK = 3  # groups that are listed although chance explains them
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +82,7 @@ class Search:
         """`weight` is the rows of the batch that each of these members stands for."""
         groups: list[Group] = []
         strengths = np.array([each.strength for each in self.found.candidates]) / self.limit
-        listed = min(np.sum(strengths >= LEAST_LISTED), np.sum(strengths > 1) + MOST_WEAK)
+        listed = min(np.sum(strengths >= LEAST_LISTED), np.sum(strengths > 1) + NAMED)
         for index, strength in enumerate(strengths[:listed].tolist()):
             if len(own := members.select(members.group == index)) > 1:
                 own = own.select(np.argsort(own.distance, kind="stable"))

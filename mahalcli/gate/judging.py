@@ -12,9 +12,8 @@ from mahalcli.gate.figures import Axis, Chart
 from mahalcli.gate.groups import Group, Search
 from mahalcli.gate.limits import bounds_of, usually
 from mahalcli.gate.outlook import owner
+from mahalcli.text import LISTED, NAMED
 
-DESCRIBED = 3  # problems in one sentence
-DIAGNOSED = 12  # problems of one test in one batch, which also get a chart
 _OF_PRESENCE = "times: no rows", "times: rows", "times: from"
 FAILED, WARNED, ALLOWED = "failed", "warned", "allowed"  # the last is drift
 
@@ -99,7 +98,7 @@ def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Fi
         return Finding(reason, tested=False, readings=readings)
     ranked = sorted(over.items(), key=lambda pair: (pair[1].level != FAILED, -pair[1].size))
     problems = [
-        _problem(gate, batch, subject, excess, is_detailed=rank < DIAGNOSED)._replace(
+        _problem(gate, batch, subject, excess, is_detailed=rank < LISTED)._replace(
             since=starts.get(subject)
         )
         for rank, (subject, excess) in enumerate(ranked)
@@ -107,8 +106,8 @@ def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Fi
     reason = measured.all_well
     for level, lead in (ALLOWED, "Allowed to drift: "), (WARNED, ""), (FAILED, ""):
         if clauses := [problem.clause for problem in problems if problem.level == level]:
-            more = f"; and {len(clauses) - DESCRIBED:,} more" if len(clauses) > DESCRIBED else ""
-            reason = f"{lead}{'; '.join(clauses[:DESCRIBED])}{more}."
+            more = f"; and {len(clauses) - NAMED:,} more" if len(clauses) > NAMED else ""
+            reason = f"{lead}{'; '.join(clauses[:NAMED])}{more}."
     return Finding(reason, measured.tested, problems, readings, measured.groups, measured.search)
 
 

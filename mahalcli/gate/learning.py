@@ -41,9 +41,11 @@ from mahalcli.gate.profile import (
     measured,
     profiles_of,
 )
+from mahalcli.gate.rows import SAMPLE_ROWS
 from mahalcli.gate.splitting import NO_VALUE, Split
 from mahalcli.gate.verdict import batch_of
 from mahalcli.inputs.dataset import Chunk, Dataset
+from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.facts import Facts
 from mahalcli.model.history import History, Series
@@ -57,8 +59,6 @@ from mahalcli.training.totals import Usable
 # Neighbouring batches resemble each other, and future ones will have no neighbours in the model.
 # So each fold is a stretch of them.
 FOLDS = 4
-FOLD_ROWS = 6000  # of which each fold's model leaves a quarter out
-FORMULA_ROWS = 5000
 MOST_SEGMENTS = 2000  # series of them, over all keys and numbers
 MOST_LEARNT = 400  # of the latest batches
 Refit = Callable[[Rows], Detector]
@@ -89,7 +89,7 @@ class Survey:
     labels: Detector | None = None  # whose classes are counted among the given labels
     profiles: dict[int, Profile] = field(default_factory=dict)
     fingerprints: Counter[int] = field(default_factory=Counter)
-    sample: Sample = field(default_factory=lambda: Sample(FORMULA_ROWS))
+    sample: Sample = field(default_factory=lambda: Sample(CALIBRATION_ROWS))
     counts: Counts = field(default_factory=dict)
 
     @property
@@ -265,7 +265,7 @@ def row_history(
     """
     gates = [_learning_gate(detector)] * len(split.names)
     if refit:
-        sample = Sample(FOLD_ROWS // (2 if detector.table else 1))
+        sample = Sample(SAMPLE_ROWS // (2 if detector.table else 1))
         for some in engine.map(
             partial(_sampled, usable, split),
             data.with_columns(),
@@ -309,6 +309,6 @@ def _learning_gate(detector: Detector) -> Gate:
 
 
 def _sampled(usable: Usable, split: Split, chunk: Chunk) -> Sample:
-    rows, sample = replace(usable, drop_invalid=True)(chunk)[0], Sample(FOLD_ROWS)
+    rows, sample = replace(usable, drop_invalid=True)(chunk)[0], Sample(SAMPLE_ROWS)
     sample.add(*rows, split.batches(chunk)[rows.numbers - chunk.start])
     return sample

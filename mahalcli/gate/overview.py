@@ -11,10 +11,8 @@ from mahalcli.gate.base import Gate
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.explain import explain, reasons
 from mahalcli.model.scores import Scores
-from mahalcli.stats.sampling import Sample
-
-REPORTED_ROWS = 10  # in the HTML report
-SAMPLED_SCORES = 20_000
+from mahalcli.stats.sampling import HISTOGRAM_ROWS, Sample
+from mahalcli.text import LISTED
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class FileCount:
 
 
 def _worst_first(rows: Scores) -> Array:
-    return np.lexsort((rows.row, rows.score, rows.standing, ~rows.invalid))[:REPORTED_ROWS]
+    return np.lexsort((rows.row, rows.score, rows.standing, ~rows.invalid))[:LISTED]
 
 
 class Overview:
@@ -47,7 +45,7 @@ class Overview:
 
     def __init__(self) -> None:
         self.by_class: Array | int = 0  # (2, C): rows and flagged rows
-        self.scores = Sample(SAMPLED_SCORES)
+        self.scores = Sample(HISTOGRAM_ROWS)
         self.worst: list[Scores] = []
 
     def add(self, gate: Gate, scored: BatchRows) -> None:

@@ -34,8 +34,7 @@ from mahalcli.stats.repeats import Distinct, row_hashes
 from mahalcli.stats.sampling import hashed
 
 SKETCHED = 4096  # distinct values of a column that are kept for a batch
-MOST_KEYS = 8  # whose values are each followed
-MOST_TOTALS = 8  # numbers that are added up for each of those values
+MOST_KEYS = 8  # whose values are each followed, and numbers that are added up for each value
 MOST_VALUES = 5000  # of a key in one batch, beyond which the smallest are dropped
 MOST_SKETCHED_COLUMNS = 60
 ALL_COLUMNS = ""  # the name of the sketch of whole rows
@@ -76,7 +75,7 @@ class Plan:
 
     @cached_property
     def totals(self) -> list[str]:
-        return [field.name for metric, field in self.means if metric is TOTAL][:MOST_TOTALS]
+        return [field.name for metric, field in self.means if metric is TOTAL][:MOST_KEYS]
 
     @cached_property
     def codes(self) -> set[str]:

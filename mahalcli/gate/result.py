@@ -8,8 +8,8 @@ from mahalcli.gate.groups import Group
 from mahalcli.gate.judging import Problem, Reading
 from mahalcli.gate.overview import FileCount, Overview, WorstRow
 from mahalcli.gate.rows import BatchRows
+from mahalcli.text import EXAMPLES
 
-WORST_ROWS = 5
 OF_DELIVERY = "keys", "times: rows", "times: from"
 
 
@@ -129,7 +129,7 @@ class CheckResult:
         worst = [replace(row, kept={}) for row in self.evidence.worst]
         groups = [replace(g, members=replace(g.members, kept={})) for g in self.groups]
         evidence = self.evidence._replace(worst=worst)
-        return replace(self, worst=worst[:WORST_ROWS], groups=groups, evidence=evidence)
+        return replace(self, worst=worst[:EXAMPLES], groups=groups, evidence=evidence)
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal check --format json` prints."""

@@ -39,7 +39,7 @@ from mahalcli.model.history import Series
 from mahalcli.schema import Field
 from mahalcli.stats.forecast import FEWEST_BATCHES, deviations
 from mahalcli.stats.repeats import expected_distinct
-from mahalcli.text import shortened
+from mahalcli.text import LONGEST_VALUE, shortened
 
 USUAL_EFFECT = 0.5  # of the rows' own deviation, by which the mean length of texts may move
 WITH_OTHERS = 1.2  # on the scale of shares: how far gaps that usually come together may rise
@@ -237,10 +237,11 @@ def _told(
     def subject(column: str) -> str:
         if metric is SEGMENT_MEAN:
             is_one = batch.profile.segments.get(names[0], {}).get(column, [1])[0] == 1
-            return f"{'' if is_one else 'The mean of '}{names[1]} in {shortened(column, 40)}"
+            lead = "" if is_one else "The mean of "
+            return f"{lead}{names[1]} in {shortened(column, LONGEST_VALUE)}"
         if metric is HOUR_ROWS:
             return f"The hour from {column}"
-        return f"{names[0]} {shortened(column, 40)}" if names else column or "The batch"
+        return f"{names[0]} {shortened(column, LONGEST_VALUE)}" if names else column or "The batch"
 
     def describe(j: int, _: str) -> str:
         said = metric.says.format(text(values[j]))
@@ -256,7 +257,9 @@ def _told(
             example = batch.profile.sketches[columns[j]].example(batch.first_row)
             if values_of_key := batch.profile.segments.get(columns[j]):
                 value = max(values_of_key, key=lambda value: values_of_key[value][0])
-                example = f"{shortened(value, 40)} has {values_of_key[value][0]:,.0f} rows"
+                example = (
+                    f"{shortened(value, LONGEST_VALUE)} has {values_of_key[value][0]:,.0f} rows"
+                )
             return f"{said}, usually {text(expected[j])}: {example}"
         if metric.scale is SHARE:
             return f"{said}, usually {text(expected[j])}"

@@ -11,11 +11,9 @@ from mahalcli.gate.figures import percent
 from mahalcli.gate.groups import Group, class_name
 from mahalcli.gate.result import CheckResult, Failure, Line
 from mahalcli.stats.calendar import period_of
-from mahalcli.text import as_text, shortened
+from mahalcli.text import EXAMPLES, NAMED, as_text, shortened
 
-FEW_COLUMNS = 3  # with more changed in an embedding, no one column is the story
 LONGEST_EXAMPLE = 80
-MOST_GROUPS = 5
 SIDE_EFFECTS = "columns: total", "formats: decimals"  # of a column's wrong values
 OF_VALUES = "columns", "relations", "categories"  # the tests whose faults make rows look new
 
@@ -134,7 +132,7 @@ def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[
         named = (cause for cause in others if cause.test.name in (*OF_VALUES, "missing", "keys"))
         is_whole = [c for c in named if set(c.worst.columns) & set(failure.worst.columns)]
         return is_whole * (
-            sum(c.test is test for c in causes) > FEW_COLUMNS
+            sum(c.test is test for c in causes) > NAMED
             or any(c.worst.is_diagnosed for c in is_whole)
         )
     elif is_table and test.name == "groups":
@@ -182,9 +180,7 @@ def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) 
     is_table, lines = result.evidence.gate.detector.table is not None, list[Line]()
     failures = unexplained(result, failures, causes)
     changed = [failure for failure in failures if failure.test.name == "columns"]
-    are_many = len(changed) > FEW_COLUMNS and not (
-        is_table or result.evidence.gate.detector.columns
-    )
+    are_many = len(changed) > NAMED and not (is_table or result.evidence.gate.detector.columns)
     if are_many:
         lines.append(_moved_as_a_whole(result, changed))
     alike = [f for f in failures if f.worst.statistic.startswith(("segments", "times: rows"))]
@@ -192,13 +188,13 @@ def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) 
     for failure in failures:
         if any(failure is other for other in alike):
             if failure is alike[0]:  # a key has many values, so a few stand for the rest
-                rest = [_in_mid_sentence(other.worst.clause) for other in alike[1:FEW_COLUMNS]]
-                if len(alike) > FEW_COLUMNS:
-                    rest.append(f"and {len(alike) - FEW_COLUMNS:,} more like these")
+                rest = [_in_mid_sentence(other.worst.clause) for other in alike[1:NAMED]]
+                if len(alike) > NAMED:
+                    rest.append(f"and {len(alike) - NAMED:,} more like these")
                 clause = "; ".join([failure.worst.clause, *rest])
                 lines.append(Line(_failure_text(result, failure, clause), failure))
         elif failure.test.name == "groups" and ((new := new_groups(result)) or changed):
-            lines += [Line(_group_text(result, g), failure, g) for g in new[:MOST_GROUPS]]
+            lines += [Line(_group_text(result, g), failure, g) for g in new[:EXAMPLES]]
         elif failure.test.name != "columns" or not are_many:
             lines.append(Line(_failure_text(result, failure, failure.worst.clause), failure))
     longest = max((len(failure.batches) for failure in failures), default=0)

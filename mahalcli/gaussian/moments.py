@@ -9,6 +9,7 @@ import numpy as np
 from mahalcli.arrays import Array, blocks, padded
 from mahalcli.gaussian.triangular import NARROW
 
+SIMULATED_ROWS = 2000  # that stand for the rows which a model no longer has
 IN_CACHE = 2**18  # values
 
 

@@ -18,7 +18,6 @@ ALIKE = 0.65  # share of characters that a misspelling has in place
 COMMONER = 8  # times as common as its misspelling, that a value is
 MOST_VALUES = 1000  # of a column, that are kept as right
 FEWEST_KEYS = 10  # values of a column, for it to be looked up. Any two coarse ones go together
-POWER = 3
 
 
 class WrongCell(NamedTuple):
@@ -184,7 +183,9 @@ def _lookups(
             and 2 * rows[is_known].sum() > is_filled.sum()
         ):
             values = pairs[order][firsts] % len(texts)
-            confidence = (strength * agreeing / (rows + 1)) ** POWER
+            confidence = (
+                strength * agreeing / (rows + 1)
+            ) ** 3  # so that a loose rule counts little
             chosen = (each[is_known].tolist() for each in (owners, values, confidence))
             table = {key_texts[k]: (texts[v], c) for k, v, c in zip(*chosen, strict=True)}
             found[name].append((strength, Lookup(key, name, table)))

@@ -11,8 +11,7 @@ from mahalcli.model.cell_rules import WrongCell
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import standardised
 from mahalcli.model.scores import INVALID, Scores, finite_features
-
-SHOWN = 3  # columns, and neighbours
+from mahalcli.text import NAMED
 
 
 def why_invalid(detector: Detector) -> str:
@@ -81,7 +80,7 @@ def _column_terms(detector: Detector, scores: Scores, rows: Array, raw_rows: Arr
 
 
 def _top_columns(detector: Detector, weights: Array) -> Array:
-    top = np.argsort(-weights, axis=1, kind="stable")[:, :SHOWN]
+    top = np.argsort(-weights, axis=1, kind="stable")[:, :NAMED]
     largest = np.take_along_axis(weights, top, axis=1)
     names = detector.columns or range(detector.dim)
     pairs = zip(top, largest > 1e-6 * largest[:, :1], strict=True)
@@ -100,5 +99,5 @@ def _strangest_layer(detector: Detector, features: Array, invalid: Array) -> Arr
 
 def _neighbour_names(detector: Detector, features: Array, invalid: Array, left_out: bool) -> Array:
     assert detector.reference
-    names = detector.reference.nearest_names(detector.points(features), SHOWN, left_out).tolist()
+    names = detector.reference.nearest_names(detector.points(features), NAMED, left_out).tolist()
     return as_objects([[] if bad else row for row, bad in zip(names, invalid, strict=True)])

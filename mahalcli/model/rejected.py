@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import FEWEST_BEHIND, Array
-from mahalcli.gaussian.moments import Moments
+from mahalcli.gaussian.moments import SIMULATED_ROWS, Moments
 from mahalcli.gaussian.normalize import unit_rows
 from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.saved import Arrays, Saved
@@ -14,7 +14,6 @@ from mahalcli.stats.microaggregation import group_means, near_groups
 # In deviations of clean rows along its direction, a bad kind is taken to lie this far out.
 SEPARATION = 2.5
 WEIGHT = 0.6  # deviations of the score, for each unit of the log-odds of being bad
-SIMULATED_ROWS = 4000
 
 
 class Rejected(NamedTuple):
@@ -53,7 +52,8 @@ class Rejected(NamedTuple):
         standard = axes / spreads[:, None], cosines.mean(axis=0) / spreads
         line = np.array([-WEIGHT * (high - low) / 2, 0.0])
         found = Rejected(self.bad, self.fine, centre, units, *standard, line)
-        changed = np.resize(clean_scores, len(rows)) + found.adjustments(rows)
+        typical = np.sort(clean_scores)[np.arange(len(rows)) * len(clean_scores) // len(rows)]
+        changed = np.random.default_rng(0).permutation(typical) + found.adjustments(rows)
         line[1] = np.quantile(clean_scores, DEFAULT_ALPHA) - np.quantile(changed, DEFAULT_ALPHA)
         return found
 

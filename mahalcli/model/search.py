@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array, squared_lengths
+from mahalcli.model.blame import EXTREME
 from mahalcli.model.cells import cells_of
 from mahalcli.model.detector import Detector
 from mahalcli.stats.groups import (
@@ -20,7 +21,6 @@ from mahalcli.stats.sampling import drawn
 
 LEAST_LISTED = 0.7  # strength, from which a group is listed although chance explains it
 MOST_GROUPS = 50
-BROKEN_SURPRISE = 4  # deviations, in the typical member
 
 
 def residuals_of(detector: Detector, rows: Array, scores: Array) -> Residuals:
@@ -71,7 +71,7 @@ def main_column(detector: Detector, raw_rows: Array) -> str | None:
         weights = np.nan_to_num(cells_of(table, raw_rows).surprise)
         weights[table.unheard_of(raw_rows)] = np.inf
         typical = np.median(weights, axis=0)
-        is_broken = typical >= max(typical.max() / 2, BROKEN_SURPRISE)
+        is_broken = typical >= max(typical.max() / 2, EXTREME)
         moves = np.abs(rows.mean(axis=0) - table.mean)
         own_moves = np.array([moves[span].max() for span in table.coding.spans])
     else:

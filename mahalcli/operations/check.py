@@ -17,7 +17,7 @@ from mahalcli.gate.judging import ALLOWED, FAILED, WARNED, Problem
 from mahalcli.gate.learning import runnable_tests
 from mahalcli.gate.overview import FileCount, Overview
 from mahalcli.gate.periods import as_learnt
-from mahalcli.gate.result import WORST_ROWS, BatchResult, CheckResult, Evidence, Failure, Outcome
+from mahalcli.gate.result import BatchResult, CheckResult, Evidence, Failure, Outcome
 from mahalcli.gate.splitting import split_rows
 from mahalcli.gate.story import with_story
 from mahalcli.gate.verdict import Verdict
@@ -40,6 +40,7 @@ from mahalcli.operations.batch import (
     wanted_by,
 )
 from mahalcli.operations.learn import plausible_key, with_given
+from mahalcli.text import EXAMPLES
 
 MOST_MEMBERS = 20_000  # of groups that are followed through several batches
 
@@ -209,7 +210,7 @@ def result_of(verdict: Verdict, by: str | None, data: Dataset, ids: Ids | None) 
         rule=flagged.flagged_rule(gate),
         failures={test.title or test.name: verdict.reasons(test.name) for test in tests},
         files=files,
-        worst=worst[:WORST_ROWS],
+        worst=worst[:EXAMPLES],
         batches=verdict.batches,
         tests=[verdict.outcome(test.name) for test in tests],
         groups=groups,

@@ -14,14 +14,12 @@ from mahalcli.inputs.tables.arrival import follows, time_column
 from mahalcli.inputs.tables.column_types import columns_of
 from mahalcli.inputs.tables.database import fetch, fetch_rows, name_parts, quoted, rows_of
 from mahalcli.inputs.tables.lookup import require_column
-from mahalcli.inputs.tables.sampling import sample_of
+from mahalcli.inputs.tables.sampling import SAMPLE_ROWS, sample_of
 from mahalcli.inputs.tables.structure import is_text, plain
 from mahalcli.inputs.tables.table import STAGED_ROWS
 from mahalcli.inputs.tables.values import seconds_of
 from mahalcli.stats import calendar
 from mahalcli.stats.calendar import DAY, Span
-
-PROBED_ROWS = 10_000
 
 
 class LogQuery:
@@ -29,7 +27,7 @@ class LogQuery:
 
     def __init__(self, name: str, how: ReadOptions, by: By | None) -> None:
         self._name, self._how, self._rows = name, how, rows_of(how.query or "")
-        probe = fetch(name, f"SELECT * FROM {self._rows} LIMIT {PROBED_ROWS}")
+        probe = fetch(name, f"SELECT * FROM {self._rows} LIMIT {SAMPLE_ROWS}")
         asked = Wanted(by=by and by._replace(holds_times=True))
         columns = columns_of(probe, sample_of([probe], False), how, asked)
         time = require_column(name, columns, by.column, "--by") if by and by.column else None
@@ -66,7 +64,7 @@ class LogQuery:
         """The rows in each hour of a span."""
         query = f"SELECT {self._column} FROM {self._rows} WHERE {self._within(span)}"
         if only_latest and self._literal(span[0]):
-            query += f" ORDER BY {self._column} DESC LIMIT {PROBED_ROWS}"
+            query += f" ORDER BY {self._column} DESC LIMIT {SAMPLE_ROWS}"
         batches = fetch(self._name, query).read(None, STAGED_ROWS)
         return sum((hours_of(seconds_of(plain(b[0]), self.time)[0]) for b in batches), Counter())
 

@@ -18,10 +18,8 @@ from mahalcli.model.provenance import TrainingMatches
 from mahalcli.model.scores import Scores
 from mahalcli.operations.batch import SCORE_TOO_WELL
 from mahalcli.operations.review import REVIEWED_ROWS, Review, with_all_columns
-from mahalcli.stats.sampling import Sample
+from mahalcli.stats.sampling import HISTOGRAM_ROWS, Sample
 from mahalcli.training.passes import score_chunk, scoring_pass, with_side
-
-HISTOGRAM_ROWS = 20_000
 
 Scorer = Callable[[Detector, Chunk, float, bool], Scores]  # with alpha and per_class
 

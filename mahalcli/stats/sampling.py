@@ -7,6 +7,8 @@ import numpy as np
 
 from mahalcli.arrays import Array, members_of
 
+HISTOGRAM_ROWS = 20_000  # scores that are sampled for a picture of them
+
 
 class Rows(NamedTuple):
     numbers: Array  # across all inputs

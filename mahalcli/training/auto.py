@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import EMBEDDING_COLUMNS, Array, finite_rows
+from mahalcli.arrays import EMBEDDING_COLUMNS, NARROWEST_VECTOR, Array, finite_rows
 from mahalcli.engines.base import Engine
 from mahalcli.errors import counted
 from mahalcli.gaussian.whitening import live_columns
@@ -20,7 +20,6 @@ FEW_ROWS = 500  # or fewer than there are columns: clusters then only split the 
 NEIGHBOURS = 5
 SCAN_NEIGHBOURS = 20  # in `scan`, where a few outliers must not vouch for each other
 EXAMINED_ROWS = 2000
-NARROWEST_VECTOR = 16  # a shorter list is rather a box or a position than an embedding
 UNLIKE_SPREAD = 3  # between the quartiles of the columns' deviations. Embeddings are under 2
 DISTINCT_SHARE = 0.3  # of a column's values, which even half precision exceeds
 

@@ -11,14 +11,13 @@ import numpy as np
 
 from mahalcli.arrays import Array, squared_lengths
 from mahalcli.gaussian.leave_one_out import removal_weight
+from mahalcli.gaussian.moments import SIMULATED_ROWS
 from mahalcli.model.calibration import DEFAULT_ALPHA, Records
 from mahalcli.model.detector import Detector
 from mahalcli.model.scorer import Measured
 from mahalcli.stats.sampling import Rows, drawn
 from mahalcli.training.covariance import Estimate
 from mahalcli.training.self_calibration import measure_left_out
-
-SIMULATED_ROWS = 2000
 
 
 class Carried(NamedTuple):

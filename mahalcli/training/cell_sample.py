@@ -16,7 +16,9 @@ from mahalcli.stats.sampling import Sample
 
 SAMPLED_CELLS = 200_000
 MOST_COLUMNS = 30  # each is tried as a key for every other
-IN_A_MODEL = 0.002  # share of training rows that may break a rule, since each becomes a false alarm
+MOST_BROKEN = (
+    0.002  # share of training rows that may break a rule, since each becomes a false alarm
+)
 
 
 class CellSample:
@@ -47,7 +49,7 @@ class CellSample:
 
     def rules(self) -> CellRules:
         columns = dict(zip(self.fields, self._sample.columns()[1:], strict=True))
-        limits = (FEWEST_BEHIND, IN_A_MODEL) if self._for_model else (3, 1.0)
+        limits = (FEWEST_BEHIND, MOST_BROKEN) if self._for_model else (3, 1.0)
         rules = cell_rules_of(columns, self.fields, *limits)
         for (name, word), count in self._words.items():
             if count >= max(ODD_SHARE * self._rows, FEWEST_BEHIND):

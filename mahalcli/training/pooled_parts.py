@@ -7,13 +7,13 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.gaussian.moments import Moments
 from mahalcli.model.baseline import Baseline
+from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.coding import Coding
 from mahalcli.model.reference import Prototypes, Reference
 from mahalcli.model.table import TableModel
 from mahalcli.stats.column_profile import profile_of
 from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.sampling import sampling_priority
-from mahalcli.training.self_calibration import BASELINE_ROWS
 from mahalcli.training.tables import RIDGE, most_indicators
 
 MOST_PROTOTYPES = 2000  # as one fit makes them, besides those that only one part has the like of
@@ -76,11 +76,11 @@ def joined_reference(
 
 def joined_baseline(first: Baseline, views: list[Array], share: float) -> Baseline:
     """`views` are rows of another part, which has this share of all the rows."""
-    count = round(share * BASELINE_ROWS)
+    count = round(share * CALIBRATION_ROWS)
     profiles = []
     for profile, rows in zip(first.profiles, views, strict=True):
         theirs = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
         profiles.append(
-            profile_of(np.vstack([profile.simulated_rows(BASELINE_ROWS - count), theirs]))
+            profile_of(np.vstack([profile.simulated_rows(CALIBRATION_ROWS - count), theirs]))
         )
     return first._replace(profiles=tuple(profiles))

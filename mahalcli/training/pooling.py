@@ -26,7 +26,7 @@ from mahalcli.training.calibration_transfer import Carried
 from mahalcli.training.covariance import estimate
 from mahalcli.training.pooled_parts import joined_baseline, joined_reference, joined_table
 from mahalcli.training.prototypes import with_reference
-from mahalcli.training.self_calibration import BASELINE_ROWS, left_out, with_term_scales
+from mahalcli.training.self_calibration import left_out, with_term_scales
 from mahalcli.training.tables import estimate_encoded, with_taught_offsets
 from mahalcli.training.totals import Summary, check_finite, to_store
 
@@ -270,7 +270,7 @@ def _with_calibration(
     if baseline and main is not second and (second.rows or theirs):
         if theirs:
             views = [
-                profile.simulated_rows(BASELINE_ROWS)[:, second.order]
+                profile.simulated_rows(CALIBRATION_ROWS)[:, second.order]
                 for profile in theirs.profiles
             ]
         else:

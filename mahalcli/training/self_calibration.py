@@ -11,7 +11,13 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.gaussian.subspace import spans_alone
 from mahalcli.model.baseline import Baseline, UsualCells
-from mahalcli.model.calibration import FEWEST_ROWS, Records, class_lifts, from_records
+from mahalcli.model.calibration import (
+    CALIBRATION_ROWS,
+    FEWEST_ROWS,
+    Records,
+    class_lifts,
+    from_records,
+)
 from mahalcli.model.detector import Detector
 from mahalcli.model.methods import relative_weight, standardisation, term_weights
 from mahalcli.model.scorer import Measured
@@ -27,7 +33,6 @@ from mahalcli.training.tables import with_adjustments
 from mahalcli.training.totals import Summary
 
 HELD_OUT_SHARE = 0.2
-BASELINE_ROWS = 5000
 GROSS_TIMES_MEDIAN = 25  # times the median d², which is five times as far as the typical row
 SHRINK = "Fit with --covariance oas, add rows, or run `mahal calibrate` on held-out rows."
 
@@ -67,7 +72,7 @@ def with_baseline(
     """From clean rows as they were read, and the residuals of some that the reference lacks."""
     if detector.calibration is None:
         return detector
-    rows = rows[drawn(np.arange(len(rows)), BASELINE_ROWS)]
+    rows = rows[drawn(np.arange(len(rows)), CALIBRATION_ROWS)]
     baseline = Baseline(
         len(rows),
         tuple(map(profile_of, detector.views(rows))),

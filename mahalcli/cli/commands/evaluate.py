@@ -11,11 +11,11 @@ from mahalcli.cli.display.terminal import histogram_lines, show, show_json, show
 from mahalcli.cli.session import check_outputs, open_engine
 from mahalcli.errors import counted
 from mahalcli.model.calibration import DEFAULT_ALPHA
+from mahalcli.text import LISTED
 
 if TYPE_CHECKING:
     from mahalcli.operations.evaluate import Evaluation, Scored
 
-SHOWN_CLASSES = 10
 METRICS = {
     "auroc": "AUROC",
     "aupr": "AUPR, with OOD as positive",
@@ -96,12 +96,12 @@ def _show(evaluation: "Evaluation", with_histograms: bool) -> None:
     if evaluation.accuracy is not None:
         show(f"Nearest-class accuracy: {evaluation.accuracy:.2%}")
     if len(by_class := evaluation.by_class) > 1:
-        is_cut = len(by_class) > SHOWN_CLASSES
-        some = f", the highest {SHOWN_CLASSES} of {len(by_class):,}" if is_cut else ""
+        is_cut = len(by_class) > LISTED
+        some = f", the highest {LISTED} of {len(by_class):,}" if is_cut else ""
         show("", f"False alarms by class{some}:")
         alarms = [
             {"class": str(label), "rows": f"{count:,}", "flagged": f"{share:.1%}"}
-            for label, count, share in by_class[:SHOWN_CLASSES]
+            for label, count, share in by_class[:LISTED]
         ]
         show_table(alarms, ("rows", "flagged"))
     for result in evaluation.results:

@@ -12,11 +12,10 @@ from mahalcli.errors import counted
 from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.storage.columns import Column
-from mahalcli.text import score_text, visible
+from mahalcli.text import NAMED, score_text, visible
 
 TABLE_ROWS = 30
 MOST_TABLE_ROWS = 1000  # even with --top: Rich takes seconds for ten thousand
-NEAREST_CLASSES = 3
 
 
 def choose_format(form: str | None, output: str | None) -> str:
@@ -62,14 +61,14 @@ def write_table(columns: list[Column], total: int, output: str | None, notes: li
 
 
 def _fits(matrix: Column) -> bool:
-    if matrix.values.shape[1] <= NEAREST_CLASSES:
+    if matrix.values.shape[1] <= NAMED:
         return True
     widths = (max(map(len, [c.name, *_cells(c)])) + 2 for c in matrix.separate()[:100])
     return sum(widths) + 8 <= width_of(1) and matrix.values.shape[1] <= 100
 
 
 def _nearest_classes(matrix: Column) -> list[Column]:
-    order = np.argsort(-matrix.values, axis=1, kind="stable")[:, :NEAREST_CLASSES]
+    order = np.argsort(-matrix.values, axis=1, kind="stable")[:, :NAMED]
     scores = np.take_along_axis(matrix.values, order, axis=1)
     order[np.isnan(scores)] = -1
     return [

@@ -11,10 +11,10 @@ from mahalcli.gate.figures import Axis, percent
 from mahalcli.gate.rows import BatchRows
 from mahalcli.schema import Field
 from mahalcli.stats.beta_binomial import highest_shares
+from mahalcli.training.cell_sample import MOST_BROKEN
 
 PROBED_ROWS = 100
 MOST_COLUMNS = 40  # among which sums and products are looked for
-MOST_BROKEN = 0.002  # share of training rows
 FEWEST_ROWS = 50
 CENT = 0.0101  # by which a rounded amount may be off
 OPERATIONS = {"plus": (np.add, 0), "times": (np.multiply, 1)}  # each with what changes nothing

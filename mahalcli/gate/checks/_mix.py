@@ -12,15 +12,13 @@ from mahalcli.gate.figures import Shares, percent
 from mahalcli.gate.outlook import FALSE_FAILURES
 from mahalcli.model.table import TableModel
 from mahalcli.stats.beta_binomial import highest_shares, share_gap
-from mahalcli.text import shortened
+from mahalcli.text import EXAMPLES, LONGEST_VALUE, shortened
 
 HARMLESS_NEW = 0.002  # share of rows with new values, as when a rare one opens for the season
 MAY_VANISH = 0.01  # values under this share of the rows come and go
 NEARLY_GONE = 1 / 3  # of its usual share. A value that fell so low in the past may well be absent
 HARMLESS_GAP = 0.1  # Cohen's h: from 50% of the rows to 55%, or from 1% to 2.2%
 MOST_NEW_VALUES = 200  # that are counted by name
-LONGEST_VALUE = 40
-CHARTED = 6
 
 
 class Commonest(Counter[str]):
@@ -136,7 +134,7 @@ class Mix:
         )
 
     def chart(self) -> Shares:
-        bars = [(value, 0.0, count / self._rows) for value, count in self.new.ranked[:CHARTED]]
+        bars = [(value, 0.0, count / self._rows) for value, count in self.new.ranked[:EXAMPLES]]
         bars += zip(self._texts, self._usual.tolist(), self._now.tolist(), strict=True)
         bars.sort(key=lambda bar: -abs(bar[2] - bar[1]))
-        return Shares(*map(list, zip(*bars[:CHARTED], strict=True)))
+        return Shares(*map(list, zip(*bars[:EXAMPLES], strict=True)))

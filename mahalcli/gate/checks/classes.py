@@ -12,25 +12,25 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import listed
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
+from mahalcli.gate.checks.columns import SEASONAL_SHIFT
 from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.outlook import FALSE_FAILURES
 from mahalcli.gate.rows import BatchRows
 from mahalcli.inputs.labels import positions_in
 from mahalcli.model.detector import Detector
 from mahalcli.stats.beta_binomial import beta_binomial_quantile, share_gap
+from mahalcli.stats.groups import FEWEST_ROWS
+from mahalcli.text import NAMED
 
 # A vanished class keeps the rows of others that lie nearest to it, so it is looked for as a fall.
 HARMLESS_FALL = 0.2  # of a class's share
 COMMON = 0.04  # share. Rarer classes come and go, and must fall much further
 RARE_FALL = 0.75
 HARMLESS_MIX = 0.2  # share of rows that may change class, on top of chance
-FEWEST_ROWS = 20
 MOST_EXAMINED = 20
-TOLD = 3
 
 
 SEASONAL_FALL = 0.3  # Cohen's h. A common class that has vanished lies beyond it
-SEASONAL_MIX = 0.15
 
 
 def label_counts(detector: Detector, labels: Any) -> Array:
@@ -103,7 +103,7 @@ def _statistics(
 
     def changes(indices: list[int]) -> str:
         told = (f"{names[k]} from {before[k]:.1%} to {shares[k]:.1%}" for k in indices)
-        return f"{listed(told, TOLD)} of the rows"
+        return f"{listed(told, NAMED)} of the rows"
 
     fallen, falls = _fallen(counts, usual, level), share_gap(before, shares)
     k = max(fallen or range(len(names)), key=lambda k: falls[k])
@@ -121,7 +121,7 @@ def _statistics(
     # The mean of this distance between two samples of one mix, and three of its deviations.
     deviations = np.sqrt(before * (1 - before) / (2 * np.pi)).sum() + 1.5 + log(gate.batches) / 6
     most = HARMLESS_MIX + sqrt(1 / rows + 1 / total) * deviations
-    largest = np.argsort(-np.abs(shares - before), kind="stable")[:TOLD].tolist()
+    largest = np.argsort(-np.abs(shares - before), kind="stable")[:NAMED].tolist()
     mix = Statistic(
         f"{prefix}mix",
         float(np.abs(shares - before).sum() / 2),
@@ -129,7 +129,7 @@ def _statistics(
         lambda *_: f"The mix of {kinds} changed: {changes(largest)}",
         Axis(f"Rows that would have to change for the usual mix of {kinds}"),
         subject=fall.subject,
-        warning_margin=SEASONAL_MIX,
+        warning_margin=SEASONAL_SHIFT,
     )
     return [fall, mix] if most < 1 or fallen else []
 

@@ -15,9 +15,9 @@ from mahalcli.gate.figures import figure, rounded
 from mahalcli.gate.metrics import COPIES
 from mahalcli.gate.profile import ALL_COLUMNS
 from mahalcli.stats.calendar import number_of, period_of
+from mahalcli.stats.groups import FEWEST_ROWS
 
 LEAK = 0.75  # of the rows that the months before had
-FEWEST_COMPARED = 20  # sampled rows, that show a batch to be a new copy of the training table
 COPY_RATIO = 2  # by which such a copy's size may differ
 
 
@@ -171,7 +171,7 @@ class Rows(GateTest):
         if not (facts and sketch and has_key and ALL_COLUMNS in gate.seen):
             return None
         share, compared = sketch.share_among(gate.seen[ALL_COLUMNS])
-        is_copy = share > 0.5 and compared >= min(FEWEST_COMPARED, batch.rows / 20)
+        is_copy = share > 0.5 and compared >= min(FEWEST_ROWS, batch.rows / 20)
         clause = f"{has}, but is a new copy of a table that had {facts.rows:,}"
         return (
             fault("rows: copy", clause)

@@ -7,8 +7,7 @@ from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Stati
 from mahalcli.gate.figures import Axis
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.explain import why_invalid
-
-NAMED_COLUMNS = 5
+from mahalcli.text import EXAMPLES
 
 
 class Invalid(GateTest):
@@ -32,9 +31,7 @@ class Invalid(GateTest):
             odd = [names[j] for j in order if by_column[j] > by_column.min()]
             where = []
             if odd:
-                where.append(
-                    f"{'columns' if len(odd) > 1 else 'column'} {listed(odd, NAMED_COLUMNS)}"
-                )
+                where.append(f"{'columns' if len(odd) > 1 else 'column'} {listed(odd, EXAMPLES)}")
             if by_column.min():
                 where.append("every column")
             allowed = f"; {most:,} are allowed" if gate.max_invalid else ""
@@ -47,7 +44,7 @@ class Invalid(GateTest):
             most / rows,
             lambda *_: clause,
             Axis(f"Rows with {what}"),
-            blames=lambda: tuple(odd[:NAMED_COLUMNS]),
+            blames=lambda: tuple(odd[:EXAMPLES]),
             is_fixed=True,
         )
         return Measurement([share], f"{clause}.")

@@ -9,6 +9,7 @@ from mahalcli.arrays import Array
 from mahalcli.errors import counted
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.checks._formulas import broken_formulas, formula_statistics
+from mahalcli.gate.checks.flagged import SEASONAL_SHARE
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import Axis, Shares, percent
 from mahalcli.gate.rows import BatchRows
@@ -21,7 +22,6 @@ LEVELS = (*(f"beyond {n} times the ordinary surprise" for n in MULTIPLES), "far 
 HARMLESS = np.array([0.01, 0.0025, 0.0005, 0, 0])  # share of rows at each level
 # Beyond that, before a batch fails. A few wrong rows are for `score` to find.
 SEASONAL = np.array([0.1, 0.01, 0.005, 0.005, 0.005])
-SEASONAL_CATEGORY = 0.3  # one customer's many rows all have the same rare mix of values
 HARMLESS_RISE = 1.5  # times the usual share
 
 
@@ -97,7 +97,7 @@ def _statistic(
         names,
         chart=lambda j: Shares(["contradicts its row"], [usual[j]], [shares[j]]),
         subject=NUMBERS,
-        warning_margin=np.where(gate.table.is_category, SEASONAL_CATEGORY, SEASONAL[k]),
+        warning_margin=np.where(gate.table.is_category, SEASONAL_SHARE, SEASONAL[k]),
     )
 
 

@@ -13,9 +13,8 @@ from mahalcli.gate.figures import Axis, percent
 from mahalcli.gate.rows import BatchRows
 from mahalcli.stats.calendar import cell_text
 from mahalcli.stats.repeats import exact_hashes
-from mahalcli.text import as_text, shortened
+from mahalcli.text import LONGEST_VALUE, as_text, shortened
 
-LONGEST_VALUE = 40
 BREACHES = {
     "min": "is under its minimum of {0.min}",
     "max": "is over its maximum of {0.max}",

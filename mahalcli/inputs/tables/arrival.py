@@ -5,9 +5,9 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.inputs.tables.column import Column, words_of
 from mahalcli.stats.calendar import DAY
+from mahalcli.stats.forecast import FEWEST_BATCHES
 
 NEW_DAILY = 0.25  # share of rows
-FEWEST_DAYS = 5  # over which a column must grow to be a clock
 CLOCKWORK = 0.98  # its rank correlation with the day
 # Such a date belongs to a person or a product, unless it plainly orders the rows.
 NO_EVENT = {
@@ -55,17 +55,17 @@ def _by_day(column: Column, time: Column) -> tuple[Array, Array] | None:
         return None
     both = np.isfinite(column.sample) & np.isfinite(time.sample)
     days = time.sample[both].clip(-1e11, 1e11) // DAY
-    return (column.sample[both], days) if len(np.unique(days)) >= FEWEST_DAYS else None
+    return (column.sample[both], days) if len(np.unique(days)) >= FEWEST_BATCHES else None
 
 
 def grows(column: Column, time: Column) -> bool:
     found = _by_day(column, time) if column.kind == "number" else None
-    return bool(found and len(column.counts) >= FEWEST_DAYS and _correlation(*found) > CLOCKWORK)
+    return bool(found and len(column.counts) >= FEWEST_BATCHES and _correlation(*found) > CLOCKWORK)
 
 
 def is_new_each_day(column: Column, time: Column) -> bool:
     """Whether much of each day's rows have values that are new, as orders and customers are."""
-    if not (found := _by_day(column, time)) or len(column.counts) < FEWEST_DAYS:
+    if not (found := _by_day(column, time)) or len(column.counts) < FEWEST_BATCHES:
         return False
     _, firsts, places = np.unique(found[0], return_index=True, return_inverse=True)
     first_days = np.full(len(firsts), np.inf)

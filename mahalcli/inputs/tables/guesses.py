@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from mahalcli.arrays import NARROWEST_VECTOR
 from mahalcli.errors import MahalError, listed, warn
 from mahalcli.inputs.arrays.shapes import SWAPPED
 from mahalcli.inputs.options import Wanted
@@ -11,8 +12,6 @@ from mahalcli.inputs.source import OR_NO_LABELS
 from mahalcli.inputs.tables.arrival import grows, is_new_each_day, is_part_of_date
 from mahalcli.inputs.tables.column import MANY_FRACTIONS, Column
 from mahalcli.inputs.tables.lookup import check_unique
-
-SHORT_LIST = 16  # a narrower list may be a box or a position
 
 
 def why_no_feature(column: Column, wanted: Wanted, time: Column | None = None) -> str | None:
@@ -63,7 +62,7 @@ def guess_features(
     numbers = [column for column in plain if column.kind == "number"]
     # Beside categories, a list that is not plainly an embedding is just one of a table's columns.
     is_table = len(numbers) < len(plain) and not any(c.named_as_features for c in columns)
-    lists = [c for c in columns if not is_table or (c.width >= SHORT_LIST and c.fractional)]
+    lists = [c for c in columns if not is_table or (c.width >= NARROWEST_VECTOR and c.fractional)]
     if not wanted.categories and (embedding := _embedding(name, lists, numbers, wanted.dim)):
         return [embedding]
     for column in columns:
@@ -115,7 +114,7 @@ def _embedding(
             return None
     # Beside other numbers, a list of whole numbers may be token ids, and a short one a box.
     fractions = [column for column in lists if column.fractional]
-    shortest = min(SHORT_LIST, max((column.width for column in fractions), default=0))
+    shortest = min(NARROWEST_VECTOR, max((column.width for column in fractions), default=0))
     choices = (
         [c for c in lists if c.named_as_features and (c.width >= len(numbers) or not c.width)],
         [c for c in lists if dim and c.width in (dim, 0)],

@@ -11,16 +11,14 @@ from mahalcli.gate.story import allowed_drift, example_parts, new_groups
 from mahalcli.gate.verdict import NO_PAST
 from mahalcli.model.detector import Detector
 from mahalcli.stats.forecast import FEWEST_BATCHES
-from mahalcli.text import as_text, score_text, shortened
+from mahalcli.text import LISTED, as_text, score_text, shortened
 
 Table = list[dict[str, str]]
 
 NUMERIC_HEADINGS = ("row", "score", "p_value", "rows", "flagged", "limit", "group", "size")
 OWN_HEADINGS = (*NUMERIC_HEADINGS, "reason", "verdict")  # the others hold users' text
-MOST_SHARDS = 10
 # These keep a report small whatever the batch: GitHub drops a job summary of over 1 MiB.
 MOST_BATCHES = 62  # in a table. Of more, the failed ones are listed
-MOST_LINES = 12
 MOST_CELLS = 20  # in a row of a table
 LONGEST_CELL = 300
 LONGEST_LINE = 1500
@@ -64,8 +62,8 @@ def scope(result: CheckResult) -> str:
 
 
 def _shortened(lines: list[str]) -> list[str]:
-    more = [f"And {len(lines) - MOST_LINES:,} lesser ones."] if len(lines) > MOST_LINES else []
-    return [shortened(line, LONGEST_LINE) for line in lines[:MOST_LINES] + more]
+    more = [f"And {len(lines) - LISTED:,} lesser ones."] if len(lines) > LISTED else []
+    return [shortened(line, LONGEST_LINE) for line in lines[:LISTED] + more]
 
 
 def warnings(result: CheckResult) -> list[str]:
@@ -189,9 +187,9 @@ def shards(result: CheckResult) -> dict[str, Table]:
     files = (
         result.files if len(result.files) > len(result.batches) and not result.evidence.by else []
     )
-    if len(files) <= 3 * MOST_SHARDS + 1:  # a month of days
+    if len(files) <= 3 * LISTED + 1:  # a month of days
         return {"Files, judged together": list(map(_count, files))}
-    most = sorted(files, key=share, reverse=True)[:MOST_SHARDS]
+    most = sorted(files, key=share, reverse=True)[:LISTED]
     return {"Most flagged files, judged with the others": list(map(_count, most))}
 
 

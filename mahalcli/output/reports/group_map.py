@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from mahalcli.arrays import Array
 from mahalcli.gate.groups import Group, class_name
 from mahalcli.gate.result import Evidence
+from mahalcli.stats.groups import FEWEST_ROWS
 from mahalcli.stats.sampling import drawn
 from mahalcli.text import shortened
 
@@ -16,7 +17,6 @@ MEMBERS = 50  # of each group
 MAPPED_ROWS = 1000
 CLASSES = 200
 COMPONENTS = 50  # that t-SNE starts from
-FEWEST_ROWS = 20
 LABEL_LENGTH = 24
 # In pixels: the map on a phone and on a laptop, and a label's characters.
 SIZES = {"narrow": (330, 380), "wide": (880, 520)}

@@ -13,17 +13,14 @@ from mahalcli.gate.result import CheckResult, DatabaseResult, Failure
 from mahalcli.gate.story import batch_rows, example_parts, new_groups, presence, unexplained
 from mahalcli.model.detector import Detector
 from mahalcli.output.reports import content
+from mahalcli.output.reports.content import LONGEST_LINE, MOST_CELLS
 from mahalcli.output.reports.group_map import colour, draw_map
 from mahalcli.output.reports.histogram import bin_edges, shares
 from mahalcli.output.reports.pages import render
 from mahalcli.output.reports.trend import trends
+from mahalcli.text import LISTED
 
 # These keep the page small whatever the batch.
-MOST_GROUPS = 12
-MOST_CHANGES = 8
-MOST_CLASSES = 15
-MOST_CELLS = 14  # in a row of a table
-LONGEST_REASON = 1500
 BINS = 36
 
 
@@ -49,7 +46,7 @@ def _body(result: CheckResult, prefix: str) -> str:
     groups = new_groups(result)
     # A table's rows have no kinds to lay out, unless some are new.
     has_map = groups or (detector.dim and not detector.table)
-    dots, captions = draw_map(evidence, groups[:MOST_GROUPS]) if has_map else ([], [])
+    dots, captions = draw_map(evidence, groups[:LISTED]) if has_map else ([], [])
     lines, changes = [*evidence.story, *evidence.warning_story], _changes(result)
     checked = [field.name for field in evidence.gate.plan.fields]
     encoder = detector.encoding.encoder
@@ -66,7 +63,7 @@ def _body(result: CheckResult, prefix: str) -> str:
         summary=content.summary(result),
         own=(*content.OWN_HEADINGS, "file", "batch", "class"),
         numeric=content.NUMERIC_HEADINGS,
-        longest_reason=LONGEST_REASON,
+        longest_reason=LONGEST_LINE,
         trends=trends(result, lines),
         batches=content.batches(result),
         batches_title=content.batches_title(result),
@@ -81,12 +78,12 @@ def _body(result: CheckResult, prefix: str) -> str:
                 "presence": presence(g, batch_rows(result)) if g.by_batch else "",
                 "nearest": class_name(evidence.gate.detector, g.nearest_class),
             }
-            for g in groups[:MOST_GROUPS]
+            for g in groups[:LISTED]
         ],
         dots=dots,
         captions=captions,
         scores=_scores(result),
-        changes=changes[:MOST_CHANGES],
+        changes=changes[:LISTED],
         change_count=len(changes),
         classes=_classes(result),
         worst=[dict(list(row.items())[:MOST_CELLS]) for row in worst],
@@ -170,7 +167,7 @@ def _classes(result: CheckResult) -> dict[str, Any] | None:
     rows, flagged = np.asarray(result.evidence.overview.by_class)
     # By the flags beyond those expected, so that one row of one does not come first.
     order = np.argsort(result.alpha * rows - flagged, kind="stable")
-    chosen = order[rows[order] > 0][:MOST_CLASSES]
+    chosen = order[rows[order] > 0][:LISTED]
     chosen = chosen[np.argsort(-flagged[chosen] / rows[chosen], kind="stable")]
     top = max((flagged[chosen] / rows[chosen]).max(), 2 * result.alpha)
     bars = [

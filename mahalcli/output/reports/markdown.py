@@ -10,9 +10,7 @@ from mahalcli.output.reports.content import (
     tables_headline,
     warnings,
 )
-from mahalcli.text import markdown, markdown_code
-
-MOST_TABLES = 10  # that a database's report names, so that it fits into a chat
+from mahalcli.text import LISTED, markdown, markdown_code
 
 
 def error_report(name: str, lines: list[str]) -> str:
@@ -24,8 +22,8 @@ def markdown_report(result: CheckResult | DatabaseResult) -> str:
     lines = [f"## mahal check {'passed' if result.passed else 'failed'}", ""]
     if isinstance(result, DatabaseResult):
         told = [f"- {markdown_code(k)}: {markdown(v)}" for k, v in table_lines(result).items()]
-        more = [f"- And {len(told) - MOST_TABLES} more tables."] * (len(told) > MOST_TABLES)
-        lines += [markdown(tables_headline(result)), "", *told[:MOST_TABLES], *more]
+        more = [f"- And {len(told) - LISTED} more tables."] * (len(told) > LISTED)
+        lines += [markdown(tables_headline(result)), "", *told[:LISTED], *more]
         return "\n".join(lines) + "\n"
     headline, *others = map(markdown, summary(result))
     lines += [headline if result.passed else f"**{headline}**", ""]
