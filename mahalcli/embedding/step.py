@@ -45,8 +45,8 @@ class Encoder(NamedTuple):
 @lru_cache(maxsize=4)
 def _load(name: str, kind: str, layers: bool) -> Encoder:
     may_export = kind == "text" and not layers
-    has_torch = all(map(find_spec, ("torch", "sentence_transformers")))
-    is_default = onnx_text.is_default(name) and (find_spec("onnxruntime") or not has_torch)
+    has_only_torch = find_spec("sentence_transformers") and not find_spec("onnxruntime")
+    is_default = onnx_text.is_default(name) and not has_only_torch
     if may_export and (is_default or onnx_text.is_export(name)):
         for module in "onnxruntime", "tokenizers":
             require(module, "text", "Embedding texts")

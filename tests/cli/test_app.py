@@ -97,7 +97,8 @@ def test_the_default_path_imports_nothing_heavy(base, command):
     ("module", "extra", "command"),
     [
         ("adbc_driver_postgresql", "db", "score postgresql://127.0.0.1/shop --query orders"),
-        ("torch", "embed", "embed X.txt"),
+        ("onnxruntime", "text", "embed X.txt"),
+        ("torch", "embed", "embed X.txt --encoder intfloat/e5-small-v2"),
         ("matplotlib", "plot", "eval X.npy X.npy --plot out.png"),
         ("distributed", "dask", "score X.npy --scheduler local"),
     ],

@@ -11,6 +11,7 @@ import pytest
 import mahalcli
 from mahalcli import MahalError, MahalWarning
 from mahalcli.inputs.tables import workbook
+from mahalcli.inputs.tables.numbers import PLAIN, parse_numbers
 from tests.gate.orders import order_log
 from tests.inputs.support import opened
 from tests.support import X, assert_close, y
@@ -120,3 +121,9 @@ def test_feather_with_list_views():
     ) as file:
         file.write(rows)
     assert_close(mahalcli.fit("a.arrow").means, mahalcli.fit(X, y).means)
+
+
+@pytest.mark.parametrize("missing", [(), ("55",)])
+def test_a_slice_of_texts_gives_its_own_numbers(missing):
+    cells = pa.array(["11", "22", "33", "44", "", "66"]).slice(3)
+    np.testing.assert_array_equal(parse_numbers(cells, PLAIN, missing)[0], [44, np.nan, 66])

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import mahalcli
@@ -91,7 +92,7 @@ def test_each_table_has_its_own_settings():
 
 def test_duckdb_with_a_second_schema():
     with duckdb.connect("shop.duckdb") as connection:
-        connection.register("given", LOG)
+        connection.register("given", pa.table(LOG))
         connection.execute('CREATE TABLE "Orders" AS FROM given; CREATE SCHEMA old')
         connection.execute('CREATE VIEW old.orders AS FROM main."Orders"')
     result = mahalcli.monitor("shop.duckdb", now=midnight(15))

@@ -17,11 +17,11 @@ from mahalcli.inputs.tables.cells import (
     MISSING,
     NUMBER,
 )
-from mahalcli.inputs.tables.structure import as_numpy, matches
+from mahalcli.inputs.tables.structure import as_numpy, matches, with_nulls
 
 # A column's form is its decimal mark, and then any currency. PLAIN is a point, and no dressing.
 PLAIN, POINT, COMMA, EITHER = "", ".", ",", "?"
-_DRESSING = f"{CURRENCY}|[-+()%'\u2019 \u00a0\u202f]"
+_FORMATTING = f"{CURRENCY}|[-+()%'\u2019 \u00a0\u202f]"
 _VALID = {
     mark: rf"([1-9][0-9]{{0,2}}(\{other}[0-9]{{2,3}})*\{other}[0-9]{{3}}|[0-9]*)(\{mark}[0-9]*)?"
     for mark, other in ((POINT, COMMA), (COMMA, POINT))
@@ -29,7 +29,7 @@ _VALID = {
 
 
 def _bare(cell: str) -> str:
-    return re.sub(_DRESSING, "", re.sub("e[-+]?[0-9]+$", "", cell.lower().replace(MINUS, "")))
+    return re.sub(_FORMATTING, "", re.sub("e[-+]?[0-9]+$", "", cell.lower().replace(MINUS, "")))
 
 
 def number_form(cells: list[str]) -> str:
@@ -73,10 +73,10 @@ def parse_numbers(cells: Any, form: str, missing: tuple[str, ...]) -> tuple[Arra
     """The values, with NaN for a gap, and the positions of the cells that are no number."""
     if missing:
         is_own = pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(missing, cells.type))
-        cells = pc.if_else(is_own, None, cells)
+        cells = with_nulls(cells, is_own)
     if form in (PLAIN, POINT):
         with suppress(pa.ArrowInvalid):
-            filled = pc.if_else(pc.is_in(cells, pa.array(["", "NA"], cells.type)), None, cells)
+            filled = with_nulls(cells, pc.is_in(cells, pa.array(["", "NA"], cells.type)))
             return as_numpy(pc.cast(filled, pa.float64())), np.empty(0, int)
     cells = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), MINUS, "-")
     spelled = pc.index_in(cells, pa.array([*MISSING, *BOOLEANS], cells.type))
@@ -89,7 +89,7 @@ def parse_numbers(cells: Any, form: str, missing: tuple[str, ...]) -> tuple[Arra
     others = np.flatnonzero(~is_plain)
     if not others.size:
         return values, others
-    values[others], is_sound = _undressed(cells.take(others), mark, form)
+    values[others], is_sound = _without_formatting(cells.take(others), mark, form)
     return values, others[~is_sound]
 
 
@@ -97,8 +97,8 @@ def _floats(cells: Any, is_sound: Array) -> Array:
     return as_numpy(pc.cast(pc.if_else(pa.array(is_sound), cells, "nan"), pa.float64())).copy()
 
 
-def _undressed(cells: Any, mark: str, form: str) -> tuple[Array, Array]:
-    bare = pc.replace_substring_regex(cells, _DRESSING, "")
+def _without_formatting(cells: Any, mark: str, form: str) -> tuple[Array, Array]:
+    bare = pc.replace_substring_regex(cells, _FORMATTING, "")
     is_sound = matches(cells, FORMATTED_NUMBER) & matches(bare, _VALID[mark])
     is_sound &= matches(cells, r"[^()]*|[^()]*\([^()]*\)")
     if form in (PLAIN, EITHER):  # nothing has shown what a comma means here

@@ -77,6 +77,11 @@ def one_batch(batches: list[Any]) -> Any:
     return pa.Table.from_batches(filled).combine_chunks().to_batches()[0]
 
 
+def with_nulls(cells: Any, mask: Any) -> Any:
+    """With None for the array of nulls, pyarrow 17 gives other rows' texts for a slice."""
+    return pc.if_else(mask, pa.nulls(len(cells), cells.type), cells)
+
+
 def matches(cells: Any, pattern: str) -> Array:
     """Which texts match as a whole. A null does not."""
     found = pc.match_substring_regex(cells, f"^(?:{pattern})$")

@@ -12,7 +12,7 @@ from pyarrow import types
 
 from mahalcli.arrays import Array
 from mahalcli.errors import MahalError
-from mahalcli.inputs.tables.structure import as_numpy, is_text, matches, to_floats
+from mahalcli.inputs.tables.structure import as_numpy, is_text, matches, to_floats, with_nulls
 from mahalcli.stats.calendar import DAY
 
 # A column's form is one of these, a unit since 1970, or "period:" and a frequency of pandas.
@@ -74,7 +74,7 @@ def _from_text(cells: Any, order: str, zone: str | None) -> Array:
     def number(key: str) -> Array:
         part = pc.replace_substring(pc.struct_field(parts, key), ",", ".")
         month = pc.index_in(pc.utf8_slice_codeunits(part, 0, 3), pa.array(_MONTHS, part.type))
-        digits = pc.if_else(pa.array(matches(part, "[0-9.]+")), part, None)
+        digits = with_nulls(part, ~matches(part, "[0-9.]+"))
         return np.asarray(np.fmax(to_floats(digits.cast(pa.float64())), to_floats(month) + 1))
 
     def has(key: str, pattern: str) -> Array:
@@ -149,7 +149,7 @@ def to_seconds(values: Any, form: str, zone: str | None) -> Array:
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     cells = encoded.dictionary
     if form in (DIGITS, JULIAN, *UNITS):
-        digits = pc.if_else(pa.array(matches(cells, r"[0-9]+(\.[0-9]*)?")), cells, None)
+        digits = with_nulls(cells, ~matches(cells, r"[0-9]+(\.[0-9]*)?"))
         seconds = _from_numbers(to_floats(digits.cast(pa.float64())), form, zone)
     else:
         seconds = _from_text(cells, form, zone)

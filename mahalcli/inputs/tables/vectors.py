@@ -17,6 +17,7 @@ from mahalcli.inputs.tables.structure import (
     list_lengths,
     plain,
     to_floats,
+    with_nulls,
     without_axes_of_one,
 )
 from mahalcli.inputs.tables.values import numbers_of
@@ -65,7 +66,7 @@ def vectors_of(name: str, values: Any, column: Column, start: int) -> Array:
     if is_text(values.type):
         inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, LIST_PUNCTUATION, " "))
         is_gap = pc.is_in(pc.ascii_lower(inner), pa.array([*MISSING, "nan"], inner.type))
-        values = pc.ascii_split_whitespace(pc.if_else(is_gap, None, inner))
+        values = pc.ascii_split_whitespace(with_nulls(inner, is_gap))
     if not is_list(values.type):
         if not pc.all(pc.is_null(values, nan_is_null=True), min_count=0).as_py():
             raise not_numbers(name, column)
