@@ -71,10 +71,11 @@ def blame(
             lead = ODD_AS_A_WHOLE
             sentence = f"{lead}; {sentence}" if weights[i, j] > 1 else lead
         found.sentence.append(sentence)
-    # A cell that breaks a rule goes first if the rule is sure enough, unless a number is far off.
+    # A cell that breaks a rule is blamed if that is sure, or very sure beside a far number.
     of_numbers = np.where(table.is_category | np.isnan(rows), 0, weights).max(axis=1, initial=0)
-    for cell in (cell for cell in wrong if of_numbers[cell.row] < 3 * PLAINLY_WRONG):
-        if cell.confidence > 0.5 or found.sentence[cell.row].startswith(ODD_AS_A_WHOLE):
+    for cell in wrong:
+        needed = 0.8 if of_numbers[cell.row] > 3 * PLAINLY_WRONG else 0.5
+        if cell.confidence > needed or found.sentence[cell.row].startswith(ODD_AS_A_WHOLE):
             facts = cell.column, cell.value, cell.expected, cell.reason
             for values, fact in zip(found[1:], facts, strict=True):
                 values[cell.row] = fact

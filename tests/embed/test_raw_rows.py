@@ -54,13 +54,13 @@ def test_texts_from_several_threads(model):
 
 
 def test_every_command_takes_raw_rows_and_embeds_them_once(model, monkeypatch):
-    embedded, plain = [], step.vectors_of
+    embedded, plain = [], step.encoded
 
     def counting(encoder, values, *more):
         embedded.extend(values)
         return plain(encoder, values, *more)
 
-    monkeypatch.setattr(step, "vectors_of", counting)
+    monkeypatch.setattr(step, "encoded", counting)
     for command, rows in (
         (lambda: mahalcli.fit("a.csv", text="message"), 49),
         (lambda: mahalcli.scan("a.csv", text="message"), 49),
