@@ -141,7 +141,10 @@ def monitor(directory: Path) -> None:
         periods = whole_periods(directory, name)[:160]
         ends = [about.times(rows).max().to_period(about.period) + 1 for rows in periods]
 
-        known = {"holidays": "GB-ENG"} if name == "retail" else {}
+        # The hotel's rows arrive by the day, but its faults are planted in whole weeks.
+        known = {"retail": {"holidays": "GB-ENG"}, "hotel": {"by": f"{about.time}:week"}}.get(
+            name, {}
+        )
 
         def judged(
             last: int,

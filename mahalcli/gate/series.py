@@ -37,7 +37,7 @@ from mahalcli.gate.outlook import (
 )
 from mahalcli.model.history import Series
 from mahalcli.schema import Field
-from mahalcli.stats.forecast import FEWEST_BATCHES, deviations
+from mahalcli.stats.forecast import deviations
 from mahalcli.stats.repeats import expected_distinct
 from mahalcli.text import LONGEST_VALUE, shortened
 
@@ -100,16 +100,9 @@ def _expectation(
     with np.errstate(all="ignore"):
         values = metric.scale.forward(values)
     errors = np.where(errors > 0, errors, rows**-0.5 * (metric.scale is SHARE))
-    spread, doubt = (past.spread, past.doubt) if past else (np.nan * values, 0 * values)
-    return Expectation(
-        values,
-        spread,
-        np.nan_to_num(doubt),
-        0 * values + FEWEST_BATCHES * bool(past) * 6,
-        errors,
-        values,
-        [None] * len(columns),
-    )
+    none, since = np.zeros(len(columns)), list[str | None]([None] * len(columns))
+    spread, doubt, periods = past[1:4] if past else (none + np.nan, none, none)
+    return Expectation(values, spread, np.nan_to_num(doubt), periods, errors, values, since)
 
 
 @np.errstate(all="ignore")
@@ -139,17 +132,13 @@ def _statistic(
     elif metric.is_exact:
         noise = np.where(usual.highest > 0, noise, 0)
     learnt = deviations(false_failures, usual.periods) * np.nan_to_num(spread)
-    beyond_chance = (
-        np.sqrt((1 - (usual.sampling_limit / spread) ** 2).clip(0)) if scale is SHARE else 1
-    )
-    reach = np.maximum(learnt * np.nan_to_num(beyond_chance), deviations(false_failures) * noise)
-    reach = np.hypot(
-        reach,
-        np.minimum(learnt * np.nan_to_num(beyond_chance), deviations(false_failures) * noise)
-        * (scale is SHARE),
-    )
+    by_sampling = deviations(false_failures) * noise
+    reach = np.maximum(learnt, by_sampling)
+    if scale is SHARE:  # this batch's sampling noise takes the place of the past batches'
+        beyond_sampling = np.sqrt((1 - (usual.sampling_limit / spread) ** 2).clip(0))
+        reach = np.hypot(learnt * np.nan_to_num(beyond_sampling), by_sampling)
     if metric is ROWS:
-        reach = np.minimum(reach, np.maximum(WIDEST_RATIO, deviations(false_failures) * noise))
+        reach = np.minimum(reach, np.maximum(WIDEST_RATIO, by_sampling))
         reach += log(3) * (batch.coverage != 1)  # the days of a week differ
     below, above = (
         np.maximum(reach, harmless_change(metric, expected, spread, side)) + usual.doubt
