@@ -265,6 +265,7 @@ def row_history(
     """
     gates = [_learning_gate(detector)] * len(split.names)
     if refit:
+        usable = replace(usable, drop_invalid=True, keeps_gaps=bool(detector.table))
         sample = Sample(SAMPLE_ROWS // (2 if detector.table else 1))
         for some in engine.map(
             partial(_sampled, usable, split),
@@ -309,6 +310,6 @@ def _learning_gate(detector: Detector) -> Gate:
 
 
 def _sampled(usable: Usable, split: Split, chunk: Chunk) -> Sample:
-    rows, sample = replace(usable, drop_invalid=True)(chunk)[0], Sample(SAMPLE_ROWS)
+    rows, sample = usable(chunk)[0], Sample(SAMPLE_ROWS)
     sample.add(*rows, split.batches(chunk)[rows.numbers - chunk.start])
     return sample
