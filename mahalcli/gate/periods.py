@@ -64,6 +64,9 @@ def as_learnt(split: Split, outlook: Outlook, data: Dataset, is_asked: bool) -> 
     coverage = {
         name: covered(name, extents[name], name == periods[0], name == periods[-1])
         for name in {periods[0], periods[-1]}
+        # A period's usual rows at one instant are its whole load, as in a monthly table.
+        if extents[name].earliest < extents[name].latest
+        or 2 * extents[name].rows < history.usual_rows
     }
     return replace(split, joined=joined, coverage=dict(coverage)).with_extents(extents)
 

@@ -87,6 +87,13 @@ def test_one_load_a_month():
     log["sold"] = np.random.default_rng(0).poisson(500, len(log))
     assert mahalcli.monitor(log, now="2026-01-10").passed
     assert not mahalcli.monitor(log, now="2026-02-10").passed
+    assert mahalcli.check(mahalcli.fit(log[:-20]), log[-20:], strict=True).passed
+
+
+def test_one_word_among_past_numbers_stops_nothing():
+    log = LOG.astype({"weight": str})
+    log.loc[len(log) - 1000, "weight"] = "heavy"
+    assert judged(log).passed
 
 
 def test_texts_that_are_cut_off():
