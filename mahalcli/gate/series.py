@@ -1,21 +1,17 @@
-"""From a batch's metrics to statistics: each figure with its bounds, and its sentence."""
+"""From a batch's metrics to statistics: each figure with its bounds."""
 
-from functools import partial
 from math import log, sqrt
 
 import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gate.base import Batch, Bounds, Gate, Statistic
-from mahalcli.gate.diagnosis import NUMBERS, times_too
-from mahalcli.gate.figures import Axis, Shares, rounded
 from mahalcli.gate.metrics import (
     ALONE,
     COPIES,
     DISTINCT,
     GAPS,
     HOUR_ROWS,
-    METRICS,
     OF_SEGMENTS,
     REPEATS,
     ROWS,
@@ -35,11 +31,11 @@ from mahalcli.gate.outlook import (
     harmless_change,
     sampling_noise,
 )
+from mahalcli.gate.sentences import described
 from mahalcli.model.history import Series
 from mahalcli.schema import Field
 from mahalcli.stats.forecast import deviations
 from mahalcli.stats.repeats import expected_distinct
-from mahalcli.text import LONGEST_VALUE, shortened
 
 USUAL_EFFECT = 0.5  # of the rows' own deviation, by which the mean length of texts may move
 WITH_OTHERS = 1.2  # on the scale of shares: how far gaps that usually come together may rise
@@ -62,8 +58,10 @@ def metric_statistics(gate: Gate, test: str, batch: Batch) -> list[Statistic]:
                 values = values if metric is SEGMENT_MEAN else np.nan_to_num(values)
                 if not set(name.split("\t")[1:]) <= batch.profile.present:
                     continue
-            if columns and (expected := _expectation(gate, name, columns, batch)):
-                found.append(_statistic(gate, name, columns, values, errors, expected, batch))
+            if columns and (expected := _expectation(gate, metric, name, columns, batch)):
+                found.append(
+                    _statistic(gate, metric, name, columns, values, errors, expected, batch)
+                )
     return [statistic for statistic in found if statistic]
 
 
@@ -78,10 +76,10 @@ def _applies(gate: Gate, metric: Metric, batch: Batch) -> bool:
 
 
 def _expectation(
-    gate: Gate, name: str, columns: tuple[str, ...], batch: Batch
+    gate: Gate, metric: Metric, name: str, columns: tuple[str, ...], batch: Batch
 ) -> Expectation | None:
     """From the past batches, or else from all the training rows as one."""
-    metric, facts = METRICS[name.partition("\t")[0]], gate.detector.encoding.facts
+    facts = gate.detector.encoding.facts
     past = gate.outlook and gate.outlook.expectation(name, columns, batch.name)
     # Stray rows are in no past batch, but do count in all the batches together.
     if metric.needs_past or (past and not batch.is_whole):
@@ -108,6 +106,7 @@ def _expectation(
 @np.errstate(all="ignore")
 def _statistic(
     gate: Gate,
+    metric: Metric,
     name: str,
     columns: tuple[str, ...],
     values: Array,
@@ -115,7 +114,7 @@ def _statistic(
     usual: Expectation,
     batch: Batch,
 ) -> Statistic | None:
-    metric, outlook = METRICS[name.partition("\t")[0]], gate.outlook
+    outlook = gate.outlook
     scale, expected, spread = metric.scale, usual.value, usual.spread
     now = scale.forward(values)
     if outlook and metric in OF_SEGMENTS:
@@ -155,7 +154,7 @@ def _statistic(
     bounds = Bounds(*(np.where(np.isinf(end), end, scale.back(expected + end)) for end in ends))
     if metric is ROWS and gate.min_rows is not None:  # which replaces the lower limit
         bounds = bounds._replace(lowest=np.array([-np.inf]), low=np.array([-np.inf]))
-    return _told(gate, name, columns, values, bounds, usual.since, batch)
+    return described(gate, metric, name, columns, values, bounds, usual.since, batch)
 
 
 def _surplus(gate: Gate, batch: Batch) -> float:
@@ -183,7 +182,7 @@ def _by_column(
     if metric is GAPS:
         # Cancelled flights lack several values at once, and a storm brings many.
         shares = SHARE.back(usual.value)
-        alone = _expectation(gate, ALONE.name, columns, Batch("", 1, None, None, {}))
+        alone = _expectation(gate, ALONE, ALONE.name, columns, Batch("", 1, None, None, {}))
         is_paired = (shares > 0) & (SHARE.back(alone.value) < shares / 2) if alone else False
         below = np.where((shares >= GONE_GAPS) & (values == 0), below, np.inf)
         seasonal = WITH_OTHERS * (is_paired & (values > shares))
@@ -209,95 +208,3 @@ def _by_column(
         if metric.name == "formats: stand-in":
             above = np.where([field.is_code for field in fields], above, np.inf)
     return below, above, seasonal * (1 if history else 2)
-
-
-def _told(
-    gate: Gate,
-    name: str,
-    columns: tuple[str, ...],
-    values: Array,
-    bounds: Bounds,
-    since: list[str | None],
-    batch: Batch,
-) -> Statistic:
-    metric, (_, *names) = METRICS[name.partition("\t")[0]], name.split("\t")
-    text, expected = metric.scale.text, bounds.expected
-
-    def subject(column: str) -> str:
-        if metric is SEGMENT_MEAN:
-            is_one = batch.profile.segments.get(names[0], {}).get(column, [1])[0] == 1
-            lead = "" if is_one else "The mean of "
-            return f"{lead}{names[1]} in {shortened(column, LONGEST_VALUE)}"
-        if metric is HOUR_ROWS:
-            return f"The hour from {column}"
-        return f"{names[0]} {shortened(column, LONGEST_VALUE)}" if names else column or "The batch"
-
-    def describe(j: int, _: str) -> str:
-        said = metric.says.format(text(values[j]))
-        said = (
-            said
-            if metric is COPIES
-            else f"{subject(columns[j])} {said}".replace(" 1 rows", " 1 row")
-        )
-        if metric is TYPICAL_SIZE and (factor := times_too(values[j] / expected[j])):
-            now, before = text(values[j]), text(expected[j])
-            return f"{columns[j]} is {factor}: typically {now}, and was {before}"
-        if metric in (COPIES, REPEATS):
-            example = batch.profile.sketches[columns[j]].example(batch.first_row)
-            if values_of_key := batch.profile.segments.get(columns[j]):
-                value = max(values_of_key, key=lambda value: values_of_key[value][0])
-                example = (
-                    f"{shortened(value, LONGEST_VALUE)} has {values_of_key[value][0]:,.0f} rows"
-                )
-            return f"{said}, usually {text(expected[j])}: {example}"
-        if metric.scale is SHARE:
-            return f"{said}, usually {text(expected[j])}"
-        return f"{said}, expected about {text(rounded(max(expected[j], 0)))}"
-
-    is_of_values = metric.test in ("columns", "categories") and metric is not TOTAL
-    topic = NUMBERS if is_of_values else f"{metric.test} of {{}}"
-    what = metric.says.replace(" in {} of rows", "").replace("{} of the rows", "Rows that")
-    titles = {
-        ROWS: "Rows",
-        COPIES: what,
-        TYPICAL_SIZE: "The typical size of {}",
-        TOTAL: "The total of {}",
-        DISTINCT: "Distinct values of {}",
-        SEGMENT_MEAN: subject("{}") if metric is SEGMENT_MEAN else "",
-        HOUR_ROWS: "Rows in the hour from {}",
-        SEGMENT_ROWS: f"Rows of {subject('{}')}",
-    }
-    usual_title = f"Rows where {{}} {what}" if metric.scale is SHARE else "Characters in {}"
-    return Statistic(
-        name,
-        values,
-        bounds.high,
-        describe,
-        Axis(titles.get(metric, usual_title), text),
-        columns,
-        chart=(lambda j: Shares([what], [expected[j]], [values[j]]))
-        if metric.scale is SHARE
-        else None,
-        subject=f"{names[0]} {{}}" if names else topic,
-        blames=lambda: tuple(names[-1:]),
-        at_fault=partial(_at_fault, gate, metric, columns, batch)
-        if metric.of_rows and metric.scale is SHARE
-        else None,
-        is_drift=metric.test in ("columns", "categories", "segments"),
-        bounds=bounds,
-        since=since,
-    )
-
-
-def _at_fault(gate: Gate, metric: Metric, columns: tuple[str, ...], batch: Batch, j: int) -> Array:
-    """A mask of the sample, which holds only the features."""
-    names, rows = gate.detector.column_names, batch.sample.features
-    if columns[j] not in names or not gate.detector.table:
-        return np.zeros(len(rows), bool)
-    cells = rows[:, names.index(columns[j])]
-    masks = {
-        GAPS.name: np.isnan(cells),
-        "columns: negative": cells < 0,
-        "columns: zero": cells == 0,
-    }
-    return np.asarray(masks.get(metric.name, np.zeros(len(rows), bool)))

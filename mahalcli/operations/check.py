@@ -9,12 +9,11 @@ from mahalcli.engines.threads import Threads
 from mahalcli.errors import ChangedSchema, MahalError, check_choice, check_share, listed, warn
 from mahalcli.gate.answers import Answers, accepted_changes
 from mahalcli.gate.base import Gate, GateTest
-from mahalcli.gate.checks import TESTS, flagged
+from mahalcli.gate.checks import TESTS, flagged, runnable_tests
 from mahalcli.gate.column_settings import ColumnSettings, column_rules, drifting_columns
 from mahalcli.gate.gathering import Gatherer
 from mahalcli.gate.groups import with_ids
 from mahalcli.gate.judging import ALLOWED, FAILED, WARNED, Problem
-from mahalcli.gate.learning import runnable_tests
 from mahalcli.gate.overview import FileCount, Overview
 from mahalcli.gate.periods import as_learnt
 from mahalcli.gate.result import BatchResult, CheckResult, Evidence, Failure, Outcome

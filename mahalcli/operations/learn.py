@@ -9,9 +9,10 @@ import numpy as np
 from mahalcli.engines.base import Engine
 from mahalcli.gate.answers import Answers
 from mahalcli.gate.base import Gate
-from mahalcli.gate.learning import Refit, row_history, surveyed, whole_batches
+from mahalcli.gate.learning import Refit, row_history
 from mahalcli.gate.periods import arrival_period, count_hours
 from mahalcli.gate.splitting import ANY_TIME, MOST_BATCHES, Key, as_one, key_for, split_rows
+from mahalcli.gate.survey import surveyed, whole_batches
 from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Dataset
 from mahalcli.inputs.options import BY_NOTHING

@@ -13,11 +13,13 @@ from mahalcli.engines.threads import Threads
 from mahalcli.errors import TooFewRows, hold_warnings, warn
 from mahalcli.gate.answers import days_of
 from mahalcli.gate.base import Gate
+from mahalcli.gate.checks import runnable_tests
 from mahalcli.gate.gathering import Gatherer
-from mahalcli.gate.learning import row_history, runnable_tests, surveyed
+from mahalcli.gate.learning import row_history
 from mahalcli.gate.outlook import Outlook
 from mahalcli.gate.result import CheckResult
 from mahalcli.gate.splitting import split_by_files
+from mahalcli.gate.survey import surveyed
 from mahalcli.gate.verdict import Verdict
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.model.detector import Detector
