@@ -29,7 +29,6 @@ from mahalcli.model.baseline import Baseline
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE, Calibration
 from mahalcli.model.detector import Detector
 from mahalcli.model.table import TableModel
-from mahalcli.schema import Field
 
 Counts = dict[Any, Any]  # each value adds to that of other rows with +
 NO_COLUMN = ("",)
@@ -91,10 +90,6 @@ class Gate:
         return Plan.of(self.detector.schema, facts.segments if facts else None, paths)
 
     @cached_property
-    def plan_fields(self) -> dict[str, Field]:
-        return {field.name: field for field in self.plan.fields}
-
-    @cached_property
     def seen(self) -> dict[str, Array]:
         """The lowest hashes of each column in the training rows."""
         facts = self.detector.encoding.facts
@@ -153,7 +148,7 @@ class Statistic:
 
     name: str  # "test: what". Model files hold past values under it, so its meaning must stay
     values: Array | float
-    sampling_limit: Array | float  # the sampling limit, which independent rows hardly ever exceed
+    sampling_limit: Array | float  # which independent rows hardly ever exceed
     # The clause for a value over its limit. It takes the column's index, and ", usually 1% to 9%"
     # or an empty text.
     describe: Callable[[int, str], str]

@@ -15,6 +15,7 @@ from mahalcli.arrays import Array
 from mahalcli.gate.figures import figure, percent
 from mahalcli.model.forms import FORMS, has_form
 from mahalcli.schema import Field
+from mahalcli.stats.beta_binomial import share_angle
 from mahalcli.stats.calendar import DAY
 
 
@@ -26,15 +27,11 @@ class Scale(NamedTuple):
     text: Callable[[float], str]
 
 
-def _to_angle(shares: Array) -> Array:
-    return np.asarray(2 * np.arcsin(np.sqrt(np.clip(shares, 0, 1))))
-
-
 def _to_share(angles: Array) -> Array:
     return np.asarray(np.sin(np.clip(angles, 0, np.pi) / 2) ** 2)
 
 
-SHARE = Scale(_to_angle, _to_share, percent)
+SHARE = Scale(share_angle, _to_share, percent)
 COUNT = Scale(np.log1p, np.expm1, figure)
 SIZE = Scale(np.log, np.exp, figure)  # its rows give logarithms, so that it is a geometric mean
 RISE, FALL, BOTH = (1,), (-1,), (-1, 1)
@@ -47,7 +44,6 @@ class Cells(NamedTuple):
     values: Any  # typed `Values`
     gaps: Array
     row_gaps: Array  # how many columns each row lacks
-    field: Field
 
 
 class Metric(NamedTuple):
@@ -59,9 +55,8 @@ class Metric(NamedTuple):
     sides: tuple[int, ...] = RISE
     harmless: float = 0.005  # a change that is never told: a share of rows, or a logarithm
     seasonal: float = 0.0  # a further change on its scale, up to which it only warns
-    rarest: float = (
-        1.0  # the usual share of such rows or of the others, beyond which it says nothing
-    )
+    # The usual share of such rows or of the others, beyond which it says nothing.
+    rarest: float = 1.0
     of_measures: bool = False  # only, and not of codes or counters
     needs_past: bool = False  # since it depends on the number of rows
     is_exact: bool = False  # where it was always 0, chance explains nothing

@@ -1,9 +1,9 @@
 """What the metrics gather from rows, for all the batches of a chunk at once. It adds with +."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,7 @@ from mahalcli.gate.metrics import (
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.schema import FLAG, Field, Schema
 from mahalcli.stats.calendar import DAY
-from mahalcli.stats.repeats import Distinct, row_hashes
-from mahalcli.stats.sampling import hashed
+from mahalcli.stats.repeats import Distinct, hashes_together, row_hashes
 
 SKETCHED = 4096  # distinct values of a column that are kept for a batch
 MOST_KEYS = 8  # whose values are each followed, and numbers that are added up for each value
@@ -69,6 +68,10 @@ class Plan:
         return cls(fields, tuple(keys), time)
 
     @cached_property
+    def by_name(self) -> dict[str, Field]:
+        return {field.name: field for field in self.fields}
+
+    @cached_property
     def means(self) -> list[tuple[Metric, Field]]:
         pairs = ((metric, field) for metric in OF_COLUMNS for field in self.fields)
         return [(metric, field) for metric, field in pairs if metric.applies_to(field)]
@@ -97,9 +100,8 @@ class Profile:
     rows: int
     sums: Array  # (the plan's means, 3): the rows that count, their sum, and their sum of squares
     sketches: dict[str, Distinct]
-    segments: dict[
-        str, dict[str, Array]
-    ]  # under a key and a value: the rows, each total, and the cells in each
+    # Under a key and a value: the rows, each total, and the cells in each.
+    segments: dict[str, dict[str, Array]]
     present: frozenset[str]  # the columns that the rows have
 
     def __add__(self, other: "Profile") -> "Profile":
@@ -140,7 +142,7 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
     sums = np.zeros((count, len(plan.means), 3))
     for k, (metric, field) in enumerate(plan.means):
         if (values := columns.get(field.name)) and metric.of_rows and values.kind == field.kind:
-            found = metric.of_rows(Cells(values, gaps[field.name], row_gaps, field))
+            found = metric.of_rows(Cells(values, gaps[field.name], row_gaps))
             counts = found == found
             found = np.where(counts, found, 0.0).clip(-1e150, 1e150, dtype=float)
             sums[:, k] = np.transpose([_sums(places, count, w) for w in (counts, found, found**2)])
@@ -149,11 +151,11 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
     everywhere = np.ones(len(places), bool)
     grain = [f.name for f in plan.fields if f.name in hashes and f.kind == "text" and f.recurs]
     if 1 < len(grain) <= MOST_KEYS:  # which may be unique together, as a store and a product are
-        sketches[" with ".join(grain)] = _together(hashes[name] for name in grain), everywhere
+        sketches[" with ".join(grain)] = hashes_together(hashes[n] for n in grain), everywhere
     features = [row_hashes(chunk.features)] if chunk.features.size else []
     if features or hashes:
         sketches[ALL_COLUMNS] = (
-            _together([*features, *(hashes[n] for n in sorted(hashes))]),
+            hashes_together([*features, *(hashes[n] for n in sorted(hashes))]),
             everywhere,
         )
     segments = _segments(plan, columns, places, count)
@@ -174,10 +176,6 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
 def _sums(places: Array, count: int, values: Array) -> Array:
     """For each batch. Most chunks lie within one."""
     return np.bincount(places, values, count) if count > 1 else np.array([values.sum()])
-
-
-def _together(hashes: Iterable[Array]) -> Array:
-    return reduce(lambda first, second: hashed(first) + second, hashes)
 
 
 def _segments(
@@ -224,9 +222,8 @@ def measured(plan: Plan, profile: Profile, seen: Mapping[str, Array]) -> Measure
                 (means[k], count[k] ** -0.5) if is_share else (np.exp(means[k]), errors[k])
             )
             found[metric.name][field.name] = value, error
-    fields = {field.name: field for field in plan.fields}
     for name, sketch in profile.sketches.items():
-        one, rows = fields.get(name), int(sketch.counts.sum())
+        one, rows = plan.by_name.get(name), int(sketch.counts.sum())
         if rows and (one is None or name in plan.codes):
             found[(REPEATS if name else COPIES).name][name] = sketch.repeats, rows**-0.5
         if rows and one:
@@ -245,7 +242,7 @@ def measured(plan: Plan, profile: Profile, seen: Mapping[str, Array]) -> Measure
         totals, cells = np.split(sums[1:], 2)
         for j, name in enumerate(plan.totals if key != plan.time else ()):
             # The mean, since the rows have a series of their own. Its error is in the same units.
-            k, mean = plan.means.index((TOTAL, fields[name])), totals[j] / cells[j]
+            k, mean = plan.means.index((TOTAL, plan.by_name[name])), totals[j] / cells[j]
             within = (squares[k] - np.nansum(mean * totals[j])) / (count[k] - np.sum(cells[j] > 0))
             error = np.sqrt(np.nan_to_num(within, posinf=0, neginf=0).clip(0) / cells[j])
             error[(error > 0) & (cells[j] < FEWEST_BEHIND)] = np.inf

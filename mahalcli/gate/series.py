@@ -178,7 +178,7 @@ def _by_column(
 ) -> tuple[Array, Array, Array]:
     """The reaches, and how much further a season may move it, where a column's kind alters them."""
     seasonal, history = np.full(len(columns), metric.seasonal), gate.detector.history
-    fields = [gate.plan_fields.get(column) or Field(column, "", "") for column in columns]
+    fields = [gate.plan.by_name.get(column) or Field(column, "", "") for column in columns]
     if metric is GAPS:
         # Cancelled flights lack several values at once, and a storm brings many.
         shares = SHARE.back(usual.value)

@@ -1,4 +1,4 @@
-"""What `update` taught beyond the Gaussians: directions in which rows are better or worse."""
+"""What `update` taught beyond the Gaussians: directions in which rows fit better."""
 
 from typing import NamedTuple
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,7 @@ from mahalcli.operations.batch import open_data, open_ids
 from mahalcli.operations.fit import wanted_for_fit
 from mahalcli.schema import Schema, have_own_names
 from mahalcli.stats.copies import copies_among
-from mahalcli.stats.repeats import exact_hashes
-from mahalcli.stats.sampling import hashed
+from mahalcli.stats.repeats import exact_hashes, hashes_together
 from mahalcli.training.passes import with_side
 
 MOST_ROWS = 500_000  # of both files, since the time grows with their square
@@ -76,11 +75,7 @@ def _compared(names: list[str], is_number: Array, chunk: Chunk) -> tuple[Array, 
     numbers = chunk.features[:, is_number]
     is_gap = ~np.isfinite(numbers)
     hashes = [chunk.columns[name].hashes for name in names if name in chunk.columns]
-    keys = reduce(
-        lambda first, second: hashed(first) + second,
-        hashes,
-        exact_hashes(is_gap.astype(np.float32)),
-    )
+    keys = hashes_together([exact_hashes(is_gap), *hashes])
     # Single precision would make long whole numbers equal, but halves an embedding's memory.
     kind = np.float32 if numbers.shape[1] >= EMBEDDING_COLUMNS else np.float64
     shown = with_side(RowArrays(np.empty(0), chunk.numbers), chunk)

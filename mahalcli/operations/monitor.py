@@ -45,8 +45,7 @@ def monitor(log: Data, **options: Unpack[MonitorOptions]) -> Any:
     queries = list(dict.fromkeys([given] if isinstance(given, str) else given or ()))
     address, *others = path_arguments(log) or [""]
     if len(queries) == 1:
-        own = {key: value for key, value in tables.get(queries[0], {}).items() if key != "ignore"}
-        own = _merged(shared | {"query": queries[0]}, own)
+        own = _merged(shared | {"query": queries[0]}, tables.get(queries[0], {}))
         return replay(read_log(log, own, {}), own, queries[0])
     if not queries and (others or not _is_database(address)):
         return replay(read_log(log, shared, {}), shared)
@@ -67,8 +66,9 @@ def _is_database(address: str) -> bool:
     return (is_postgresql(address) or Path(address).is_file()) and bool(database_engine(address))
 
 
-def _merged(shared: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(shared: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """A table's own options win, but its rules and accepted changes add to the shared ones."""
+    own = {key: value for key, value in given.items() if key != "ignore"}
     check_keywords(own, MonitorOptions)
     columns = {**(shared.get("columns") or {}), **own.get("columns", {})}
     accept = [*shared.get("accept", ()), *own.get("accept", ())]
@@ -83,8 +83,7 @@ def _every_table(
     threads, jobs = min(getattr(engine, "threads", 1), AT_ONCE), dict[str, Future[Any]]()
     with engine.progress("Tables", len(tables)) as advance, ThreadPoolExecutor(threads) as pool:
         for name, given in tables.items():
-            own = {key: value for key, value in given.items() if key != "ignore"}
-            own = _merged(shared | {"query": name, "engine": Threads(1)}, own)
+            own = _merged(shared | {"query": name, "engine": Threads(1)}, given)
             try:
                 if given.get("ignore"):
                     raise NoTimes("The settings ignore it.")

@@ -67,7 +67,8 @@ def replay(found: Log, options: Any, table: str = "") -> CheckResult:
     gates[max(gates)] = last = replace(last, reviews_past=True)
     check_ruled_columns(last, data)
     tests = chosen_tests(last, split_names(options.get("skip", ())))
-    tests = [test for test in tests if all(test in runnable_tests(g)[0] for g in gates.values())]
+    runnable = [runnable_tests(gate)[0] for gate in gates.values()]
+    tests = [test for test in tests if all(test in own for own in runnable)]
     keep = split_names(options.get("keep", ()))
     gatherer = Gatherer(list(gates.values()), tests, split_by_files(data, False), keep)
     result = result_of(Verdict(gatherer, data, engine).reach(), found.by, data, None)
@@ -152,14 +153,10 @@ class _Replay:
         except TooFewRows:
             return self._no_model, None
         split, refit = split_by_files(data, False), partial(refitted, model, training)
-        labels = (
-            {"labels": training.usable.labelling.counts}
-            if len(model.classes) > 1 and training.has_labels and not ignored
-            else {}
-        )
-        survey = replace(
-            self._survey, counts={key: np.append(np.asarray(own), 0) for key, own in labels.items()}
-        )
+        counts = {}
+        if len(model.classes) > 1 and training.has_labels and not ignored:
+            counts["labels"] = np.append(np.asarray(training.usable.labelling.counts), 0)
+        survey = replace(self._survey, counts=counts)
         facts = survey.facts(model.encoding.facts or Facts(0), self._places(numbers))
         model = model.with_encoding(facts=replace(facts, learnt=facts.learnt | {"repeated": 0}))
         past = list(range(len(numbers)))

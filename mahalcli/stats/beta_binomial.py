@@ -46,13 +46,17 @@ def _log_beta(a: int, b: int) -> float:
     return lgamma(a) + lgamma(b) - lgamma(a + b)
 
 
+def share_angle(shares: Array | float) -> Array:
+    return np.asarray(2 * np.arcsin(np.sqrt(np.clip(shares, 0, 1))))
+
+
 def share_gap(first: Array | float, second: Array | float) -> Array:
     """Cohen's h: how far the first share is above the second, on a scale of even noise.
 
     Between samples of m and n rows its deviation is sqrt(1/m + 1/n), for a rare value as for a
     common one. By convention 0.2 is a small difference.
     """
-    return np.asarray(2 * (np.arcsin(np.sqrt(first)) - np.arcsin(np.sqrt(second))))
+    return np.asarray(share_angle(first) - share_angle(second))
 
 
 def highest_shares(rows: int, usual_rows: int, rates: Array, false_failures: float) -> Array:

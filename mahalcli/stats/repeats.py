@@ -1,7 +1,8 @@
 """Telling equal rows by their hashes, and how many of them chance explains."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from math import expm1, log1p, sqrt
 
 import numpy as np
@@ -30,6 +31,11 @@ def row_hashes(rows: Array) -> Array:
 def exact_hashes(rows: Array) -> Array:
     """Of the values as float64."""
     return _hash_words(np.add(rows, 0, dtype=np.float64, order="C").view(np.uint32))
+
+
+def hashes_together(hashes: Iterable[Array]) -> Array:
+    """One for each row, from those of its columns in this order."""
+    return reduce(lambda first, second: hashed(first) + second, hashes)
 
 
 def _hash_words(words: Array) -> Array:
