@@ -10,11 +10,10 @@ from mahalcli.cli.display.messages import say
 from mahalcli.cli.display.row_tables import TABLE_ROWS, write_list
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
 from mahalcli.cli.model_options import Fitting
-from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.cli.session import open_engine
 from mahalcli.errors import counted
 from mahalcli.model.settings import CLOSED_FORM
 from mahalcli.output.rows.columns import copy_columns
-from mahalcli.output.rows.score_files import is_directory
 from mahalcli.storage.atomic import write_text
 
 MAIN = "top", "html", "duplicates", "output", "text"
@@ -54,10 +53,7 @@ def command(
       mahal scan embeddings.npy --ids texts.txt --top 20
       mahal scan test.csv --duplicates --against train.csv
     """
-    destination = Destination(output, form, features, labels, side.get("ids"))
-    check_outputs(
-        [html, None if output and is_directory(output) else output], features, labels, against
-    )
+    destination = Destination(output, form, html, features, labels, against, side.get("ids"))
     if duplicates or against:
         if html:
             raise mahalcli.MahalError("--duplicates has no page.", "Leave --html out.")

@@ -6,11 +6,11 @@ import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
-from mahalcli.cli.session import check_outputs, open_engine
+from mahalcli.cli.session import open_engine
 from mahalcli.errors import MahalError
 from mahalcli.operations.score import DTYPES
 from mahalcli.operations.stream import ScoreStream
-from mahalcli.output.rows.score_files import is_directory, write_answers
+from mahalcli.output.rows.score_files import write_answers
 from mahalcli.storage.atomic import is_stream, write_text
 
 MAIN = "model", "output", "top", "only_ood", "alpha"
@@ -61,8 +61,7 @@ def command(
             answers = score_lines(detector, features[0], reading, dtype=dtype, **selection | side)
             write_answers(answers, output)
         return
-    destination = Destination(output, form, *features, model, side.get("ids"))
-    check_outputs([html, None if output and is_directory(output) else output], *features, model)
+    destination = Destination(output, form, html, *features, model, side.get("ids"))
     if destination.is_table and not output:
         side.update(text_to_show(detector, features, side, reading))
     with open_engine(quiet or destination.scrolls, threads, scheduler) as engine:

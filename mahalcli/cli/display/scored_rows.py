@@ -35,9 +35,11 @@ Format = Annotated[
 class Destination:
     """Checked before the work starts."""
 
-    def __init__(self, output: str | None, form: str | None, *inputs: str | None) -> None:
+    def __init__(
+        self, output: str | None, form: str | None, page: str | None, *inputs: str | None
+    ) -> None:
         per_shard = output is not None and is_directory(output)
-        check_outputs([None if per_shard else output], *inputs)
+        check_outputs([None if per_shard else output, page], *inputs)
         self.output = output
         self.form = (form or "csv") if per_shard else choose_format(form, output)
         self.is_table = self.form == "table" and not per_shard
