@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array, block_rows, blocks, padded, squared_lengths
-from mahalcli.gaussian.triangular import NARROW, triangular_product
+from mahalcli.gaussian.triangular import NARROW, triangular_product, triangular_square
 
 
 class _Whitened(NamedTuple):
@@ -30,8 +30,7 @@ class Gaussian:
 
     @property
     def precision(self) -> Array:
-        precision: Array = self.factor @ self.factor.T
-        return precision
+        return triangular_square(self.factor)
 
     def block(self, columns: slice) -> "Gaussian":
         """Of some columns that are independent of the others, as layers are."""

@@ -11,9 +11,10 @@ from mahalcli.gaussian.moments import Moments
 FIXED_SHRINKAGE = 0.1  # the default of sklearn.covariance.ShrunkCovariance
 
 
-def shrink(covariance: Array, amount: float) -> Array:
-    shrunk = (1 - amount) * covariance
-    shrunk[np.diag_indices_from(shrunk)] += amount * np.trace(covariance) / len(covariance)
+def shrink(moments: Moments, amount: float) -> Array:
+    """Their covariance, moved by this amount towards its mean variance."""
+    shrunk = moments.scatter * ((1 - amount) / moments.rows)
+    shrunk[np.diag_indices_from(shrunk)] += amount * np.diag(moments.scatter).mean() / moments.rows
     return shrunk
 
 

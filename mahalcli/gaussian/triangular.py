@@ -38,14 +38,24 @@ def _narrow_product(rows: Array, lower: Array) -> Array:
 
 
 def triangular_inverse(lower: Array) -> Array:
+    """Inverts it in place, since a wide matrix is slower to allocate than to compute."""
     if len(lower) <= 64:
-        return np.tril(np.linalg.inv(lower))
+        lower[:] = np.tril(np.linalg.inv(lower))
+        return lower
     half = len(lower) // 2
-    inverse = np.zeros_like(lower)
-    top = inverse[:half, :half] = triangular_inverse(lower[:half, :half])
-    bottom = inverse[half:, half:] = triangular_inverse(lower[half:, half:])
-    inverse[half:, :half] = -bottom @ triangular_product(lower[half:, :half], top)
-    return inverse
+    top, bottom = triangular_inverse(lower[:half, :half]), triangular_inverse(lower[half:, half:])
+    np.matmul(bottom, triangular_product(lower[half:, :half], top), out=lower[half:, :half])
+    lower[half:, :half] *= -1
+    return lower
+
+
+def triangular_square(lower: Array) -> Array:
+    """lower @ lower.T, skipping the zeros above the diagonal: a third of the operations."""
+    square = np.empty((len(lower), len(lower)))
+    for strip in blocks(len(lower), NARROW):
+        below = lower[strip.start :, : strip.stop] @ lower[strip, : strip.stop].T
+        square[strip.start :, strip], square[strip, strip.start :] = below, below.T
+    return square
 
 
 def triangular_factor(factor: Array) -> Array:

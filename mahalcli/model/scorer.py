@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mahalcli.arrays import Array
+from mahalcli.gaussian.background import Shortcut, shortcut_to
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.moments import Moments
 from mahalcli.gaussian.subspace import FixedDirections
@@ -75,18 +76,26 @@ class Scorer:
         spans = self.settings.spans
         return [Layer(s, gaussian.block(s), background and background.block(s)) for s in spans]
 
+    @cached_property
+    def _shortcuts(self) -> list[Shortcut | None]:
+        return [shortcut_to(wide, shared) if wide else None for _, shared, wide in self.layers]
+
     def measure(self, rows: Array, raw_rows: Array, epsilon: float, per_class: bool) -> Measured:
         """The Gaussians' terms of prepared rows, whose type as they were read has this epsilon."""
         method, distances, terms = self.settings.gaussian_terms, None, []
-        for columns, gaussian, background in self.layers:
-            own = rows[:, columns]
-            if per_class or len(self.layers) > 1:
-                by_class = gaussian.distances(own)
+        for layer, shortcut in zip(self.layers, self._shortcuts, strict=True):
+            own, overall = rows[:, layer.columns], None
+            if shortcut:
+                by_class, overall = shortcut.distances(own)
+            elif layer.background:
+                overall = layer.background.nearest(own)[1]
+            if shortcut or per_class or len(self.layers) > 1:
+                by_class = by_class if shortcut else layer.gaussian.distances(own)
                 distance = by_class.min(axis=1)
                 distances = by_class if distances is None else distances + by_class
             else:
-                nearest, distance = gaussian.nearest(own)
-            terms += method.terms(distance, background.nearest(own)[1] if background else None)
+                nearest, distance = layer.gaussian.nearest(own)
+            terms += method.terms(distance, overall)
         if distances is not None:
             nearest, distance = distances.argmin(axis=1), distances.min(axis=1)
         moved = self.moved(rows, nearest, raw_rows, epsilon)

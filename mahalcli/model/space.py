@@ -14,7 +14,7 @@ from mahalcli.model.settings import Settings
 
 FARTHEST = 1e12  # absurd values stay far away, but within what float32 can square
 RIDGE = 0.03  # of a typical column's variance, so that no direction is stretched over 2.4 times
-SEARCHED_DIRECTIONS = 384  # where the space serves only the search for new classes
+MOST_DIRECTIONS = 384  # beyond these leading ones, an embedding adds only noise to a distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Space:
     @cached_property
     def _factor(self) -> Array:
         """Wide rows take half the time in the precision that the points have, if they fit it."""
-        is_wide = self.projection.shape[1] > SEARCHED_DIRECTIONS
+        is_wide = len(self.projection) > MOST_DIRECTIONS
         fits = is_wide and 1e-6 < np.abs(self.projection).max() < 1e6
         return self.projection.astype(np.float32) if fits else self.projection
 
@@ -91,13 +91,15 @@ def _projection(
     elif not settings.table:
         deviations = np.sqrt(np.abs(within + np.sum(between**2, axis=0)))
         weights = np.where(live_columns(deviations), 1 / deviations, 0.0)
-    if settings.neighbours or len(weights) <= SEARCHED_DIRECTIONS:
+    # A table needs every column, and so do rows that are too few to show which directions matter.
+    needs_all = settings.neighbours and (not settings.normalize or moments.rows < 2 * len(weights))
+    if needs_all or len(weights) <= MOST_DIRECTIONS:
         axes = np.diag(weights)
         covariance = moments.covariance if centred is None else centred.T @ centred / len(centred)
         covariance = covariance * weights * weights[:, None]
     else:
         # One step of subspace iteration finds the directions in which all the rows vary most.
-        start = np.random.default_rng(0).normal(size=(len(weights), SEARCHED_DIRECTIONS))
+        start = np.random.default_rng(0).normal(size=(len(weights), MOST_DIRECTIONS))
         start *= weights[:, None]
         spread = covariance_times(start) + between.T @ (between @ start)
         axes = weights[:, None] * np.linalg.qr(weights[:, None] * spread).Q

@@ -111,8 +111,10 @@ def profile_of(rows: Array) -> Profile:
     quantiles = quantiles_of(columns).clip(-1e300, 1e300)
     spread = quantiles[:, -1:] - quantiles[:, :1]
     # A long tail must not make the values in the bulk count as one.
-    steps = np.abs(quantiles[:, :, None] - quantiles[:, None, :])
-    tie = np.minimum(TIE * spread, np.where(steps > 0, steps, np.inf).min(axis=2) / 4)
+    nearest = np.full(quantiles.shape, np.inf)
+    for other in quantiles.T[:, :, None]:
+        np.minimum(nearest, np.abs(quantiles - other), out=nearest, where=quantiles != other)
+    tie = np.minimum(TIE * spread, nearest / 4)
     # Also allow for a float32 copy.
     rounding = np.minimum(2e-7 * np.abs(quantiles), np.where(spread > 0, spread / 100, np.inf))
     margin = tie + rounding + _noise(spread)

@@ -148,7 +148,7 @@ def _estimate(
         rows = settings.prepare(sample.features)
         means, factor = scikit_learn_gaussian(settings.covariance, rows, sample.labels, means)
     elif amount:
-        factor = whiten_shrunk(shrinkage.shrink(scaled.covariance, amount), amount, settings.rcond)
+        factor = whiten_shrunk(shrinkage.shrink(scaled, amount), amount, settings.rcond)
         factor = factor if units is None else factor / units[:, None]
     else:
         factor = (empirical or _whiten(moments, settings, epsilon)).factor

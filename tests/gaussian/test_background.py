@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import mahalcli
-from mahalcli.gaussian.background import background_of
+from mahalcli.gaussian.background import background_of, shortcut_to
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.gaussian.leave_one_out import left_out_background
 from tests import reference
@@ -39,3 +41,27 @@ def test_leaving_a_row_out_equals_a_fit_without_it(amount):
         expected.append(step @ np.linalg.solve(covariance, step))
     found = left_out_background(shared, background_of(shared, counts), counts, rows, labels)
     assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("classes", "apart", "is_taken"),
+    [(2, 1, True), (12, 5, True), (12, 1e7, False), (40, 1, False)],
+)
+def test_the_shortcut_to_the_background_is_exact_or_is_not_taken(classes, apart, is_taken):
+    random = np.random.default_rng(0)
+    shared = Gaussian(apart * random.normal(size=(classes, 60)), np.tril(random.random((60, 60))))
+    background = background_of(shared, random.integers(5, 500, classes))
+    shortcut = shortcut_to(background, shared)
+    assert bool(shortcut) == is_taken
+    if shortcut:
+        rows = random.normal(size=(50, 60)) * np.geomspace(0.01, 1e6, 50)[:, None]
+        to_classes, overall = shortcut.distances(rows)
+        np.testing.assert_allclose(to_classes, shared.distances(rows), rtol=1e-9)
+        np.testing.assert_allclose(overall, background.distances(rows)[:, 0], rtol=1e-9)
+
+
+def test_a_background_that_was_estimated_apart_gets_no_shortcut():
+    random = np.random.default_rng(0)
+    shared = Gaussian(random.normal(size=(3, 30)), np.eye(30))
+    background = background_of(shared, np.array([5, 6, 7]))
+    assert shortcut_to(replace(background, factor=0.999 * background.factor), shared) is None

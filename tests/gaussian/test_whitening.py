@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mahalcli
-from mahalcli.gaussian.triangular import triangular_inverse, triangular_product
+from mahalcli.gaussian.triangular import triangular_inverse, triangular_product, triangular_square
 from tests import reference
 from tests.support import EXPECTED, X, assert_close, blobs, y
 
@@ -86,4 +86,5 @@ def test_triangular_routines_equal_the_general_ones(dim, rank):
     lower = np.tril(random.normal(size=(dim, dim))) + dim * np.eye(dim)
     rows = random.normal(size=(7, dim))
     assert_close(triangular_product(rows, lower[:, :rank]), rows @ lower[:, :rank])
-    assert_close(triangular_inverse(lower), np.linalg.inv(lower))
+    assert_close(triangular_square(lower[:, :rank]), lower[:, :rank] @ lower[:, :rank].T)
+    assert_close(triangular_inverse(lower.copy()), np.linalg.inv(lower))
