@@ -22,8 +22,7 @@ from sklearn.exceptions import ConvergenceWarning
 from timing import MAHAL, best, run, table
 
 import mahalcli
-from mahalcli.arrays import Array
-from mahalcli.gaussian.normalize import unit_rows
+from mahalcli.arrays import Array, unit_rows
 
 DRAWS = 10
 BATCHES = 1000

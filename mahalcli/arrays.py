@@ -1,4 +1,4 @@
-"""What every layer needs to know about arrays: their type, limits, precision and block size."""
+"""What every layer needs of arrays: their type, limits, precision, lengths and block size."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -12,8 +12,13 @@ Array = NDArray[Any]
 MAX_COLUMNS = 16_384
 MAX_CLASSES = 100_000
 FEWEST_BEHIND = 5  # distinct rows behind a prototype, a cluster or a text that a model keeps
+COMMON_VALUES = 200  # of one column, that are kept one by one
+PAIRED_COLUMNS = 40  # of a table, among which every pair is tried for a rule
+SKETCH_COLUMNS = 32  # to which rows are reduced, to tell roughly which are near each other
+ROUNDING = 1e-6  # a relative difference that a float32 copy can explain
 EMBEDDING_COLUMNS = 128  # from which a row's kind shows in its direction more than in its length
 
+NARROWEST_VECTOR = 16  # a shorter list is rather a box or a position than an embedding
 BFLOAT16_EPSILON = 2.0**-7
 
 
@@ -41,12 +46,11 @@ def apparent_epsilon(rows: Array) -> Array:
 
 def squared_lengths(rows: Array) -> Array:
     by_column = rows.strides[0] < rows.strides[1]  # where vecdot would jump through memory
-    lengths: Array = np.einsum("ij,ij->i", rows, rows) if by_column else np.vecdot(rows, rows)
-    return lengths
+    return np.asarray(np.einsum("ij,ij->i", rows, rows) if by_column else np.vecdot(rows, rows))
 
 
 def squared_distances(rows: Array, centres: Array) -> Array:
-    """(centres, rows)."""
+    """Gives the squared distance from each centre to each row, as (centres, rows)."""
     distances: Array = (-2 * centres) @ rows.T
     distances += squared_lengths(rows)
     distances += squared_lengths(centres)[:, None]
@@ -87,7 +91,7 @@ def blocks(length: int, size: int) -> Iterator[slice]:
 
 
 def as_objects(values: Sequence[Any]) -> Array:
-    """One entry for each value, even where the values are lists."""
+    """Makes an array with one entry for each value, even where the values are lists."""
     return np.fromiter(values, object, len(values))
 
 
@@ -105,4 +109,19 @@ def block_diagonal(parts: Sequence[Array]) -> Array:
     )
 
 
-NARROWEST_VECTOR = 16  # a shorter list is rather a box or a position than an embedding
+@np.errstate(all="ignore")
+def row_lengths(rows: Array) -> Array:
+    rows = rows.astype(np.float64, copy=False)
+    lengths: Array = np.sqrt(squared_lengths(rows))
+    # Squares of extreme values overflow or vanish; hypot is slow, but does neither.
+    extreme = (lengths < 1e-140) | (lengths > 1e140)
+    lengths[extreme] = np.hypot.reduce(rows[extreme], axis=1, initial=0.0)
+    return lengths
+
+
+def unit_rows(rows: Array) -> Array:
+    """A zero row has no direction, and stays zero."""
+    rows = rows.astype(np.float64)
+    lengths = row_lengths(rows)
+    rows /= np.where(lengths > 0, lengths, 1.0)[:, None]
+    return rows

@@ -35,7 +35,7 @@ _COMMAND = re.compile(r"`mahal (\w+)`")
 
 
 def in_python(message: str) -> str:
-    """With keywords in place of flags, and functions in place of commands."""
+    """Respells a message for Python: flags become keywords, and commands become functions."""
 
     def keyword(found: re.Match[str]) -> str:
         if found["off"]:
@@ -70,7 +70,7 @@ class ChangedSchema(MahalError):
 
 
 class TooFewRows(MahalError):
-    """To calibrate a model that promises verdicts."""
+    """There are too few rows to calibrate a model that promises verdicts."""
 
 
 class MahalWarning(UserWarning):
@@ -136,6 +136,6 @@ def check_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def check_share(flag: str, value: float, closed: bool = False) -> None:
-    """Between 0 and 1, which themselves are allowed if `closed`."""
+    """Refuses a value outside 0 to 1. The two ends are allowed only if `closed`."""
     if not (0 <= value <= 1 if closed else 0 < value < 1):
         raise MahalError(f"{flag} {value:g} is not between 0 and 1.", "For 5%, give 0.05.")

@@ -113,7 +113,7 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         return {"allow_nan": bool(self.auto)}
 
     def _settings(self, rows: Any, labels: Array | None) -> dict[str, Any]:
-        """Not from `get_params`, which gives a subclass's parameters in place of these."""
+        """Collects the keywords of `fit`. `get_params` would give a subclass's instead."""
         settings = {
             name: getattr(self, name)
             for name in signature(MahalanobisDetector).parameters

@@ -49,7 +49,7 @@ class NumpyMahalanobisHead:
         `ValueError` is raised and the head stays as it was.
         """
         rows, classes = self._training_rows(features, labels)
-        moments = self._moments_of(rows, classes)
+        moments = Moments.of(rows, classes, self.num_classes)
         precision = None
         if covariance_estimator is not None:
             covariance_estimator.fit(rows - moments.means[classes])
@@ -59,7 +59,7 @@ class NumpyMahalanobisHead:
     def partial_fit(self, features: ArrayLike, labels: ArrayLike) -> None:
         """Add rows to those seen so far. Equals one `fit`, without an estimator, on them all."""
         rows, classes = self._training_rows(features, labels)
-        moments = self._moments_of(rows, classes)
+        moments = Moments.of(rows, classes, self.num_classes)
         if self._moments is not None:
             moments.merge(self._moments)
         self._adopt(moments, max(self._epsilon, epsilon_of(rows.dtype)), None)
@@ -114,12 +114,6 @@ class NumpyMahalanobisHead:
             warn(f"Left out {left_out} with a label outside [0, {self.num_classes}).")
             rows, classes = rows[known], classes[known]
         return rows, classes.astype(np.intp)
-
-    def _moments_of(self, rows: Array, classes: Array) -> Moments:
-        moments = Moments.empty(self.num_classes, self.feature_dim)
-        for block in blocks(len(rows), block_rows(self.feature_dim)):
-            moments.add(rows[block], classes[block])
-        return moments
 
     def _adopt(self, moments: Moments, epsilon: float, precision: Array | None) -> None:
         if not moments.finite:

@@ -40,7 +40,7 @@ class Schema:
 
     @cached_property
     def features(self) -> tuple[Field, ...]:
-        """In the order of the feature matrix."""
+        """The features, in the order of the feature matrix."""
         return tuple(field for field in self.fields if field.role in FEATURE_ROLES)
 
     @property

@@ -13,7 +13,7 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~$&#@:!]")
 
 
 def visible(text: object) -> str:
-    """With escapes such as \\n and \\x1b in place of what would act rather than print."""
+    """Writes escapes such as \\n and \\x1b in place of what would act rather than print."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
@@ -28,14 +28,14 @@ def markdown(text: object) -> str:
 
 
 def markdown_code(text: object) -> str:
-    """For a table cell. Unlike escaped text, a code span is never made an emoji or a mention."""
+    """Makes a code span for a table's cell. Unlike escaped text, it is never made a mention."""
     content = visible(text).replace("|", r"\|")
     fence = "`" * (1 + max(map(len, re.findall("`+", content)), default=0))
     return f"{fence} {content} {fence}" if content.strip() else ""
 
 
 def as_text(value: object) -> str:
-    """Of any value that an input column can hold."""
+    """Spells any value that an input column can hold."""
     if isinstance(value, str):
         return value
     if isinstance(value, list | tuple | dict | bool):
@@ -48,7 +48,7 @@ def as_text(value: object) -> str:
 
 
 def json_ready(value: Any) -> Any:
-    """With text for what JSON has no type for, and null for NaN and infinity."""
+    """Converts what JSON has no type for to text, and NaN and infinity to null."""
     if isinstance(value, dict):
         return {as_text(key): json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -63,7 +63,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def score_text(value: float | None) -> str:
-    """With as many decimals in every row, so that a column of them lines up."""
+    """Formats a score with a fixed number of decimals, so that a column of them lines up."""
     if value is None or value != value:
         return ""
     return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e12 else f"{value:.3e}"
@@ -73,4 +73,7 @@ def score_text(value: float | None) -> str:
 NAMED = 3
 EXAMPLES = 5
 LISTED = 10
+LONGEST_CELL = 300  # characters in a report's table
+MOST_CELLS = 30  # of one row in a report
+MOST_ROWS_SHOWN = 1000  # in a list, a table or a map
 LONGEST_VALUE = 40  # characters of a cell that a sentence quotes

@@ -58,6 +58,6 @@ def test_help_works_without_dask(monkeypatch):
 
 
 def test_score_types_every_option_of_the_stream():
-    assert keywords(mahalcli.score) - {"texts"} == keywords(mahalcli.stream_scores) - {"review"}
+    assert keywords(mahalcli.score) - {"texts"} == keywords(mahalcli.stream_scores)
     with pytest.raises(TypeError, match="unexpected keyword argument 'aplha'"):
         mahalcli.fit(X, y, aplha=0.1)

@@ -82,7 +82,7 @@ class _Command(TyperCommand):
                 option.secondary_opts, option.show_default = [f"--{opposite}"], False
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """Those that matter most come first."""
+        """Lists the options in sections, with those that matter most first."""
         main = COMMANDS[self.name or ""].MAIN
         sections: dict[str, list[Any]] = {title: [] for title in SECTIONS}
         ranks = {name: rank for rank, name in enumerate(main)}

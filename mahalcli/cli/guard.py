@@ -1,5 +1,6 @@
 """The one place where errors become messages and exit codes."""
 
+import ctypes
 import gc
 import io
 import os
@@ -11,7 +12,6 @@ from functools import wraps
 from typing import Any, NoReturn, ParamSpec
 
 from mahalcli.cli.display.messages import say
-from mahalcli.cli.memory_cap import set_native_exit
 from mahalcli.errors import MahalError, MahalWarning, is_closed_pipe
 
 DONE, BATCH_FAILED, ERROR, INTERRUPTED, TERMINATED = 0, 1, 2, 130, 143
@@ -108,3 +108,27 @@ def _flush() -> None:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _is_capped() -> bool:
+    if sys.platform != "linux":
+        return False
+    import resource
+
+    limits = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
+
+
+def set_native_exit(code: int, message: str = "") -> None:
+    """Under a memory cap, makes C's exit() print this message and end with this code.
+
+    OpenBLAS calls exit(1) when it runs into the cap, and 1 would mean "the batch failed". C's exit
+    handlers run last in, first out, so the newest `_exit` among them sets the code.
+    """
+    if not _is_capped():
+        return
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(code), None)
+    if message:
+        libc.strdup.restype = ctypes.c_void_p
+        libc["__cxa_atexit"](libc.perror, ctypes.c_void_p(libc.strdup(message.encode())), None)

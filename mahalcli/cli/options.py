@@ -6,9 +6,11 @@ from typing import Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
+from mahalcli.cli import options as shared
 from mahalcli.errors import check_choice
 from mahalcli.inputs.names import public_name
 from mahalcli.model.calibration import DEFAULT_ALPHA
+from mahalcli.model.methods import METHODS
 
 DEFAULT_MODEL = "model.npz"
 INPUT = "A file or URL, a directory, a quoted glob, or - for standard input."
@@ -88,6 +90,7 @@ Header = Annotated[
     bool | None,
     Option("--header/--no-header", help="Whether a text table has one.", show_default=False),
 ]
+IdsKey = Annotated[str | None, Option(metavar="KEY", help="The array or column of the ids.")]
 Keep = Annotated[str | None, Option(metavar="COLUMNS", help="Show these columns too: a,b,c.")]
 Page = Annotated[str | None, file("--html", help="Also write a web page, to review the rows.")]
 ReportFormat = Annotated[str, choice("--format", ("table", "json"), "How to print the report.")]
@@ -167,10 +170,7 @@ class Side(Group):
     ids: Annotated[
         str | None, file("--ids", help="One id or text per row, shown in an id column.")
     ] = None
-    ids_key: Annotated[
-        str | None,
-        Option(metavar="KEY", help="The array or column of ids, in --ids or else FEATURES."),
-    ] = None
+    ids_key: IdsKey = None
     keep: Keep = None
 
 
@@ -226,3 +226,40 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+class Columns(shared.Group):
+    categories: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Take these as categories, even if numbers.")
+    ] = None
+    exclude: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Leave these out: names or patterns, a,b,f*.")
+    ] = None
+
+
+class Fitting(Columns):
+    """Each is None unless it was given, so that --auto knows which ones it may choose."""
+
+    auto: Annotated[
+        bool | None,
+        Option(
+            "--auto/--no-auto",
+            help="Choose the settings from the data. Default: all but for features with labels.",
+            show_default=False,
+        ),
+    ] = None
+    method: Annotated[str | None, shared.choice("--method", tuple(METHODS), "How to score.")] = None
+    normalize: Annotated[
+        bool | None,
+        Option(
+            "--normalize/--no-normalize",
+            help="Scale every row to unit length first.",
+            show_default=False,
+        ),
+    ] = None
+    rcond: shared.Rcond = None
+    clusters: shared.Clusters = None
+    no_labels: shared.NoLabels = False
+    neighbours: Annotated[
+        int | None, Option(metavar="K", help="Add the distance to the K nearest prototypes.")
+    ] = None

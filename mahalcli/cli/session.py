@@ -59,7 +59,7 @@ def check_outputs(outputs: list[str | None], *inputs: str | None) -> None:
 
 
 def model_output(output: str | None, model: str, force: bool, *inputs: str | None) -> str:
-    """Where a new model goes: to `output`, or else over `model`."""
+    """Chooses and checks the path for a new model: `output`, or else `model` itself."""
     if output is None and is_pipe(model):
         raise MahalError(f"The model comes from a pipe ({model}).", "Say where to save with -o.")
     name = model if output is None else output
@@ -69,6 +69,6 @@ def model_output(output: str | None, model: str, force: bool, *inputs: str | Non
 
 
 def guard_for(output: str | None, *models: str) -> Guard | None:
-    """Where the new model replaces one that it is made from. Call it before they are read."""
+    """Guards a model that is to be replaced in place. Call it before the models are read."""
     name = models[0] if output is None else output
     return Guard(name) if resolved(name) in map(resolved, models) else None

@@ -59,7 +59,7 @@ def _rules(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _own(name: str, table: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """One of `tables`, as the keywords of `monitor`."""
+    """Turns one [tables.NAME] section into keywords of `monitor`."""
     from mahalcli.operations.monitor import MonitorOptions
 
     options = {key: o for key, o in options.items() if o.name in MonitorOptions.__annotations__}
@@ -110,7 +110,7 @@ def _option(key: str, section: str, options: dict[str, Any], known: list[str]) -
 
 
 def _as_typed(key: str, value: Any, option: Any) -> Any:
-    """As it would be typed after its flag, so that the flag's own checks apply."""
+    """Spells a setting as it would be typed after its flag, so that the flag's checks apply."""
     values = value if isinstance(value, list) else [value]
     if option.is_flag:
         if not isinstance(value, bool):

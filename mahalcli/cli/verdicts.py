@@ -69,7 +69,7 @@ def report_verdict(
     *other_inputs: str | None,
     quiet: bool,
 ) -> None:
-    """`judge` also says whether it kept a column unasked, which no log should then get."""
+    """Runs `judge`, writes the reports and exits. A column that it kept unasked is only shown."""
     from mahalcli.gate.story import with_story
     from mahalcli.output.reports.content import verdict
 

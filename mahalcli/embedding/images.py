@@ -14,7 +14,7 @@ LIGHT = 200  # of 255. A drawing that is lighter would vanish on white
 
 
 def read_image(path: str) -> Any:
-    """None if it is unreadable."""
+    """Opens an image as RGB. Returns None if it is unreadable."""
     from PIL import Image, ImageOps
 
     try:
@@ -35,7 +35,7 @@ def read_image(path: str) -> Any:
 
 
 def _eight_bits(values: Any) -> Any:
-    """Raises ValueError where no value is finite."""
+    """Scales a deep image to 0-255. Raises ValueError where no value is finite."""
     finite = values[np.isfinite(values)]
     low, high = finite.min(), finite.max()
     full = next((scale for scale in FULL_SCALES if low >= 0 and high <= scale), None)

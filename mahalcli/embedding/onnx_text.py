@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mahalcli.arrays import Array, blocks, members_of
+from mahalcli.arrays import Array, blocks, members_of, unit_rows
 from mahalcli.embedding.pieces import Encode, InPieces
 from mahalcli.engines.threads import usable_cpus
 from mahalcli.errors import MahalError, listed
-from mahalcli.gaussian.normalize import unit_rows
 from mahalcli.schema import EncoderRecord
 
 DEFAULT = EncoderRecord(

@@ -51,5 +51,4 @@ def _pooled(vectors: Array, weights: Array, starts: Array) -> Array:
     """The mean is shorter than its pieces, and gets their length back."""
     means = np.add.reduceat(vectors * weights[:, None], starts)
     lengths = np.add.reduceat(np.linalg.norm(vectors, axis=1) * weights, starts)
-    pooled: Array = means * (lengths / np.maximum(np.linalg.norm(means, axis=1), 1e-30))[:, None]
-    return pooled
+    return np.asarray(means * (lengths / np.maximum(np.linalg.norm(means, axis=1), 1e-30))[:, None])

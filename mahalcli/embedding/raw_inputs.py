@@ -73,7 +73,7 @@ def open_raw(
     names_labels: bool,
     guesses: bool = False,
 ) -> list[RawInput]:
-    """With `guesses`, every input holds texts, whose column need not be named."""
+    """Opens the inputs and finds their texts or images. With `guesses`, no name is needed."""
     key = text or (known.column if known and known.kind == "text" else None)
     # These names tell a header from a first row, where all the cells are words.
     how, found = how._replace(features=(*how.features, *TEXT_NAMES, key or "")), list[RawInput]()
@@ -91,7 +91,7 @@ def open_raw(
 
 
 def _text_column(table: Any, how: ReadOptions, key: str | None, is_sure: bool) -> Column | None:
-    """None where the table is empty, or holds a model's features already."""
+    """Finds the column to embed. Returns None if the table is empty or has features already."""
     if table is not None and not isinstance(table, Table) and is_sure:
         raise MahalError(
             "The input holds arrays, and no texts.",
@@ -122,7 +122,7 @@ def _text_column(table: Any, how: ReadOptions, key: str | None, is_sure: bool) -
 
 
 def _images(folder: str, way: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each one's path, and the subfolders on the way to it."""
+    """Yields each image's path, with the subfolders on the way to it."""
     entries = location.entries(folder)
     for name in sorted(entries, key=natural_order):
         if name.startswith((".", "__")):  # such as ._cat.jpg and __MACOSX

@@ -116,7 +116,7 @@ def layer_names(encoder: Encoder) -> list[str]:
 
 
 class Embedding:
-    """From batches to batches with vectors. Its counts are complete once they have been read."""
+    """Adds vectors to Arrow batches. Its counts are complete once all have been read."""
 
     def __init__(self, column: Column, encoder: Encoder) -> None:
         self.column, self.encoder, self.rows = column, encoder, 0
@@ -128,7 +128,7 @@ class Embedding:
         return self.encoder.record._replace(column=self.column.key, long_texts=self._texts["long"])
 
     def of(self, table: Table, advance: Callable[[int], None]) -> Table:
-        """With the vectors after the table's own columns."""
+        """Gives the table with the vectors after its own columns."""
         names = layer_names(self.encoder)
         header = table.header and (*table.header, *names)
         read = partial(self._batches, table, advance)

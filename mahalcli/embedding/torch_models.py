@@ -24,7 +24,7 @@ Loaded = tuple[str, str | None, Callable[..., Any]]  # the weights' digest, the 
 
 
 def load_torch(name: str, kind: str, with_layers: bool) -> tuple[EncoderRecord, Encode]:
-    """From the Hugging Face hub or a folder, on a GPU if torch finds one."""
+    """Loads an encoder from the Hugging Face hub or a folder, on a GPU if torch finds one."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")

@@ -21,7 +21,7 @@ def _folders(controller: str) -> Iterator[Path]:
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:
-    """None at all where a file is absent, or says that there is no limit."""
+    """Reads the numbers in some files. There are none if a file is absent or sets no limit."""
     with suppress(OSError, ValueError):
         numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
         return numbers if min(numbers) > 0 else []
@@ -29,7 +29,7 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 
 
 def memory_limit() -> int | None:
-    """In bytes."""
+    """Gives the tightest limit on memory, in bytes."""
     names = "memory.max", "memory.limit_in_bytes"
     limits = (n for folder in _folders("memory") for name in names for n in _numbers(folder, name))
     return min(limits, default=None)

@@ -17,7 +17,7 @@ from mahalcli.engines import worker
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
 from mahalcli.engines.threads import Threads, usable_cpus
 from mahalcli.errors import MahalError, require, warn
-from mahalcli.inputs.dataset import Chunk, Dataset, count_rows
+from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.inputs.file import display_name, is_pipe
 from mahalcli.inputs.location import absolute
 from mahalcli.version import __version__
@@ -27,11 +27,10 @@ if TYPE_CHECKING:  # imported on use, so that the class can be listed without th
 
 R = TypeVar("R")
 
-CONNECT_SECONDS = 5
 FIRST_WORKER_SECONDS = 10
 LOST_WORKERS_SECONDS = 60
 FROZEN_SECONDS = 30  # without a heartbeat, which a worker sends every few seconds at least
-ANSWER_SECONDS = 5  # for the checks before the work. A busy worker is not waited for
+ANSWER_SECONDS = 5  # for a scheduler, or for a worker that is checked before the work
 PART_VALUES = 2**27  # the most features that one task reads, where a file can be divided
 PART_OUTPUT_VALUES = 2**22  # and the most scores that it sends back
 MERGE_FAN_IN = 4
@@ -74,7 +73,7 @@ class Cluster:
             )
             address = stack.enter_context(cluster)
         try:
-            return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            return Client(address, timeout=ANSWER_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise MahalError(
                 f"Cannot reach a Dask scheduler at {self.scheduler} ({error}).",
@@ -143,7 +142,7 @@ class Cluster:
                     )
         if data.rows is not None:
             return data
-        return data.with_rows(self.each_shard(_count_rows, data))
+        return data.with_rows(self.each_shard(lambda part, _: part.counted().rows or 0, data))
 
     def map(self, work: Callable[[Chunk], T], data: Dataset, plan: Pass) -> Iterator[T]:
         job = partial(worker.map_part, work, plan)
@@ -238,7 +237,7 @@ class Cluster:
             raise MahalError(f"Lost the scheduler at {self.scheduler}.", "Check its log.")
 
     def _live_workers(self) -> int:
-        """Raises for one that has stopped without dying."""
+        """Counts the workers, and raises an error for one that has frozen."""
         beats = self._client.run_on_scheduler(
             lambda dask_scheduler: {a: w.last_seen for a, w in dask_scheduler.workers.items()}
         )
@@ -274,7 +273,3 @@ class _Remote(Generic[T]):
         applied = self.cluster._submit(partial(worker.apply_to_outcome, function), self.future)
         result: R = self.cluster._fetch(applied)
         return result
-
-
-def _count_rows(part: Dataset, engine: Engine) -> int:
-    return count_rows(part.shards[0].features)

@@ -5,25 +5,59 @@ That beats threads inside BLAS, which leave the casts and reductions to one core
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from mahalcli.engines.base import A, Engine, Pass, Progress, T, no_progress
-from mahalcli.engines.blas import BlasLimit
 from mahalcli.engines.cgroups import cpu_limit
 from mahalcli.errors import MahalError
 from mahalcli.inputs.dataset import Chunk, Dataset
 
+_lock = threading.Lock()
+_users = 0
+_limiter: Any = None
 R = TypeVar("R")
 
 STATE_BUDGET = 2 * 2**30  # bytes for all threads' statistics; spare cores go to BLAS
+
+
+class BlasLimit:
+    """Limits BLAS's threads for the whole process. The first user sets it, the last lifts it."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._controller = ThreadpoolController()  # finding the libraries takes a millisecond
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        global _users, _limiter
+        with _lock:
+            if not _users:
+                _limiter = self._controller.limit(limits=self._threads, user_api="blas")
+                self._let_go()
+            _users += 1
+        try:
+            yield
+        finally:
+            with _lock:
+                _users -= 1
+                if not _users:
+                    _limiter.restore_original_limits()
+                    self._let_go()
+
+    def _let_go(self) -> None:
+        """From 3.8, threadpoolctl heeds only the thread that set a limit, until it ends a block."""
+        with self._controller.limit(limits=None):
+            pass
 
 
 def usable_cpus() -> int:
@@ -77,7 +111,7 @@ class Threads:
         return [job(part, self) for part in data.by_shard()]
 
     def each(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """For a few jobs whose products are too small to keep several cores busy."""
+        """Runs a few jobs side by side, where each is too small to keep several cores busy."""
         with ThreadPoolExecutor(self.threads) as pool, BlasLimit(1).held():
             return list(pool.map(work, items))
 

@@ -7,8 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from mahalcli.engines.base import A, Pass, T
-from mahalcli.engines.blas import BlasLimit
-from mahalcli.engines.threads import Threads
+from mahalcli.engines.threads import BlasLimit, Threads
 from mahalcli.errors import MahalError, hold_warnings
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.inputs.location import is_url, stamp
@@ -66,7 +65,7 @@ def apply_to_outcome(function: Callable[[Any], Any], outcome: Outcome) -> Outcom
 
 
 def file_sizes(paths: list[str]) -> list[int | None]:
-    """None for a file that cannot be read from here."""
+    """Gives each file's size, or None for one that cannot be read from here."""
 
     def size(path: str) -> int | None:
         with suppress(MahalError):

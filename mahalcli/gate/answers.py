@@ -24,7 +24,7 @@ class Accepted(NamedTuple):
 
 
 def accepted_changes(entries: Iterable[Mapping[str, Any]]) -> tuple[Accepted, ...]:
-    """From the [[accept]] tables of a settings file."""
+    """Parses the [[accept]] tables of a settings file."""
     found = []
     for entry in [entries] if isinstance(entries, Mapping) else entries:
         try:
@@ -64,11 +64,8 @@ def _holidays_of(where: str) -> Container[date]:
 
 def days_of(batch: str) -> tuple[date, date] | None:
     """The first and the last day of a period."""
-    number, period = calendar.number_of(batch), calendar.period_of(batch)
-    if number is None or period is None:
-        return None
-    start, stop = (calendar.start_of(n, period) for n in (number, number + 1))
-    return calendar.moment(start).date(), calendar.moment(stop - 1).date()
+    span = calendar.span_of(batch)
+    return span and (calendar.moment(span[0]).date(), calendar.moment(span[1] - 1).date())
 
 
 @dataclass(frozen=True)
@@ -97,11 +94,10 @@ class Answers:
         return [a for a in self.accepted if not a.until and a.since <= last]
 
     def length(self, batch: str) -> float:
-        """Of an hour or a day as a multiple of the usual, which a change of the clocks alters."""
-        number, period = calendar.number_of(batch), calendar.period_of(batch)
-        if not self.zone or number is None or period not in ("hour", "day"):
+        """Gives a period's length as a multiple of the usual. A change of the clocks alters it."""
+        start, stop = calendar.span_of(batch) or (0, np.inf)
+        if not self.zone or stop - start > calendar.DAY:
             return 1.0
-        start, stop = (calendar.start_of(n, period) for n in (number, number + 1))
         instants = np.arange(start - calendar.DAY, stop + calendar.DAY, 1800)
         wall = import_module("mahalcli.inputs.tables.times").on_the_wall(instants, self.zone)
         return float(np.sum((wall >= start) & (wall < stop)) * 1800 / (stop - start))

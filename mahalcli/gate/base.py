@@ -74,7 +74,7 @@ class Gate:
 
     @property
     def abilities(self) -> set[str]:
-        """Which of a test's `needs` the model meets."""
+        """The `needs` of tests that this model meets."""
         calibration = self.detector.calibration
         return (
             {"calibration", *(["baseline"] if calibration.baseline else [])}
@@ -119,7 +119,7 @@ _outlook = lru_cache(maxsize=4)(Outlook)
 
 
 class Bounds(NamedTuple):
-    """Of a statistic's values. Beyond `low` or `high` it warns, and beyond the others it fails."""
+    """The limits on a statistic. It warns beyond `low` or `high`, and fails beyond the others."""
 
     lowest: Array
     low: Array
@@ -171,7 +171,7 @@ class Statistic:
 
 
 def fault(name: str, clause: str, column: str = "", **more: Any) -> Statistic:
-    """For what is wrong whatever past batches were like."""
+    """Makes a statistic for something that is wrong whatever past batches were like."""
     return Statistic(name, 1.0, 0.0, lambda *_: clause, columns=(column,), **more)
 
 
@@ -189,11 +189,10 @@ def untested(why: str) -> Measurement:
 
 
 class GateTest:
-    """It keeps no state. The metrics whose names begin with its own belong to it."""
+    """One test of the gate, without state. It owns the metrics that begin with its name."""
 
     name: ClassVar[str]  # for --skip
     topic: ClassVar[str]  # for people
-    rank: ClassVar[int]  # in a report, where causes come before their symptoms
     title: ClassVar[str] = ""  # the key in `failures`, where that is not its name
     needs: ClassVar[str] = ""  # "calibration" or "baseline", which a model may lack
     all_well: ClassVar[str] = ""

@@ -72,7 +72,7 @@ KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def column_rules(columns: ColumnSettings) -> tuple[ColumnRule, ...]:
-    """Also checks every key and value."""
+    """Parses the `columns` table of the settings, and checks every key and value."""
     rules = []
     for column, settings in columns.items():
         if not isinstance(settings, Mapping):

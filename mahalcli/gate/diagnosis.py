@@ -1,4 +1,4 @@
-"""Where in a table a fault lies, and by how much its numbers are off."""
+"""What is wrong with a column of numbers, in words: how it changed, and in which rows."""
 
 from math import log, log10
 
@@ -14,15 +14,17 @@ from mahalcli.text import shortened
 
 NUMBERS = "The values of {}"  # the subject of whatever is wrong with them
 MOST_OF_BATCH = 0.7  # a value that has more of all the rows singles nothing out
-FEWEST_ROWS = 5
+FEWEST_ROWS = 5  # fewer may have something in common by chance
 # Seconds for minutes, hours for days, kilometres for miles, centimetres for inches, and so on.
 UNITS = 60, 3600, 24, 1.609, 2.54, 2.205, 1024
 NEAR_UNIT = 0.12  # as a logarithm
 LEAST_FACTOR = 1.4
+COMMON_VALUE = 0.1  # share of rows. A flag or a rating is described by it, not by its median
+CLEAR_FACTOR = 3  # of a change in spread that is worth telling beside a greater move
 
 
 def times_too(factor: float) -> str:
-    """Such as "about 60 times too large", or "" for what may be a mere change of level."""
+    """Says "about 60 times too large", or nothing for what may be a mere change of level."""
     size = max(factor, 1 / factor) if factor else np.inf
     if not LEAST_FACTOR <= size < np.inf:
         return ""
@@ -64,7 +66,7 @@ def where(detector: Detector, sample: BatchRows, at_fault: Array, column: str) -
 
 @np.errstate(all="ignore")
 def diagnosis(detector: Detector, sample: BatchRows, column: str) -> str | None:
-    """For a column of numbers whose wrong values share a factor or an offset."""
+    """Says by which factor or offset a column's wrong values are off, if they share one."""
     table = detector.table
     if not table or column not in table.names or table.is_category[j := table.names.index(column)]:
         return None
@@ -86,7 +88,7 @@ def diagnosis(detector: Detector, sample: BatchRows, column: str) -> str | None:
 
 
 def _how_far_off(values: Array, expected: Array, surprise: Array) -> str:
-    """Empty unless nearly all the values share one offset or one factor."""
+    """Puts the offset or the factor into words, if nearly all the values share it."""
     low, factor, high = np.quantile(np.nan_to_num(np.log(values / expected)), [0.15, 0.5, 0.85])
     least, offset, most = np.quantile(values - expected, [0.15, 0.5, 0.85])
     # An offset leaves the spread as it was, which a factor does not.
@@ -95,3 +97,39 @@ def _how_far_off(values: Array, expected: Array, surprise: Array) -> str:
     if keeps_spread and most - least < min(abs(offset) / 2, 4 * noise):
         return f"about {float(f'{abs(offset):.2g}'):,g} too {'high' if offset > 0 else 'low'}"
     return times_too(float(np.exp(factor))) if high - low < abs(factor) / 2 else ""
+
+
+def _apart(*values: float) -> list[str]:
+    """Formats some values with as many digits as it takes to tell them apart."""
+    for digits in (4, 7, 10, 13, 17):
+        texts = [f"{float(f'{value:.{digits}g}'):,.15g}" for value in values]
+        if len(set(texts)) >= len(set(values)):
+            break
+    return texts
+
+
+@np.errstate(all="ignore")
+def how_changed(before: Array, after: Array, ties: Array) -> str:
+    """The greatest change from one set of quantiles to another, in words."""
+    middle, (old_ties, new_ties) = len(before) // 2, ties
+    old, new = (np.ptp(quantiles[2:-2]) for quantiles in (before, after))  # from 6% to 94%
+    if after[0] == after[-1] or (after[1] == after[-2] and old > 0):
+        return f"is stuck at {after[middle]:.4g}"
+    ratios = after[4:-4] / before[4:-4]
+    logs = np.log(ratios)
+    if np.isfinite(logs).all() and np.ptp(logs) < 0.6 * abs(logs.mean()):  # one common factor
+        medians = "its median is {}, and was {}".format(*_apart(after[middle], before[middle]))
+        if words := times_too(float(np.median(ratios))):
+            return f"is {words}: {medians}"
+    if old_ties >= COMMON_VALUE and (new_ties >= COMMON_VALUE or not old > 0):
+        if abs(new_ties - old_ties) >= COMMON_VALUE / 2 or (after == before).all():
+            shares = f"{new_ties:.0%} of the rows, where it was in {old_ties:.0%}"
+            return f"is {before[middle]:.4g} in {shares}"
+        return "averages {}, where it averaged {}".format(*_apart(after.mean(), before.mean()))
+    moved = "moved from a median of {} to {}".format(*_apart(before[middle], after[middle]))
+    scaled = f"{'widened' if new > old else 'narrowed'} to {new / old:.3g} times its spread"
+    # Each change as the shift that it gives the outer quantiles.
+    if abs(new - old) / 2 > abs(move := after[middle] - before[middle]):
+        return f"{scaled}, and {moved}" if abs(move) > old / 10 else scaled
+    is_scaled = not 1 / CLEAR_FACTOR < new / old < CLEAR_FACTOR
+    return moved + (f", and {scaled}" if is_scaled and old > 0 else "")

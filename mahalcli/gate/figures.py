@@ -27,21 +27,21 @@ Chart = Quantiles | Shares
 
 
 def percent(share: float) -> str:
-    """With decimals only where a small share needs them."""
+    """Formats a share, with decimals only where a small one needs them."""
     if 0 < share < 0.00095:
         return f"{100 * share:.2g}%" if share > 1e-6 else "under 0.0001%"
     return f"{share:.0%}" if share == 0 or 0.095 <= share <= 0.99 or share == 1 else f"{share:.1%}"
 
 
 def figure(value: float) -> str:
-    """In a table's own units: whole from 100 on, and never with an exponent below 10^15."""
+    """Formats a value in a table's own units: whole from 100 on, and seldom with an exponent."""
     if not abs(value) < 1e15 or 0 < abs(value) < 1e-4:
         return f"{value:.3g}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(float(f'{value:.3g}'), 8) + 0:g}"
 
 
 def rounded(value: float) -> float:
-    """To two digits, for a figure that follows "about"."""
+    """Rounds to two digits, for a figure that follows "about"."""
     return float(f"{value:.2g}")
 
 

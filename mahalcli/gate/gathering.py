@@ -117,7 +117,7 @@ class Gatherer:
         return [wanted[start::count] for start in range(count)]
 
     def scored(self, gate: Gate, chunk: Chunk, places: Array | slice = slice(None)) -> BatchRows:
-        """Some of a chunk's rows."""
+        """Scores some of a chunk's rows, and keeps their columns for the tests."""
         if not gate.detector.dim:  # it is judged without a model
             chunk = chunk._replace(features=chunk.features[:, :0], misfits=())
         # Without the columns, no rule of cells applies. The gate has its own tests for those.

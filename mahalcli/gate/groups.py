@@ -11,9 +11,7 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.scores import RowArrays, Scores
 from mahalcli.model.search import LEAST_LISTED, GroupSearch, main_column
 from mahalcli.stats.repeats import row_hashes
-from mahalcli.text import EXAMPLES, NAMED
-
-LISTED_ROWS = 1000
+from mahalcli.text import EXAMPLES, MOST_ROWS_SHOWN, NAMED
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +46,7 @@ class Group:
     @property
     def examples(self) -> list[dict[str, Any]]:
         """The most typical rows that are not copies of each other."""
-        hashes = row_hashes(self.members.features[:LISTED_ROWS])
+        hashes = row_hashes(self.members.features[:MOST_ROWS_SHOWN])
         some = self.members.select(np.sort(np.unique(hashes, return_index=True)[1])[:EXAMPLES])
         columns = {"row": some.row} | ({} if some.id is None else {"id": some.id})
         columns |= {f"input_{k}" if k in columns else k: v for k, v in some.kept.items()}
@@ -60,7 +58,7 @@ class Group:
         facts = {key: getattr(self, key) for key in keys}
         if self.by_batch:
             facts |= {"by_batch": self.by_batch, "first_seen": self.first_seen}
-        return facts | {"rows": self.rows[:LISTED_ROWS], "examples": self.examples}
+        return facts | {"rows": self.rows[:MOST_ROWS_SHOWN], "examples": self.examples}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +77,7 @@ class Search:
         return Members(some.classes, some.row, *facts, id=some.id, kept=some.kept)
 
     def groups(self, members: Members, weight: float = 1.0) -> list[Group]:
-        """`weight` is the rows of the batch that each of these members stands for."""
+        """Builds the groups. Each member stands for `weight` rows of the batch."""
         groups: list[Group] = []
         strengths = np.array([each.strength for each in self.found.candidates]) / self.limit
         listed = min(np.sum(strengths >= LEAST_LISTED), np.sum(strengths > 1) + NAMED)
@@ -93,7 +91,7 @@ class Search:
 
 
 def class_name(detector: Detector, label: object) -> str:
-    """Empty for the number of a cluster, which means nothing to a reader."""
+    """Names a class for people. A cluster's number means nothing to them, so it gets none."""
     is_number = detector.settings.no_labels and str(label).isdecimal()
     return "" if is_number or label is None else str(label)
 
@@ -110,7 +108,7 @@ def renumbered(groups: list[Group]) -> list[Group]:
 def with_ids(
     groups: list[Group], rows: list[int], ids: Ids, total: int
 ) -> tuple[list[Group], Array]:
-    """Also the ids of some other rows, since a file of ids is read once."""
+    """Gives the groups' members their ids, and finds those of `rows` in the same reading."""
     parts = [group.members.row for group in groups]
     found = ids.at(np.concatenate([*parts, np.array(rows, int)]), total)
     *own, others = np.split(found, np.cumsum([len(part) for part in parts], dtype=int))

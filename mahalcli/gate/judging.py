@@ -44,7 +44,7 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """Of one test, on one batch."""
+    """What one test found in one batch."""
 
     reason: str  # one plain sentence, also where it passed
     tested: bool = True

@@ -13,14 +13,14 @@ import numpy as np
 
 from mahalcli.arrays import Array
 from mahalcli.gate.figures import figure, percent
-from mahalcli.model.forms import FORMS, has_form
+from mahalcli.model.cell_rules import FORMS, has_form
 from mahalcli.schema import Field
 from mahalcli.stats.beta_binomial import share_angle
 from mahalcli.stats.calendar import DAY
 
 
 class Scale(NamedTuple):
-    """On which a metric is forecast, since its noise is about even there."""
+    """The scale on which a metric is forecast, since its noise is about even there."""
 
     forward: Callable[[Array], Array]
     back: Callable[[Array], Array]
@@ -79,7 +79,7 @@ def _misfits(cells: Cells) -> Array:
 
 
 def _texts(function: Callable[[Any], Array]) -> Callable[[Cells], Array]:
-    """From a function of a column's distinct texts."""
+    """Makes a metric's `of_rows` from a function of a column's distinct texts."""
     return lambda cells: np.append(function(cells.values.typed.dictionary), np.nan)[
         cells.values.codes
     ]

@@ -45,7 +45,7 @@ WIDEST_RATIO = log(4)  # to the expected rows, however unsteady past batches wer
 
 
 class Expectation(NamedTuple):
-    """Of some series in one batch, on their scale. NaN where too few batches were measured."""
+    """The forecast of some series for one batch, on their scale. NaN where there is none."""
 
     value: Array
     spread: Array
@@ -158,7 +158,7 @@ class Outlook:
         return Expectation(value, spread, doubt, periods, chance, highest, since)
 
     def outliers(self, name: str) -> Array:
-        """(batches, columns): 1 or -1 where a past value lay far above or below its own past."""
+        """Marks past values far above or below their forecast with 1 or -1, by batch."""
         return self.settled.outliers[:, self._spans.get(name, slice(0))]
 
     def standing_out(self) -> dict[str, list[str]]:
@@ -196,7 +196,7 @@ class Outlook:
 
     @cached_property
     def empty_periods(self) -> list[str]:
-        """Between the first and the last past batch, holidays aside."""
+        """The periods without rows between the first and the last batch, holidays aside."""
         numbers = {n for n in map(calendar.number_of, self.history.names) if n is not None}
         first = min(numbers, default=0)
         span = range(first, min(max(numbers, default=0), first + 10 * len(numbers)))
@@ -221,7 +221,7 @@ def owner(series: str, column: str) -> str:
 def sampling_noise(
     metric: Metric, expected: Array, value: Array, error: Array, usual_error: Array, spread: Array
 ) -> Array:
-    """Of a metric on its scale, were the rows drawn independently. Many tables are steadier."""
+    """Gives the noise of a metric on its scale, if rows were drawn independently."""
     if metric.scale is SHARE:
         return error
     poisson = 2 / (np.exp(expected / 2) + np.exp(np.nan_to_num(value) / 2))
@@ -238,7 +238,7 @@ def sampling_noise(
 
 
 def harmless_change(metric: Metric, expected: Array, spread: Array, side: int = 1) -> Array:
-    """On the metric's scale. A count that hardly ever moved has less of it."""
+    """Gives the change that is too small to tell of. It is less for a very steady count."""
     if metric.scale is SHARE:
         share = metric.scale.back(expected)
         change = metric.harmless + HARMLESS_RISE * np.minimum(share, 1 - share)

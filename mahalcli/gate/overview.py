@@ -36,10 +36,6 @@ class FileCount:
     max_flagged: int  # that it would be allowed on its own
 
 
-def _worst_first(rows: Scores) -> Array:
-    return np.lexsort((rows.row, rows.score, rows.standing, ~rows.invalid))[:LISTED]
-
-
 class Overview:
     """What the reports show of all the rows, whichever tests run."""
 
@@ -58,11 +54,11 @@ class Overview:
         self._count(np.array(counts))
         self.scores.add(scores.row[valid], scores.score[valid])
         flagged = np.flatnonzero(scores.flagged)
-        worst = scored.select(flagged[_worst_first(scores.select(flagged))])
+        worst = scored.select(flagged[scores.select(flagged).strangest(LISTED)])
         if gate.detector.table and len(worst.scores):
             why = explain(gate.detector, worst.scores, worst.features, worst.texts).reason
         else:
-            why = reasons(gate.detector, worst.scores)
+            why = reasons(gate.detector, worst.scores, worst.features)
         labels = as_objects(worst.scores.label.tolist())
         self._keep_worst([replace(worst.scores, reason=why, lift=None, value=labels)])
 
@@ -79,7 +75,7 @@ class Overview:
     def _keep_worst(self, more: list[Scores]) -> None:
         if any(map(len, more)):
             rows = Scores.join(self.worst + more)
-            self.worst = [rows.select(_worst_first(rows))]
+            self.worst = [rows.select(rows.strangest(LISTED))]
 
     def worst_rows(self, files: list[FileCount]) -> list[WorstRow]:
         starts, found = np.cumsum([0, *(file.rows for file in files)]), []

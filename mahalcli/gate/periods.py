@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine, Pass
 from mahalcli.gate.outlook import Outlook
 from mahalcli.gate.splitting import MOST_BATCHES, NO_VALUE, Extent, Split, split_by_files
-from mahalcli.inputs.dataset import Chunk, Dataset
+from mahalcli.inputs.dataset import Dataset
 from mahalcli.stats import calendar
 from mahalcli.stats.forecast import FEWEST_BATCHES
 
@@ -34,7 +33,7 @@ def arrival_period(hours: Mapping[int, int], may_be_hours: bool = True) -> str |
 
 
 def as_learnt(split: Split, outlook: Outlook, data: Dataset, is_asked: bool) -> Split:
-    """With the periods that should have had rows. Unless `is_asked`, the user named no key."""
+    """Adds the periods that should have had rows. `is_asked` says that the user gave --by."""
     history = outlook.history
     periods = [name for name in split.names if name != NO_VALUE]
     if not (
@@ -73,10 +72,9 @@ def as_learnt(split: Split, outlook: Outlook, data: Dataset, is_asked: bool) -> 
 
 def covered(name: str, extent: Extent, is_first: bool, is_last: bool) -> float:
     """The share of a week or a month that lies between the first and the last day of the input."""
-    period, number = calendar.period_of(name), calendar.number_of(name)
-    if period not in ("week", "month") or number is None:
+    start, stop = (end // calendar.DAY for end in calendar.span_of(name) or (0, 0))
+    if stop - start < 7:
         return 1.0
-    start, stop = (calendar.start_of(n, period) // calendar.DAY for n in (number, number + 1))
     first = extent.earliest // calendar.DAY if is_first else start
     end = extent.latest // calendar.DAY + 1 if is_last else stop
     share = (end - first) / (stop - start)
@@ -88,14 +86,10 @@ def hours_of(seconds: Array) -> Counter[int]:
     return Counter(dict(zip(hours.astype(int).tolist(), rows.tolist(), strict=True)))
 
 
-def _hours_in(column: str, chunk: Chunk) -> Counter[int]:
-    return hours_of(chunk.columns[column].numbers)
-
-
 def count_hours(data: Dataset, column: str, engine: Engine) -> Counter[int]:
     """The rows of a table in each hour since 1970."""
+    data, plan = data.only_column(column), Pass("Finding periods", 2**16)
     hours: Counter[int] = Counter()
-    plan = Pass("Finding periods", 2**16)
-    for found in engine.map(partial(_hours_in, column), data.only_column(column), plan):
+    for found in engine.map(lambda chunk: hours_of(chunk.columns[column].numbers), data, plan):
         hours.update(found)
     return hours

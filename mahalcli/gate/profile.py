@@ -30,11 +30,11 @@ from mahalcli.gate.metrics import (
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.schema import FLAG, Field, Schema
 from mahalcli.stats.calendar import DAY
+from mahalcli.stats.column_counts import MOST_VALUES
 from mahalcli.stats.repeats import Distinct, hashes_together, row_hashes
 
 SKETCHED = 4096  # distinct values of a column that are kept for a batch
 MOST_KEYS = 8  # whose values are each followed, and numbers that are added up for each value
-MOST_VALUES = 5000  # of a key in one batch, beyond which the smallest are dropped
 MOST_SKETCHED_COLUMNS = 60
 ALL_COLUMNS = ""  # the name of the sketch of whole rows
 # For each series: its columns, their values, and the standard errors on the metric's scale.
@@ -132,7 +132,7 @@ def add_counts(total: dict[Any, Any], more: dict[Any, Any]) -> None:
 
 @np.errstate(all="ignore")
 def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict[int, Profile]:
-    """Of the rows of each wanted batch. `batches` has each row's."""
+    """Profiles the rows of each wanted batch. `batches` has each row's batch."""
     present, places = np.unique(batches, return_inverse=True)
     columns, count = chunk.columns, len(present)
     gaps = {name: values.gaps for name, values in columns.items()}
@@ -174,7 +174,7 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
 
 
 def _sums(places: Array, count: int, values: Array) -> Array:
-    """For each batch. Most chunks lie within one."""
+    """Adds up the values of each batch. Most chunks lie within one."""
     return np.bincount(places, values, count) if count > 1 else np.array([values.sum()])
 
 

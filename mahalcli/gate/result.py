@@ -27,7 +27,7 @@ class BatchResult(FileCount):
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of one test, over all the batches."""
+    """What one test found, over all the batches."""
 
     name: str
     passed: bool
@@ -47,7 +47,7 @@ class Failure(NamedTuple):
 
 
 class Line(NamedTuple):
-    """Of the story."""
+    """One sentence of a report, with the failure that it tells of."""
 
     text: str
     failure: Failure
@@ -74,20 +74,20 @@ class Evidence(NamedTuple):
     warning_story: tuple[Line, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckResult:
-    rows: int
-    flagged: int
-    max_flagged: int
-    invalid: int
+    rows: int = 0
+    flagged: int = 0
+    max_flagged: int = 0
+    invalid: int = 0
     alpha: float
     rule: str  # how `max_flagged` came about
     failures: dict[str, list[str]]  # the reasons under each test's title; empty where it passed
     files: list[FileCount]
-    worst: list[WorstRow]
+    worst: list[WorstRow] = field(default_factory=list)
     batches: list[BatchResult]
     tests: list[Outcome]
-    groups: list[Group] = field(compare=False)
+    groups: list[Group] = field(default_factory=list, compare=False)
     evidence: Evidence = field(repr=False, compare=False)
 
     @property
@@ -110,7 +110,7 @@ class CheckResult:
 
     @property
     def changed_columns(self) -> list[str]:
-        """Those that a failed test names. The changed distributions come first, greatest first."""
+        """The columns that a failed test names. The most changed distribution comes first."""
         failures = self.evidence.failures
         causes = [f for f in failures if not f.test.is_symptom and f.worst.columns] or failures
         # Rows that came twice repeat their keys, and lost rows are lost from some hours.
@@ -121,11 +121,11 @@ class CheckResult:
 
     @property
     def name(self) -> str:
-        """Of the table or the files."""
+        """The name of the table or of the files."""
         return self.evidence.name
 
     def without_kept(self) -> "CheckResult":
-        """Without the values of the kept columns."""
+        """Drops the values of the kept columns, which a log should not get."""
         worst = [replace(row, kept={}) for row in self.evidence.worst]
         groups = [replace(g, members=replace(g.members, kept={})) for g in self.groups]
         evidence = self.evidence._replace(worst=worst)
@@ -133,17 +133,9 @@ class CheckResult:
 
     def to_dict(self) -> dict[str, Any]:
         """What `mahal check --format json` prints."""
-        keys = (
-            "passed",
-            "reasons",
-            "warnings",
-            "advice",
-            "rows",
-            "flagged",
-            "max_flagged",
-            "invalid",
-        )
-        report = {key: getattr(self, key) for key in (*keys, "alpha", "rule", "failures")}
+        verdict = "passed", "reasons", "warnings", "advice"
+        counts = "rows", "flagged", "max_flagged", "invalid", "alpha", "rule"
+        report = {key: getattr(self, key) for key in (*verdict, *counts, "failures")}
         for key in ("files", "worst", "tests"):
             report[key] = [asdict(item) for item in getattr(self, key)]
         for row in report["worst"]:

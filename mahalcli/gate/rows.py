@@ -30,7 +30,7 @@ class BatchRows(NamedTuple):
         )
 
     def column(self, name: str) -> Any:
-        """Its typed `Values` in these rows, or None."""
+        """Gives a column's typed `Values` in these rows, or None if there is no such column."""
         return self.columns[name].take(self.places) if name in self.columns else None
 
 

@@ -45,7 +45,7 @@ COUNTER_DIGIT = log(1.34)  # in length, that a code may gain as its counter grow
 
 
 def metric_statistics(gate: Gate, test: str, batch: Batch) -> list[Statistic]:
-    """Those of one test."""
+    """Turns the metrics of one test into statistics with bounds."""
     found, outlook = [], gate.outlook
     for name in dict.fromkeys([*batch.metrics, *(outlook.series if outlook else ())]):
         if (metric := metric_of(name)) and metric.test == test and _applies(gate, metric, batch):
@@ -78,7 +78,7 @@ def _applies(gate: Gate, metric: Metric, batch: Batch) -> bool:
 def _expectation(
     gate: Gate, metric: Metric, name: str, columns: tuple[str, ...], batch: Batch
 ) -> Expectation | None:
-    """From the past batches, or else from all the training rows as one."""
+    """Forecasts a metric from the past batches, or else from all the training rows."""
     facts = gate.detector.encoding.facts
     past = gate.outlook and gate.outlook.expectation(name, columns, batch.name)
     # Stray rows are in no past batch, but do count in all the batches together.

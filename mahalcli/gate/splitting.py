@@ -10,6 +10,7 @@ import numpy as np
 from mahalcli.arrays import Array, block_rows
 from mahalcli.engines.base import Engine, Pass
 from mahalcli.errors import MahalError
+from mahalcli.gate.profile import add_counts
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.inputs.options import BY_FILE, BY_NOTHING
 from mahalcli.inputs.source import natural_order
@@ -88,7 +89,7 @@ class Key(NamedTuple):
 
 
 def key_for(by: str | None, data: Dataset) -> Key | None:
-    """None unless a column of the data splits the rows."""
+    """Finds the column that splits the rows into batches, if there is one."""
     fields = [s.features.schema for s in data.shards if s.features.rows != 0] or [data.schema]
     found = [
         next((f for f in schema.fields if f.role == "batch"), None) if schema else None
@@ -107,7 +108,7 @@ def key_for(by: str | None, data: Dataset) -> Key | None:
 
 
 class Extent(NamedTuple):
-    """Of a batch's rows. The numbers count through all the input."""
+    """A batch's size, its first and last row numbers, and its earliest and latest time."""
 
     rows: int
     first: int
@@ -156,12 +157,13 @@ def split_rows(data: Dataset, by: str | None, key: Key | None, engine: Engine) -
     found: dict[str, Extent] = {}
     plan = Pass("Finding batches", block_rows(data.dim))
     for extents in engine.map(partial(extents_of, key), data.only_column(key.column), plan):
-        add_extents(found, extents, key)
+        add_counts(found, extents)
+        check_count(len(found), key.column)
     return Split([], [], None, key).with_extents(found) if found else split_by_files(data, False)
 
 
 def split_by_files(data: Dataset, each_file: bool) -> Split:
-    """Or else by argument."""
+    """Makes a batch of each file, or else of each argument."""
     names: list[str] = []
     shards: list[list[int | None]] = []
     of_shard = []
@@ -197,12 +199,6 @@ def extents_of(key: Key, chunk: Chunk) -> dict[str, Extent]:
     )
     first, last, earliest, latest = folds
     return dict(zip(names, map(Extent, sizes.tolist(), first, last, earliest, latest), strict=True))
-
-
-def add_extents(found: dict[str, Extent], more: dict[str, Extent], key: Key) -> None:
-    for name, extent in more.items():
-        found[name] = found[name] + extent if name in found else extent
-    check_count(len(found), key.column)
 
 
 def _in_order(name: str) -> tuple[bool, float, object]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mahalcli.errors import counted, listed
 from mahalcli.gate.answers import days_of
+from mahalcli.gate.checks import RANKS
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import percent
 from mahalcli.gate.groups import Group, class_name
@@ -13,6 +14,7 @@ from mahalcli.gate.result import CheckResult, Failure, Line
 from mahalcli.stats.calendar import period_of
 from mahalcli.text import EXAMPLES, NAMED, as_text, shortened
 
+LONGEST_DELAY = 31  # days, beyond which rows are not merely late
 LONGEST_EXAMPLE = 80
 SIDE_EFFECTS = "columns: total", "formats: decimals"  # of a column's wrong values
 OF_VALUES = "columns", "relations", "categories"  # the tests whose faults make rows look new
@@ -28,7 +30,7 @@ def example_parts(example: dict[str, Any]) -> tuple[str, str]:
 
 
 def presence(group: Group, rows: dict[str, int]) -> str:
-    """Such as "since 2026-03-04: 0.8% to 5.4% of rows". `rows` has those of each batch."""
+    """Says when a group was there, as in "since 2026-03-04: 0.8% to 5.4% of rows"."""
     names = list(group.by_batch)
     later = names[names.index(group.first_seen or names[0]) :]
     while len(later) > 1 and not group.by_batch[later[-1]]:
@@ -120,7 +122,7 @@ def _once_each(failures: list[Failure]) -> list[Failure]:
 
 
 def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[Failure]:
-    """Those among the other failures of which this one may be only a sign."""
+    """Finds the other failures of which this one may be only a symptom."""
     test, others = failure.test, [cause for cause in causes if cause is not failure]
     names = ["encoder"] if test.is_symptom or test.name in ("columns", "duplicates") else []
     if test.name in ("keys", "rows"):
@@ -207,7 +209,7 @@ def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) 
         return (
             follows,
             2 * len(line.failure.batches) < longest,
-            test.rank,
+            RANKS[test.name],
             -line.failure.worst.excess,
         )
 
@@ -242,7 +244,10 @@ def advice(result: CheckResult) -> str:
     if not (first := days_of(failure.since or names[0])) or not (last := days_of(names[-1])):
         return ""
     if failure.worst.statistic == "times: no rows" and evidence.gate.window:
-        late = (last[1] - first[0]).days + 1
+        if (late := (last[1] - first[0]).days + 1) > LONGEST_DELAY:
+            return (
+                f"If this is an old copy of the table, judge it as of then with --now {first[0]}."
+            )
         return (
             f"If rows always come this late, pass --delay {late}d. If it was a holiday, pass "
             f"--holidays with your country, or --holidays {last[1]}. If the table is no log, set "

@@ -9,12 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from mahalcli.arrays import FEWEST_BEHIND, Array, block_rows, members_of
+from mahalcli.arrays import FEWEST_BEHIND, PAIRED_COLUMNS, Array, block_rows, members_of
 from mahalcli.engines.base import Engine, Pass
 from mahalcli.errors import warn
 from mahalcli.gate.base import Counts, Gate
-from mahalcli.gate.checks._formulas import MOST_COLUMNS, formulas_in
 from mahalcli.gate.checks.classes import label_column, label_counts
+from mahalcli.gate.checks.relations import formulas_in
 from mahalcli.gate.checks.repeated import fingerprint
 from mahalcli.gate.figures import percent
 from mahalcli.gate.metrics import (
@@ -41,7 +41,7 @@ from mahalcli.gate.splitting import NO_VALUE, Split
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
-from mahalcli.model.facts import Facts
+from mahalcli.model.encoding import Facts
 from mahalcli.model.history import History, Series
 from mahalcli.schema import Field
 from mahalcli.stats.forecast import FEWEST_BATCHES
@@ -66,7 +66,7 @@ class Survey:
 
     @property
     def numeric(self) -> list[Field]:
-        return [f for f in self.plan.fields if f.kind in ("number", "time")][: 2 * MOST_COLUMNS]
+        return [f for f in self.plan.fields if f.kind in ("number", "time")][: 2 * PAIRED_COLUMNS]
 
     def add(self, chunk: Chunk) -> None:
         batches = self.split.batches(chunk)
@@ -87,7 +87,7 @@ class Survey:
         self.sample.merge(other.sample)
 
     def history(self, by: str, batches: list[int]) -> History:
-        """Of these batches, which are in order."""
+        """Measures these batches, which are in order, and stacks their series."""
         found, seen = [], dict[str, Array]()
         for rank, k in enumerate(batches):
             # Against the first few batches, most values are still new.
@@ -203,7 +203,7 @@ def surveyed(gate: Gate, data: Dataset, split: Split, engine: Engine) -> Survey:
 
 
 def whole_batches(survey: Survey, by: str) -> list[int]:
-    """Those that can be learnt from. Empty, with a warning, where there are too few."""
+    """Picks the batches to learn from. With too few, it warns and picks none."""
     split = survey.split
     past = [k for k in sorted(survey.profiles) if split.names[k] != NO_VALUE]
     for end in (0, -1) if split.key and len(past) > FEWEST_BATCHES + 1 else ():

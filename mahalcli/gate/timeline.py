@@ -73,7 +73,7 @@ def first_clear(counts: Array, sizes: Array) -> int:
 
 
 def merged(groups: list[Group], others: list[Group]) -> list[Group]:
-    """With those of the others that are significant, and that no significant group covers."""
+    """Adds those of `others` that are significant, and that no significant group covers."""
     for group in (group for group in others if group.significant):
         alike = [g for g in groups if np.isin(g.members.row, group.members.row).any()]
         if not any(other.significant for other in alike):

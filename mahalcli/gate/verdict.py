@@ -9,7 +9,7 @@ import numpy as np
 from mahalcli.engines.base import Engine
 from mahalcli.errors import listed
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, untested
-from mahalcli.gate.checks import flagged, groups, repeated
+from mahalcli.gate.checks import flagged, repeated
 from mahalcli.gate.drift import without_drift
 from mahalcli.gate.gathering import ChunkTally, Gatherer, Tally
 from mahalcli.gate.groups import Group
@@ -174,7 +174,7 @@ class Verdict:
 
     def _forget_weak_groups(self) -> None:
         """Groups hold rows, so only those of the clearest batches stay."""
-        found = self.findings.get(groups.TEST.name, [])
+        found = self.findings.get("groups", [])
         holding = [k for k, one in enumerate(found) if one.finding.search]
         clear = [k for k in holding if found[k].finding.problems]
         clear.sort(key=lambda k: -found[k].finding.problems[0].excess)
@@ -246,11 +246,11 @@ class Verdict:
             yield from found.values()
 
     def groups(self, most_members: int | None) -> list[Group]:
-        """Those of all the rows, and those that only one batch shows clearly.
+        """Gives the groups of all the rows, and those that only one batch shows clearly.
 
         Beyond about `most_members`, the members are a sample and the counts are estimates.
         """
-        parts, whole = list(self.findings.get(groups.TEST.name, ())), Finding("")
+        parts, whole = list(self.findings.get("groups", ())), Finding("")
         if parts and (len(self._batches) == 1 or parts[-1].batch is None):
             whole = parts.pop().finding
         parts = sorted(

@@ -12,7 +12,7 @@ from mahalcli.gaussian.triangular import triangular_inverse, triangular_product
 
 @np.errstate(all="ignore")
 def background_of(shared: Gaussian, counts: Array) -> Gaussian:
-    """Its covariance is the classes' own, however that was estimated, plus that of their means.
+    """Builds the Gaussian whose covariance is the classes' own plus that of their means.
 
     The two distances then cancel along every direction that the classes do not span. A background
     that is estimated apart leaves a remainder there, by which far rows would look normal.

@@ -20,7 +20,7 @@ def patterns_of(mask: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def fill_gaps(centred: Array, precision: Array, uncertainty: Array | None = None) -> Array:
-    """With each NaN replaced by its expected value, -P_gg⁻¹ P_go x_o for gaps g and the others o.
+    """Replaces each NaN by its expected value, -P_gg⁻¹ P_go x_o for gaps g and the others o.
 
     A filled row's Mahalanobis distance is then exactly that over the cells that it has. The
     fills' own covariance, P_gg⁻¹ for each row, is added to `uncertainty`.

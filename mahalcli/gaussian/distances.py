@@ -33,7 +33,7 @@ class Gaussian:
         return triangular_square(self.factor)
 
     def block(self, columns: slice) -> "Gaussian":
-        """Of some columns that are independent of the others, as layers are."""
+        """Gives the Gaussian of some columns that are independent of the rest, as a layer is."""
         factor = self.factor[columns]
         factor = np.ascontiguousarray(factor[:, factor.any(axis=0)])
         return replace(self, means=self.means[:, columns], factor=factor)
@@ -96,7 +96,7 @@ class Gaussian:
         return classes, distances
 
     def _expand(self, rows: Array) -> tuple[Array, Array]:
-        """For whitened rows y and means m: ‖y‖² and y·m - ‖m‖²/2, so d² = first - 2·second."""
+        """Gives ‖y‖² and y·m - ‖m‖²/2 of whitened rows y and means m. d² = first - 2·second."""
         centre, factor, means, half_norms = self.whitened
         if len(rows) == 1:  # the buffers would cost more than the products
             white = self.whiten(rows)
@@ -122,7 +122,7 @@ class Gaussian:
         return norms, closeness
 
     def _cancelled(self, distances: Array, norms: Array) -> Array:
-        """Where the expansion overflowed, or lost more digits than the dtype can spare."""
+        """Marks where the expansion overflowed, or lost more digits than the dtype can spare."""
         smallest_share = 1e-4 if self.dtype == "float64" else 1e-2
         sound: Array = (distances >= smallest_share * norms) & (distances < np.inf)
         return ~sound

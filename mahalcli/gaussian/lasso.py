@@ -26,5 +26,4 @@ def sparse_precision(covariance: Array, penalty: float) -> Array:
         # Keeping the two residuals alike is what makes it converge quickly.
         change = 2.0 if apart > 10 * moving else 0.5 if moving > 10 * apart else 1.0
         step, dual = step * change, dual / change
-    precision: Array = dense / scale
-    return precision
+    return np.asarray(dense / scale)

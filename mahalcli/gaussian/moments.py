@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from mahalcli.arrays import Array, blocks, padded
+from mahalcli.arrays import Array, block_rows, blocks, padded
 from mahalcli.gaussian.triangular import NARROW
 
 SIMULATED_ROWS = 2000  # that stand for the rows which a model no longer has
@@ -23,7 +23,7 @@ class Workspace:
         return type(self), ()  # nothing in it is worth sending
 
     def arrays(self, rows: int, dim: int) -> tuple[Array, Array]:
-        """Of shape (rows, dim) and (dim, dim)."""
+        """Lends an array of shape (rows, dim), and one of (dim, dim)."""
         if len(self._product) != dim:
             self._rows, self._product = np.empty((rows, dim)), padded(dim, dim)
         elif len(self._rows) < rows:
@@ -52,6 +52,13 @@ class Moments:
     def empty(cls, classes: int, dim: int) -> Self:
         return cls(np.zeros(classes, np.int64), np.zeros((classes, dim)), np.zeros((dim, dim)))
 
+    @classmethod
+    def of(cls, rows: Array, labels: Array, classes: int) -> Self:
+        moments = cls.empty(classes, rows.shape[1])
+        for block in blocks(len(rows), block_rows(rows.shape[1])):
+            moments.add(rows[block], labels[block])
+        return moments
+
     @property
     def rows(self) -> int:
         return int(self.counts.sum())
@@ -75,8 +82,7 @@ class Moments:
         delta = means - self.means[classes]
         self.means[classes] += delta * (counts / after)[:, None]
         self.counts[classes] = after
-        gap: Array = delta * np.sqrt(before / after)[:, None]
-        return gap
+        return np.asarray(delta * np.sqrt(before / after)[:, None])
 
     @np.errstate(all="ignore")  # overflow shows in `finite`
     def add(self, rows: Array, labels: Array, space: Workspace | None = None) -> None:
@@ -130,11 +136,11 @@ class Moments:
         return self.means[labels] + steps * units, labels
 
     def mapped(self, matrix: Array, offset: Array) -> "Moments":
-        """Of the rows @ matrix + offset."""
+        """Gives the moments of rows @ matrix + offset."""
         return Moments(self.counts, self.means @ matrix + offset, matrix.T @ self.scatter @ matrix)
 
     def of_classes(self, classes: Array) -> "Moments":
-        """Without the other classes, which must have no rows."""
+        """Drops the other classes, which must have no rows."""
         return Moments(self.counts[classes], self.means[classes], self.scatter)
 
     def of_columns(self, columns: slice | list[int]) -> "Moments":

@@ -33,7 +33,7 @@ class FixedDirections:
 
     @np.errstate(all="ignore")
     def moved(self, rows: Array, means: Array, stored: Array, epsilon: float) -> Array:
-        """Which rows left their `means` (N, D) along a fixed direction by more than rounding.
+        """Marks the rows that left their `means` along a fixed direction, beyond rounding.
 
         `stored` holds the rows as they were read, and `epsilon` is their type's.
         """
@@ -54,8 +54,7 @@ class FixedDirections:
     @np.errstate(all="ignore")
     def contributions(self, centred: Array) -> Array:
         """Each column's share of the movement, (N, D)."""
-        terms: Array = centred * (centred @ self.basis @ self.basis.T)
-        return terms
+        return np.asarray(centred * (centred @ self.basis @ self.basis.T))
 
 
 def spans_all_it_can(moments: Moments, epsilon: float) -> bool:
@@ -73,7 +72,7 @@ def spans_all_it_can(moments: Moments, epsilon: float) -> bool:
 
 
 def _if_rows_suffice(moments: Moments, empirical: Whitening | None) -> Whitening | None:
-    """None where the rows span all that they can, so that the rest is unseen, not fixed."""
+    """Returns None if the rows are too few to show that any direction is fixed."""
     most = moments.rows - len(moments.counts)
     return empirical if empirical and empirical.factor.shape[1] < most else None
 
@@ -88,7 +87,7 @@ def fixed_directions(moments: Moments, empirical: Whitening | None) -> FixedDire
 
 
 def spans_alone(moments: Moments, empirical: Whitening | None, rows: Array, labels: Array) -> Array:
-    """Which training rows move along a direction that would be fixed without them."""
+    """Marks the training rows that move along a direction which would be fixed without them."""
     centred = rows - moments.means[labels]
     if (empirical := _if_rows_suffice(moments, empirical)) is None:
         scatter = np.diag(moments.scatter)
@@ -96,5 +95,4 @@ def spans_alone(moments: Moments, empirical: Whitening | None, rows: Array, labe
         share = (centred[:, live] ** 2 / scatter[live]).max(axis=1)
     else:
         share = squared_lengths(triangular_product(centred, empirical.factor)) / moments.rows
-    alone: Array = removal_weight(moments.counts, labels) * share >= 1 - ALONE
-    return alone
+    return np.asarray(removal_weight(moments.counts, labels) * share >= 1 - ALONE)

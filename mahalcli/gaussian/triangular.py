@@ -11,8 +11,7 @@ STACKED_ROWS = 128
 def triangular_product(rows: Array, lower: Array) -> Array:
     """rows @ lower, skipping the zeros above the diagonal: about half the operations."""
     if len(rows) == 1:  # the calls would cost more than the zeros
-        product: Array = rows @ lower
-        return product
+        return np.asarray(rows @ lower)
     if len(lower) <= NARROW:
         return _narrow_product(rows, lower)
     # BLAS runs about 10% faster on the transposed product, whose strips are whole rows.
@@ -25,7 +24,7 @@ def triangular_product(rows: Array, lower: Array) -> Array:
 
 
 def _narrow_product(rows: Array, lower: Array) -> Array:
-    """As a stack of small products, which BLAS runs without first copying their operands."""
+    """Multiplies as a stack of small products, whose operands BLAS need not copy first."""
     product = np.empty((len(rows), lower.shape[1]), lower.dtype)
     whole = len(rows) // STACKED_ROWS * STACKED_ROWS
     for span, height in (slice(whole), STACKED_ROWS), (slice(whole, None), len(rows) - whole):

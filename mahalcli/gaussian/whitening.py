@@ -40,8 +40,7 @@ def rounding_variance(moments: Moments, epsilon: float) -> Array:
     """Per column, a bound on the variance that storing the values may have added: ε²·E[x²]."""
     # A class of one row adds nothing to the scatter, however coarse a huge value in it is.
     between = moments.counts * (moments.counts > 1) / moments.rows @ (epsilon * moments.means) ** 2
-    variance: Array = between + epsilon**2 * np.diag(moments.scatter) / moments.rows
-    return variance
+    return np.asarray(between + epsilon**2 * np.diag(moments.scatter) / moments.rows)
 
 
 def whiten(covariance: Array, noise: Array, rcond: float | None = None) -> Whitening:
@@ -73,7 +72,7 @@ def whiten(covariance: Array, noise: Array, rcond: float | None = None) -> White
 
 
 def _inverse_factor(matrix: Array) -> Array:
-    """Ten times faster than eigh. Reversing the columns makes the inverse factor lower."""
+    """Factors the inverse, ten times faster than eigh. Reversed columns make it lower."""
     return triangular_inverse(np.linalg.cholesky(matrix[::-1, ::-1])).T[::-1, ::-1]
 
 

@@ -47,7 +47,7 @@ class Chunk(NamedTuple):
         return np.repeat(indices, rows)
 
     def some_rows(self, places: Array | slice) -> "Chunk":
-        """With the features, the misfits and the columns of only some rows."""
+        """Keeps the features, the misfits and the columns of only these rows."""
         if isinstance(places, slice):
             return self
         ranks = dict(zip(places.tolist(), count())) if self.misfits else {}
@@ -65,7 +65,7 @@ class Chunk(NamedTuple):
         return f"{name}: row {offset + position}"
 
     def refuse_misfits(self) -> None:
-        """For a model that takes no gaps."""
+        """Refuses a word among the numbers, for a model that takes no gaps."""
         for row, column, text in self.misfits[:1]:
             raise ChangedSchema(
                 f"{self.where(row)}, '{column}': '{text[:60]}' is not a number like the others.",
@@ -120,7 +120,7 @@ class Dataset:
 
     @property
     def stored_types(self) -> dict[str, Any]:
-        """Of the kept columns whose type all the shards agree on."""
+        """The type of each kept column on which all the shards agree."""
         filled = [shard.others for shard in self.shards if shard.features.rows != 0]
         return {
             key: source.stored_type
@@ -166,24 +166,24 @@ class Dataset:
         return self.rows or sum(source.rows or source.rows_estimate or 0 for source in sources)
 
     def with_columns(self, names: Iterable[str] | None = None) -> "Dataset":
-        """Whose chunks also carry these columns of a table, or else all."""
+        """Lets the chunks also carry these columns of a table, or else all of them."""
         return replace(self, carried=None if names is None else frozenset(names))
 
     def only_column(self, name: str) -> "Dataset":
         return replace(self, carried=frozenset([name]), has_features=False)
 
     def with_rows(self, counts: Sequence[int]) -> "Dataset":
-        """With each shard's length known."""
+        """Records the length of each shard."""
         shards = zip(self.shards, counts, strict=True)
         known = (replace(s, features=replace(s.features, rows=rows)) for s, rows in shards)
         return replace(self, shards=tuple(known))
 
     def counted(self) -> "Dataset":
-        """As `with_rows`, reading the shards whose headers do not give a length."""
+        """Finds each shard's length, by reading those whose headers do not give it."""
         return self.with_rows([count_rows(shard.features) for shard in self.shards])
 
     def by_shard(self) -> list["Dataset"]:
-        """One part per shard. Their row numbers are right once the lengths are known."""
+        """Makes a dataset of each shard. Row numbers are right once the lengths are known."""
         starts = accumulate((shard.features.rows or 0 for shard in self.shards), initial=self.start)
         part = replace(self, paths=(), files=())
         pairs = zip(self.shards, starts, strict=False)

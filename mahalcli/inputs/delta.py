@@ -19,7 +19,7 @@ _CHECKPOINT = re.compile(r"([0-9]{20})\.checkpoint(?:\.[0-9]{10}\.([0-9]{10}))?\
 
 
 class Unreadable(Exception):
-    """Its text ends the phrase "a Delta table"."""
+    """The table cannot be read. The error's text ends the phrase "a Delta table"."""
 
 
 class Snapshot(NamedTuple):
@@ -56,7 +56,7 @@ def snapshot(root: str) -> Snapshot | None:
 
 
 def _actions(log: str, names: list[str]) -> Iterator[dict[str, Any]]:
-    """Those of the newest whole checkpoint, and of every commit since."""
+    """Yields the actions of the newest whole checkpoint, and of every commit since."""
     checkpoints: dict[tuple[int, int], list[str]] = {}  # by version and number of parts
     for found in filter(None, map(_CHECKPOINT.fullmatch, names)):
         checkpoints.setdefault((int(found[1]), int(found[2] or 1)), []).append(found[0])

@@ -58,7 +58,7 @@ class File:
 
     @contextmanager
     def reading(self) -> Iterator[str]:
-        """For a library that opens the path itself."""
+        """Yields the path for a library to open, and checks that the file does not change."""
         self.check_unchanged()
         try:
             yield self.path
@@ -74,16 +74,13 @@ class File:
 
     @contextmanager
     def open_unpacked(self) -> Iterator[IO[bytes]]:
-        """For text, which may be gzipped."""
+        """Opens a text file as bytes, and unpacks it if it is gzipped."""
         with self.open() as stream:
             is_packed = stream.read(2) == GZIP_MAGIC
             stream.seek(0)
-            try:
+            problem = "the gzip stream is damaged or truncated"
+            with reporting_damage(self.name, problem, gzip.BadGzipFile, EOFError, zlib.error):
                 yield gzip.GzipFile(fileobj=stream) if is_packed else stream  # type: ignore[misc]
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                raise MahalError(
-                    f"{self.name}: the gzip stream is damaged or truncated ({error}).", COPY_AGAIN
-                ) from error
 
     def _encoding_of(self, stream: IO[bytes]) -> str:
         start = stream.read(4)
@@ -100,7 +97,7 @@ class File:
                 raise wrong_encoding(self.name, encoding) from error
 
     def text_blocks(self, size: int) -> Iterator[bytes]:
-        """Its text as UTF-8, without a byte-order mark. UTF-8 is left to the parser to check."""
+        """Yields the text as UTF-8, without a byte-order mark. The parser checks its bytes."""
         with self.open_unpacked() as stream:
             if (encoding := self._encoding_of(stream)).startswith("utf-8"):
                 stream.read(len(BOM) if encoding == "utf-8-sig" else 0)
@@ -115,8 +112,19 @@ class File:
 
 
 def data_suffix(name: str) -> str:
-    """That of x.csv.gz is .csv."""
+    """Gives the suffix that tells the format, so .csv for x.csv.gz."""
     return os.path.splitext(name.lower().removesuffix(".gz"))[1]  # noqa: PTH122, for speed
+
+
+@contextmanager
+def reporting_damage(name: str, problem: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turns these errors of a library into a message that says what is wrong with the file."""
+    try:
+        yield
+    except (MahalError, MemoryError):
+        raise
+    except errors as error:
+        raise MahalError(f"{name}: {problem} ({error}).", COPY_AGAIN) from error
 
 
 def no_such_file(name: str) -> MahalError:

@@ -21,11 +21,11 @@ from mahalcli.inputs.file import (
     spool,
     wrong_encoding,
 )
+from mahalcli.inputs.label_files import first_cells, id_lines, label_lines, starts_label_table
 from mahalcli.inputs.lake_tables import EmptyTable
 from mahalcli.inputs.names import is_postgresql
 from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.source import ID_NAMES, ArrayFile, Source
-from mahalcli.inputs.value_lines import first_cells, id_lines, label_lines, starts_label_table
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
@@ -154,7 +154,7 @@ def _open(form: Format, file: File, how: ReadOptions, previous: object = None) -
 
 
 def is_table(opened: object) -> bool:
-    """Without importing Arrow, which arrays do not need."""
+    """Tells a table from arrays without importing Arrow, which arrays do not need."""
     return hasattr(opened, "layout")
 
 

@@ -14,7 +14,7 @@ from mahalcli.inputs.file import as_file
 from mahalcli.inputs.formats import open_ids
 from mahalcli.inputs.names import public_name
 from mahalcli.inputs.paths import expand
-from mahalcli.inputs.source import Cursor, Source
+from mahalcli.inputs.source import Cursor, Source, in_one_block
 
 _BLOCK = 8192
 
@@ -23,7 +23,7 @@ def _given(data: Any) -> Source:
     array = np.asarray(data)
     if not array.dtype.hasobject:
         return in_memory("ids", array).ids(None)
-    return Source("ids", lambda size, start: iter([array.ravel()]))  # such as UUIDs or dates
+    return Source("ids", in_one_block(array.ravel()))  # such as UUIDs or dates
 
 
 class Ids:

@@ -50,8 +50,7 @@ class Labelling:
             if low >= 0 and high < len(stored):  # the usual case needs no sorting
                 return self._lookup(np.arange(high + 1)).take(stored.astype(np.intp))
         values = np.unique(stored)
-        indices: Array = self._lookup(values)[np.searchsorted(values, stored)]
-        return indices
+        return np.asarray(self._lookup(values)[np.searchsorted(values, stored)])
 
     def _lookup(self, values: Array) -> Array:
         return np.array([self.indices.get(value, LEFT_OUT) for value in values.tolist()], np.intp)
@@ -71,7 +70,7 @@ def _blocks(shard: Shard) -> Iterator[Array]:
 
 
 def _values(block: Array) -> list[Any]:
-    """NaN equals nothing, so it is counted as None."""
+    """Lists the labels with None for NaN, which equals nothing and so cannot be counted."""
     return [None if value != value else value for value in block.tolist()]
 
 
@@ -220,7 +219,7 @@ def _where(data: Dataset, values: list[Any]) -> str:
 
 
 def positions_in(classes: Array, others: Array) -> Array:
-    """Where each of `others` stands in `classes`, or LEFT_OUT. 3 and "3" are the same label."""
+    """Finds each of `others` in `classes`, or gives LEFT_OUT. 3 and "3" are the same label."""
     position: dict[Any, int] = {label: index for index, label in enumerate(classes.tolist())}
     position |= {str(label): index for label, index in position.items()}
     found = [position.get(label, position.get(str(label), LEFT_OUT)) for label in others.tolist()]

@@ -51,7 +51,7 @@ def delta_files(root: str) -> list[str] | None:
 
 
 def current_files(names: list[str]) -> list[str]:
-    """Without those that a table has replaced, or never committed. Some tables are refused."""
+    """Drops the files that a table has replaced or never committed. Some tables are refused."""
     for root in _possible_roots(names):
         check_readable(root)
         start = location.join(root, "_")[:-1]
@@ -72,7 +72,7 @@ def current_files(names: list[str]) -> list[str]:
 
 
 def _renamed(file: str | None, name: str) -> str:
-    """As the user spelt it."""
+    """Gives a table's file the name by which the user spelt it."""
     renamed = TableFile(name)
     vars(renamed).update(vars(file))
     return renamed

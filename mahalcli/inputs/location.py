@@ -29,7 +29,7 @@ def is_url(name: str) -> bool:
 
 
 def absolute(name: str) -> str:
-    """For a worker, which has another working directory."""
+    """Makes a path absolute, since a worker has another working directory."""
     return name if is_url(name) else str(Path(name).absolute())
 
 
@@ -112,7 +112,7 @@ def _info(name: str) -> dict[str, Any] | None:
 
 
 def stamp(name: str) -> Stamp | None:
-    """None where there is no such file."""
+    """Gives a file's size and version, or None if there is no such file."""
     if is_url(name):
         info = _info(name)
         if info is None or info["type"] == "directory":

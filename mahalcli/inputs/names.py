@@ -57,7 +57,7 @@ def public_name(location: str | os.PathLike[str]) -> str:
 
 
 def with_secrets_of(original: str, name: str) -> str:
-    """For a file or folder that was reached from another."""
+    """Passes a URL's login and query on to a file or folder that was reached from it."""
     if not isinstance(original, PublicName):
         return name
     shown = PublicName(name)

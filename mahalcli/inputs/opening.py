@@ -4,10 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-from mahalcli.arrays import Array
 from mahalcli.errors import MahalError, counted, hold_warnings, warn
 from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.shapes import check_width
@@ -25,7 +23,7 @@ from mahalcli.schema import EncoderRecord, Schema
 
 
 def path_arguments(data: Any) -> list[str] | None:
-    """None for an array in memory."""
+    """Lists the paths that were given. Returns None for an array in memory."""
     if isinstance(data, str | os.PathLike):
         return [public_name(data)]
     is_list = isinstance(data, list | tuple) and len(data) > 0
@@ -68,14 +66,14 @@ def open_dataset(
     how: ReadOptions = ReadOptions(),  # noqa: B008, immutable
     wanted: Wanted = Wanted(),  # noqa: B008
 ) -> Dataset:
-    """For one pass."""
+    """Opens an input that is to be read only once."""
     return dataset_of(open_inputs(features, how, True), labels, how, wanted, stages=False)
 
 
 def dataset_of(
     inputs: list[Opened], labels: Data | None, how: ReadOptions, wanted: Wanted, stages: bool
 ) -> Dataset:
-    """With `stages`, tables that are slow to read are read once, into a temporary file."""
+    """Joins opened files into a dataset. With `stages`, slow tables are parsed only once."""
     # A list of strings is a list of labels, so labels come from one path at most.
     label_names = expand(os.fspath(labels)) if isinstance(labels, str | os.PathLike) else []
     paths = (*(each.name for each in inputs if each.name), *label_names)
@@ -162,7 +160,7 @@ def _shards(
 
 @contextmanager
 def _each_warning_once() -> Iterator[None]:
-    """And not for each of a thousand shards."""
+    """Gives each warning once, and not for each of a thousand shards."""
     with hold_warnings() as notes:
         yield
     for note in {note.partition(": ")[2]: note for note in reversed(notes)}.values():
@@ -186,11 +184,8 @@ def _as_vector(contents: Contents, dim: int | None, is_shard: bool) -> Contents:
         return contents
     warn(f"{source.name}: took each file of one column as one vector.")
     check_width(source.name, dim := count_rows(source))
-    return Contents(replace(source, read=partial(_transposed, source, dim), rows=1, dim=dim))
-
-
-def _transposed(source: Source, dim: int, size: int, start: int) -> Iterator[Array]:
-    yield source.cursor(dim).take(dim).T
+    row = replace(source, rows=1, dim=dim, read=lambda *_: iter([source.cursor(dim).take(dim).T]))
+    return Contents(row)
 
 
 def _like(empty: Shard, wanted: Wanted) -> Shard:

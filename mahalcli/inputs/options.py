@@ -50,7 +50,7 @@ class By(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """Which columns or arrays to take. What is not named here is guessed, or is the model's."""
+    """The columns or arrays to take. What is not named here is guessed, or is the model's."""
 
     features_key: str | None = None
     labels_key: str | None = None

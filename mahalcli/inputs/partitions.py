@@ -31,7 +31,7 @@ def path_columns(name: str) -> dict[str, str]:
 
 
 def columns_in_path(name: str, argument: str, own: Iterable[str], wanted: Wanted) -> dict[str, str]:
-    """Those that the file itself lacks. A folder that the user typed gives no labels unasked."""
+    """Gives the columns that only the path holds. A typed folder gives no labels unasked."""
     asked = {wanted.by and wanted.by.column, wanted.labels_key, *wanted.side_keys.values()}
     typed = {part.partition("=")[0] for part in PurePath(argument).parts if "=" in part}
     unasked = {"file", *(key for key in typed if key.lower() in LABEL_NAMES)} - asked
@@ -43,7 +43,7 @@ def columns_in_path(name: str, argument: str, own: Iterable[str], wanted: Wanted
 def array_contents(
     arrays: ArrayFile, name: str, argument: str, wanted: Wanted, is_shard: bool
 ) -> Contents:
-    """With the columns that only the path holds. The one that splits the rows is a kept one."""
+    """Chooses among a file's arrays, and adds the columns that only its path holds."""
     in_path = columns_in_path(name, argument, arrays.keys(), wanted)
     by = wanted.by.column if wanted.by else None
     if not (wanted.by or wanted.model):
@@ -79,7 +79,7 @@ def array_contents(
 
 
 def no_contents(name: str, wanted: Wanted) -> Contents:
-    """Of a shard without rows."""
+    """Stands for a shard without rows."""
     nothing, labels = _constant(name, "", 0), [Role.LABELS] if wanted.takes_labels else []
     return Contents(nothing, dict.fromkeys([*labels, *wanted.side_keys], nothing))
 

@@ -60,7 +60,7 @@ class PeriodRows:
         return sum(self._rows[number, selection] for selection in self._parts.get(number, ()))
 
     def dataset(self, numbers: Iterable[int]) -> Dataset:
-        """In which each of these periods is one argument."""
+        """Makes a dataset in which each of these periods is one argument."""
         shards: list[Shard] = []
         for number in numbers:
             name = calendar.name_of(number, self._period)
@@ -79,7 +79,7 @@ class PeriodRows:
 
 
 def as_table(data: Dataset) -> Table:
-    """Of named arrays, whose features become one column of vectors."""
+    """Makes a table of named arrays, whose features become one column of vectors."""
     labels = data.schema.names("label") if data.schema else ()
 
     def read(*_: object) -> Iterator[Any]:

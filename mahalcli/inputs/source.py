@@ -81,7 +81,7 @@ class Cursor:
         self._rest: Array = np.empty(0)
 
     def take(self, rows: int) -> Array:
-        """Fewer only at the end."""
+        """Gives the next rows, which are fewer only at the end."""
         pieces = []
         while rows:
             if not len(self._rest):
@@ -117,6 +117,11 @@ class ArrayFile(Protocol):
     def keys(self) -> list[str]: ...
 
 
+def in_one_block(values: Array) -> Callable[[int, int], Iterator[Array]]:
+    """A source's `read`, for values that are in memory."""
+    return lambda size, start: iter([values])
+
+
 def natural_order(name: str) -> tuple[list[int | str], str]:
     """Sorts part-2 before part-10."""
     parts = re.split(r"([0-9]+)", name)
@@ -132,7 +137,7 @@ def numbered_layers(vectors: Iterable[str]) -> tuple[str, ...]:
 
 
 def choose_ids(name: str, keys: list[str]) -> str:
-    """Among the keys that hold one plain value per row."""
+    """Chooses the ids among the keys that hold one plain value per row."""
     usual = [key for wanted in ID_NAMES for key in keys if key.lower() == wanted]
     unlabelled = [key for key in keys if key.lower() not in LABEL_NAMES]
     for choice in (usual[:1], unlabelled, keys):

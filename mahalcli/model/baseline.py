@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import FEWEST_BEHIND, Array
+from mahalcli.arrays import COMMON_VALUES, FEWEST_BEHIND, Array
 from mahalcli.model.cells import cells_of
 from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.table import TableModel
@@ -21,11 +21,10 @@ ORDINARY_QUANTILE = 0.9
 # A further level lies this many times as far out as any training row did. Even with a tail as heavy
 # as Pareto's of index 2, such a cell is then 16 times rarer than one that just beats that record.
 BEYOND_RECORD = 4
-COMMON_NUMBERS = 200  # of a column, whose shares are kept
 
 
 class UsualCells(NamedTuple):
-    """Of a table."""
+    """How surprising the cells of a table's clean rows are, and their common values."""
 
     levels: Array  # (levels, J): of surprise
     beyond: Array  # the share of clean rows beyond each
@@ -49,8 +48,7 @@ def cells_beyond(surprise: Array, levels: Array) -> Array:
     """A mask (levels, N, J). A wrong cell makes its relatives look odd, so each row blames one."""
     sizes = np.abs(np.nan_to_num(surprise))
     is_worst = sizes == sizes.max(axis=1, keepdims=True, initial=0)
-    beyond: Array = is_worst & (sizes > levels[:, None])
-    return beyond
+    return np.asarray(is_worst & (sizes > levels[:, None]))
 
 
 @np.errstate(over="ignore")
@@ -58,7 +56,7 @@ def _common(column: Array) -> dict[float, float]:
     counts = value_counts(column.astype(np.float32))
     common = sorted((v for v, n in counts.items() if n >= FEWEST_BEHIND), key=counts.__getitem__)
     total = sum(counts.values())
-    return {value: counts[value] / total for value in common[-COMMON_NUMBERS:]}
+    return {value: counts[value] / total for value in common[-COMMON_VALUES:]}
 
 
 class Baseline(NamedTuple):

@@ -39,7 +39,7 @@ def blame(
     left_out: bool,
     wrong: Iterable[WrongCell] = (),
 ) -> Blame:
-    """`texts` names the codes that the model does not know."""
+    """Finds each row's most wrong cell. `texts` names the codes that the model lacks."""
     table = detector.table
     assert table is not None
     surprise, expected, contradiction = cells_of(table, rows)
@@ -162,7 +162,7 @@ def _sentence(
 
 
 def _rounded(expected: float, value: float) -> str:
-    """To three digits, or as many as it takes to tell it from the value."""
+    """Rounds to three digits, or to as many as it takes to tell it from the value."""
     digits = 3
     while (
         digits < 15 and abs(float(f"{expected:.{digits}g}") - expected) > abs(value - expected) / 10

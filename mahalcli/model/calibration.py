@@ -22,7 +22,7 @@ FEWEST_TO_LIFT = 8  # rows of a class
 
 
 class Records(NamedTuple):
-    """One entry for each calibration row."""
+    """What calibration keeps of each of its rows."""
 
     score: Array  # -inf for a row that would be flagged whatever its score
     distance: Array  # d² to the nearest class
@@ -73,14 +73,13 @@ class Calibration:
         return np.arange(1, self.rows + 2) / (self.rows + 1)
 
     def p_values(self, scores: Array) -> Array:
-        """Of lifted scores."""
+        """Gives the p-values of scores that have been lifted."""
         if len(scores) < 64:
             at_or_below = self.scores.searchsorted(scores, "right")
         else:  # searching in order is several times faster than at random
             order, at_or_below = np.argsort(scores), np.empty(len(scores), np.intp)
             at_or_below[order] = self.scores.searchsorted(scores[order], "right")
-        p_values: Array = self._p_by_rank[at_or_below]
-        return p_values
+        return np.asarray(self._p_by_rank[at_or_below])
 
     def threshold(self, alpha: float) -> float:
         """Scores below this have p <= alpha."""
@@ -152,7 +151,7 @@ class Calibration:
 
 
 def class_lifts(scores: Array, nearest: Array, may_lift: Array, fair: Array) -> Array | None:
-    """From the scores of clean rows, of which `fair` are a sample with the usual mix of classes.
+    """Raises the scores of classes that score low. `fair` has the usual mix of classes.
 
     `may_lift` marks the classes that can get one.
     """
@@ -173,7 +172,7 @@ def class_lifts(scores: Array, nearest: Array, may_lift: Array, fair: Array) -> 
 def from_records(
     records: Records, moved: Array, kind: str, lifts: Array | None = None
 ) -> Calibration | None:
-    """None where the rows cannot resolve the default alpha."""
+    """Builds a calibration, or returns None if the rows cannot resolve the default alpha."""
     for flags_movement in (True, False):
         scores = np.where(moved & flags_movement, -np.inf, records.score)
         calibration = Calibration(records._replace(score=scores), kind, flags_movement, None, lifts)

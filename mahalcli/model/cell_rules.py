@@ -9,15 +9,40 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mahalcli.arrays import FEWEST_BEHIND, Array, blocks
-from mahalcli.model.forms import forms_of
 from mahalcli.schema import Field
 
+# Under each form's name: what it says of a text, and its pattern.
+FORMS = {
+    "lower case": ("starts in lower case", r"^\p{Ll}"),
+    "upper case": ("starts in upper case", r"^\p{Lu}"),
+    "no letters": ("has no letters", r"^\PL*$"),
+    "digits": ("has digits", "[0-9]"),
+    "not ASCII": ("has characters beyond ASCII", r"[^\x00-\x7f]"),
+    "padded": ("has spaces around it", r"^\s|\s$"),
+    "words": ("has several words", r"\S\s+\S"),
+    **{mark: (f"has a {mark}", mark) for mark in "-/:@"},
+}
 ODD_SHARE = 0.03  # of a column, from which a form, or a word among numbers, is one of its own
 NEARLY_ALL = 0.9  # of a column, that its three commonest forms or its common values must cover
 ALIKE = 0.65  # share of characters that a misspelling has in place
 COMMONER = 8  # times as common as its misspelling, that a value is
 MOST_VALUES = 1000  # of a column, that are kept as right
 FEWEST_KEYS = 10  # values of a column, for it to be looked up. Any two coarse ones go together
+
+
+def has_form(texts: Any, name: str) -> Array:
+    """A mask of an Arrow array of texts."""
+    import pyarrow.compute as pc  # which a model of arrays does not need
+
+    return np.asarray(pc.match_substring_regex(texts, FORMS[name][1]).to_numpy(False))
+
+
+def forms_of(texts: list[str]) -> Array:
+    """Gives each text a number, with a bit for each form that it has."""
+    import pyarrow as pa
+
+    array = pa.array(texts, pa.string())
+    return np.asarray(sum(has_form(array, name).astype(int) << k for k, name in enumerate(FORMS)))
 
 
 class WrongCell(NamedTuple):
@@ -50,7 +75,7 @@ class CellRules:
         return frozenset([*self.spellings, *self.forms, *looked_up])
 
     def wrong_cells(self, columns: dict[str, Any], misfits: Iterable[Any]) -> list[WrongCell]:
-        """Of typed columns, and the words among their numbers. The surest come last."""
+        """Finds the cells that break a rule or are no number. The surest come last."""
         coded = {name: columns[name].written() for name in self.columns & columns.keys()}
         found = [
             WrongCell(row, name, text, None, 1.0, f"{name} is '{text}', which is no number")
@@ -70,7 +95,7 @@ class CellRules:
         return sorted(cells.values(), key=lambda cell: cell.confidence)
 
     def _odd_values(self, name: str, texts: list[str]) -> dict[int, tuple[str | None, float, str]]:
-        """Under their positions: the likely right value, the confidence and the reason."""
+        """Gives each odd text's likely right value, a confidence and a reason, by position."""
         known, found = self.spellings.get(name, []), dict[int, tuple[str | None, float, str]]()
         right_ones = set(known)
         rare = np.flatnonzero([text not in right_ones for text in texts])
@@ -91,7 +116,7 @@ class CellRules:
 
 
 def _likeness(texts: list[str], others: list[str]) -> Array:
-    """(texts, others): the share of characters in place, or 0 where they are not alike."""
+    """Gives the share of characters in place for each pair, or 0 if they are not alike."""
     from rapidfuzz import distance, process
 
     scorer = distance.Levenshtein.normalized_similarity
@@ -116,7 +141,7 @@ def _contradicted(lookup: Lookup, coded: dict[str, tuple[Array, list[str]]]) -> 
 def cell_rules_of(
     columns: dict[str, Array], fields: Mapping[str, Field], fewest: int, most_broken: float
 ) -> CellRules:
-    """From a sample of cells as texts, which are empty for a gap.
+    """Learns the rules from a sample of cells as texts, which are empty for a gap.
 
     A value counts from `fewest` rows on. A rule may be broken in the share `most_broken` of them.
     """
@@ -141,7 +166,9 @@ def cell_rules_of(
             coded[name] = np.array([places.get(cell, -1) for cell in cells.tolist()]), texts
             if fields[name].kind == "text" and (right := _spellings(tally, fewest, most_broken)):
                 rules.spellings[name] = right
-    return replace(rules, lookups=_lookups(coded, fewest, most_broken))
+    # Rows that share a measurement, such as 16.9 km, are alike but are not of one thing.
+    measured = {n for n in coded if fields[n].kind == "number" and "." in "".join(coded[n][1])}
+    return replace(rules, lookups=_lookups(coded, measured, fewest, most_broken))
 
 
 def _spellings(tally: Counter[str], fewest: int, most_broken: float) -> list[str]:
@@ -156,13 +183,13 @@ def _spellings(tally: Counter[str], fewest: int, most_broken: float) -> list[str
 
 
 def _lookups(
-    coded: dict[str, tuple[Array, list[str]]], fewest: int, most_broken: float
+    coded: dict[str, tuple[Array, list[str]]], measured: set[str], fewest: int, most_broken: float
 ) -> list[Lookup]:
-    """For each column, the two keys that settle it best, since one of them may be wrong too."""
+    """Finds the two keys that best settle each column, since one of them may be wrong too."""
     found = defaultdict(list)
     for (key, (keys, key_texts)), (name, (codes, texts)) in permutations(coded.items(), 2):
         is_filled = (keys >= 0) & (codes >= 0)
-        if len(key_texts) < FEWEST_KEYS or 2 * is_filled.sum() < len(keys):
+        if key in measured or len(key_texts) < FEWEST_KEYS or 2 * is_filled.sum() < len(keys):
             continue
         pairs, counts = np.unique((keys * len(texts) + codes)[is_filled], return_counts=True)
         order = np.lexsort((-counts, pairs // len(texts)))
@@ -183,9 +210,7 @@ def _lookups(
             and 2 * rows[is_known].sum() > is_filled.sum()
         ):
             values = pairs[order][firsts] % len(texts)
-            confidence = (
-                strength * agreeing / (rows + 1)
-            ) ** 3  # so that a loose rule counts little
+            confidence = (strength * agreeing / (rows + 1)) ** 3  # a loose rule counts little
             chosen = (each[is_known].tolist() for each in (owners, values, confidence))
             table = {key_texts[k]: (texts[v], c) for k, v, c in zip(*chosen, strict=True)}
             found[name].append((strength, Lookup(key, name, table)))

@@ -18,7 +18,7 @@ class Cells(NamedTuple):
 
 @np.errstate(all="ignore")
 def cells_of(table: TableModel, rows: Array) -> Cells:
-    """With r = x - μ, a number's expected value is x_j - (Pr)_j / P_jj, of deviation 1/√P_jj."""
+    """Predicts each cell. With r = x - μ, a number is x_j - (Pr)_j / P_jj, ± 1/√P_jj."""
     coding, numbers = table.coding, ~table.is_category
     # A new value says nothing of the other cells, and must not get them blamed.
     cells = np.where(table.unseen(rows) | np.isinf(rows), np.nan, rows)
@@ -46,7 +46,7 @@ def cells_of(table: TableModel, rows: Array) -> Cells:
 
 
 def _diagonal_given(precision: Array, gaps: Array, places: Array) -> Array:
-    """(N, places): P_jj over the columns that each row has. With fewer, a cell is less certain."""
+    """Gives P_jj over the columns that each row has. With fewer, a cell is less certain."""
     diagonal = np.tile(np.diag(precision)[places], (len(gaps), 1))
     for pattern, rows in patterns_of(gaps):
         across = precision[pattern]
@@ -56,7 +56,7 @@ def _diagonal_given(precision: Array, gaps: Array, places: Array) -> Array:
 
 
 def _value_costs(table: TableModel, span: slice, filled: Array, pulls: Array) -> Array:
-    """(N, values): -2 log P(the rest of the row | value), up to a constant for each row.
+    """Gives -2 log P(the rest of the row | value) for each value, up to a constant per row.
 
     The Gaussian's own opinion of a rare indicator, about 1/share, would make it impossible. So
     that is taken off, and the caller puts the value's share in its place.
@@ -64,5 +64,4 @@ def _value_costs(table: TableModel, span: slice, filled: Array, pulls: Array) ->
     steps = np.eye(span.stop - span.start) - table.mean[span]
     inner, marginal = table.precision[span, span], np.linalg.inv(table.covariance[span, span])
     from_rest = pulls[:, span] - filled[:, span] @ inner
-    costs: Array = 2 * from_rest @ steps.T + np.vecdot(steps @ (inner - marginal), steps)
-    return costs
+    return np.asarray(2 * from_rest @ steps.T + np.vecdot(steps @ (inner - marginal), steps))

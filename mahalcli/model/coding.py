@@ -25,7 +25,7 @@ class Coding:
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Of each column among the encoded ones."""
+        """The place of each column among the encoded ones."""
         widths = [1 if values is None else len(values) + 1 for values in self.common]
         return [slice(end - n, end) for end, n in zip(accumulate(widths), widths, strict=True)]
 
@@ -39,7 +39,7 @@ class Coding:
 
     @cached_property
     def codes(self) -> dict[int, Array]:
-        """Of each category's common values."""
+        """The codes of each category's common values."""
         return {j: np.array(codes) for j, codes in enumerate(self.common) if codes is not None}
 
     @cached_property
@@ -48,14 +48,14 @@ class Coding:
         return {j: (np.sort(codes), np.argsort(codes)) for j, codes in ended.items()}
 
     def indicators(self, column: int, cells: Array) -> Array:
-        """Which of the column's indicators each cell sets. Rarer values share the last."""
+        """Gives the indicator that each cell sets. Rarer values share the last one."""
         ascending, order = self._lookups[column]
         places = np.minimum(ascending.searchsorted(cells), len(order) - 1)
         return np.where(ascending[places] == cells, order[places], len(order) - 1)
 
     @np.errstate(all="ignore")
     def __call__(self, cells: Array) -> Array:
-        """(N, D), with NaN for the gaps."""
+        """Encodes the cells as rows (N, D), with NaN for the gaps."""
         encoded, numbers = np.zeros((len(cells), self.width)), ~self.is_category
         units = self.units[numbers]
         standard = (cells[:, numbers] - self.centres[numbers]) / units

@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from mahalcli.arrays import EMBEDDING_COLUMNS, Array, blocks
+from mahalcli.arrays import EMBEDDING_COLUMNS, Array, blocks, row_lengths
 from mahalcli.errors import MahalError
 from mahalcli.gaussian.distances import Gaussian
-from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.model.calibration import Calibration
 from mahalcli.model.encoding import Encoding
 from mahalcli.model.history import History
-from mahalcli.model.lessons import Lessons
+from mahalcli.model.lessons import Lessons, Rejected
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.reference import Reference, Stored
-from mahalcli.model.rejected import Rejected
 from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.scorer import Measured, Scorer
 from mahalcli.model.settings import Settings
@@ -81,7 +79,7 @@ class Detector:
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        """Their positions, where they have no names."""
+        """The columns' names, or their positions if they have none."""
         return self.columns or tuple(map(str, range(self.dim)))
 
     def with_scorer(self, **changes: Any) -> "Detector":
@@ -154,7 +152,7 @@ class Detector:
         return np.zeros(len(raw_rows)) if self.table else row_lengths(raw_rows)
 
     def measure(self, raw_rows: Array, epsilon: float, per_class: bool = False) -> Measured:
-        """For valid rows as they were read, whose type has this epsilon."""
+        """Gives the terms of valid rows as they were read, whose type has this epsilon."""
         rows = self.prepare(raw_rows)
         measured = self.scorer.measure(rows, raw_rows, epsilon, per_class)
         if self.settings.neighbours and self.reference:
@@ -167,14 +165,14 @@ class Detector:
         return measured.adjusted(self.rejected.adjustments(rows)) if self.rejected else measured
 
     def with_rejected(self, parts: list[Rejected]) -> "Detector":
-        """Which are fitted to its rows and its calibration."""
+        """Adds these bad kinds of row, fitted to the model's rows and its calibration."""
         if not ((joined := Rejected.join(parts)) and self.scorer.moments):
             return self
         clean_scores = self.require_calibration("--verdicts").scores
         return replace(self, rejected=joined.fitted(self.scorer.moments, clean_scores))
 
     def for_scoring(self, dtype: str = "float64", searches: bool = False) -> "Detector":
-        """Without what only fitting needs, so that workers are sent less."""
+        """Drops what only fitting needs, so that workers are sent less."""
         if self.scorer.lacks_classes:
             raise MahalError(
                 f"--method {self.settings.method} needs several classes, but the model has one.",

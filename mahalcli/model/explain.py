@@ -21,13 +21,15 @@ def why_invalid(detector: Detector) -> str:
     return {"text": "an empty text", "image": "an unreadable image"}.get(kind or "", usual)
 
 
-def reasons(detector: Detector, scores: Scores) -> Array:
-    """Empty for a row that gives no cause for concern."""
-    names = np.array(
-        [why_invalid(detector), "direction never varied in training", "low score", ""], object
-    )
-    reason: Array = names[np.select([scores.invalid, scores.moved, scores.flagged], [0, 1, 2], 3)]
-    return reason
+def reasons(detector: Detector, scores: Scores, raw_rows: Array) -> Array:
+    """Says why each row was flagged. It is empty for a row that gives no cause for concern."""
+    marks = {
+        why_invalid(detector): scores.invalid,
+        "all zeros": scores.moved & ~raw_rows.any(axis=1),
+        "direction never varied in training": scores.moved,
+        "low score": scores.flagged,
+    }
+    return np.select([*marks.values()], [*marks], "").astype(object)
 
 
 def explain(
@@ -43,7 +45,7 @@ def explain(
     `texts` names the rows' category codes. `left_out` is for rows that the model was fitted on.
     """
     features = finite_features(raw_rows, detector.settings.table)[0]
-    rows, reason = detector.prepare(features), reasons(detector, scores)
+    rows, reason = detector.prepare(features), reasons(detector, scores, raw_rows)
     if detector.table:
         weights, *facts, sentences = blame(detector, raw_rows, texts or {}, left_out, wrong)
         cell, value, expected = map(as_objects, facts)
@@ -70,7 +72,7 @@ def _runner_up(detector: Detector, scores: Scores, rows: Array) -> Array:
 
 
 def _column_terms(detector: Detector, scores: Scores, rows: Array, raw_rows: Array) -> Array:
-    """(N, D): what each column adds to the distance, to the forbidden move, or to invalidity."""
+    """Gives what each column adds to a row's distance, its forbidden move or its invalidity."""
     nearest, moved = np.maximum(scores.nearest, 0), scores.moved
     terms = detector.gaussian.contributions(rows, nearest)
     if fixed := detector.scorer.fixed:
@@ -93,8 +95,7 @@ def _strangest_layer(detector: Detector, features: Array, invalid: Array) -> Arr
     each = sum(detector.settings.gaussian_terms)
     terms = standardised(detector.measure(features, 0.0).terms, detector.scorer.term_scales)
     by_layer = terms[: each * len(names)].reshape(len(names), each, len(features)).sum(axis=1)
-    strangest: Array = as_objects([*names, None])[np.where(invalid, -1, by_layer.argmin(axis=0))]
-    return strangest
+    return np.asarray(as_objects([*names, None])[np.where(invalid, -1, by_layer.argmin(axis=0))])
 
 
 def _neighbour_names(detector: Detector, features: Array, invalid: Array, left_out: bool) -> Array:

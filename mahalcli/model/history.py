@@ -60,7 +60,7 @@ class History:
         return History(self.by, names, self.rows[batches], self.fingerprints[batches], series)
 
     def with_series(self, other: "History") -> "History":
-        """With what was measured on some of these batches besides."""
+        """Adds the series that were measured on some of these batches."""
         places = {name: k for k, name in enumerate(other.names)}
         order, series = [places.get(name, -1) for name in self.names], dict(self.series)
         for name, (columns, *tables) in other.series.items():

@@ -67,7 +67,7 @@ def relative_weight(term: Array, classes: int, are_clusters: bool) -> float:
 
 
 def standardisation(terms: Array) -> Array:
-    """(T, 2): the mean and deviation of each of the terms (T, N). A single one needs none."""
+    """Gives the mean and deviation (T, 2) of the terms (T, N). A single term needs none."""
     if len(terms) == 1:
         return np.empty(0)
     finite = terms[:, np.isfinite(terms).all(axis=0)]

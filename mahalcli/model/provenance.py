@@ -13,10 +13,10 @@ from mahalcli.errors import warn
 from mahalcli.gaussian.moments import Moments
 from mahalcli.model.saved import FORMAT_VERSION, Arrays, Saved
 from mahalcli.stats.repeats import occurrences, row_hashes
+from mahalcli.stats.sampling import PROBED_ROWS
 from mahalcli.version import __version__
 
 MOST_HASHES = 20_000
-SAMPLED_ROWS = 256  # rows of a chunk, which is enough to estimate a share at no real cost
 NOTABLE_SHARE = 0.05  # of a batch. Real test sets repeat a few training rows
 
 
@@ -25,7 +25,7 @@ def _no_hashes() -> Array:
 
 
 class TrainingMatches(NamedTuple):
-    """Of some sampled rows, how many have the hash of a training row."""
+    """A count of sampled rows, and of those among them that have a training row's hash."""
 
     rows: int = 0
     hits: int = 0
@@ -54,7 +54,7 @@ class Provenance:
         sample: Array | None = None,
         pools: bool = False,
     ) -> "Provenance":
-        """With `pools`, the classes are clusters, which differ from one pass to the next."""
+        """Records a fit. With `pools`, the classes are clusters, which differ between fits."""
         # In single precision, so that the order of the sums does not matter.
         with np.errstate(all="ignore"):
             moments = moments.pooled() if pools else moments
@@ -102,7 +102,7 @@ class Provenance:
     def training_matches(self, rows: Array) -> TrainingMatches:
         if not (len(self.hashes) and len(rows)):
             return TrainingMatches()
-        hashes = row_hashes(rows[:: max(len(rows) // SAMPLED_ROWS, 1)])
+        hashes = row_hashes(rows[:: max(len(rows) // PROBED_ROWS, 1)])
         known = self.hashes.take(self.hashes.searchsorted(hashes), mode="clip")
         return TrainingMatches(len(hashes), int((known == hashes).sum()))
 

@@ -12,21 +12,87 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import FEWEST_BEHIND, Array, as_objects
-from mahalcli.gaussian.normalize import row_lengths, unit_rows
-from mahalcli.model.neighbours import Neighbours
+from mahalcli.arrays import (
+    FEWEST_BEHIND,
+    Array,
+    as_objects,
+    row_lengths,
+    squared_lengths,
+    unit_rows,
+)
 from mahalcli.model.saved import Arrays, Saved
 from mahalcli.model.settings import Settings
 from mahalcli.model.space import Space
 from mahalcli.stats.microaggregation import group_means, near_groups
+from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.repeats import distinct_rows, row_hashes
 from mahalcli.stats.sampling import Rows
 
+TWIN = 1e-5  # of a row's length. A copy that went through float32 or text is closer than this
+# Prototypes that are more isolated than this share of the others are outliers themselves. They
+# must not make their surroundings count as a sparse but ordinary region.
+ORDINARY_SHARE = 0.99
 # A row that occurs this often, or makes up this share, is a usual value and not a duplicate.
 USUAL_COPIES, USUAL_SHARE = 20, 0.01
 # The rows behind the point from which a residual is taken. Few absorb part of a broad new class
 # too, and many reach out of a natural lump. So they are a small share of all rows, and of a class.
 BASE_ROWS, BASE_OF_ALL, BASE_OF_CLASS = (10, 25), 1 / 150, 1 / 4
+
+
+class Neighbours:
+    """Measures distances to prototypes. Unless rows are normalised, it allows for density.
+
+    That is the local outlier factor's idea: a rare category or a long tail is not strange as such.
+    """
+
+    def __init__(
+        self, points: Array, count: int, is_relative: bool, is_usual: Array | None = None
+    ) -> None:
+        """Points that are single rows come with `is_usual`, which marks the often repeated ones.
+
+        A row's own twin among them is no neighbour, so it is measured as if it were left out.
+        """
+        self.index, self._is_usual = NearestIndex(points), is_usual
+        self._count, self._is_relative = max(min(count, len(points) - 2), 1), is_relative
+
+    @cached_property
+    def own_distances(self) -> Array:
+        """The distances from each point to its nearest others, and to one more."""
+        return self.others(self.index.points, self._count + 1, True)[1]
+
+    @cached_property
+    def _radii(self) -> tuple[float, float]:
+        """The typical one, and the widest that is ordinary."""
+        radii = self.own_distances[:, :-1].mean(axis=1)
+        return float(np.median(radii)) or 1.0, float(np.quantile(radii, ORDINARY_SHARE))
+
+    def others(self, points: Array, count: int, skips_twin: bool) -> tuple[Array, Array, Array]:
+        """The nearest points, their distances, and the position of a skipped twin or -1."""
+        positions, distances = self.index.query(points, count + skips_twin)
+        is_twin = distances[:, 0] <= TWIN * (1 + np.sqrt(squared_lengths(points)))
+        is_twin &= skips_twin
+        twins = np.where(is_twin, positions[:, 0], -1)
+        if not skips_twin and positions.shape[1] == count:
+            return positions, distances, twins
+        picks = (np.arange(count) + is_twin[:, None]).clip(max=positions.shape[1] - 1)
+        rows = np.arange(len(points))[:, None]
+        return positions[rows, picks], distances[rows, picks], twins
+
+    def term(self, points: Array, skips_twin: bool = False) -> Array:
+        """Minus the mean distance to the nearest points."""
+        skips_twin |= self._is_usual is not None
+        positions, distances, twin = self.others(points, self._count, skips_twin)
+        mean: Array = distances.mean(axis=1)
+        if self._is_relative:
+            (typical, widest), theirs = self._radii, self.own_distances[positions]
+            # A twin may be among its neighbours' neighbours. The next one takes its place.
+            dropped = np.minimum(np.where(twin[:, None] >= 0, distances, np.inf), theirs[:, :, -1])
+            radii = (theirs.sum(axis=2) - dropped) / self._count
+            # The typical radius is added, or the slightest step off a dense spot would be extreme.
+            mean /= np.minimum(radii, widest).mean(axis=1) + typical
+        if self._is_usual is not None:
+            mean[(twin >= 0) & self._is_usual[twin]] = 0
+        return 0 - mean
 
 
 class Prototypes(NamedTuple):
@@ -43,7 +109,7 @@ class Prototypes(NamedTuple):
 
     @classmethod
     def of_groups(cls, prepared: Array, points: Array, labels: Array, some: Array) -> "Prototypes":
-        """Of the rows at the positions `some`."""
+        """Groups the rows at the positions `some`, and keeps each group's mean."""
         if len(some) < FEWEST_BEHIND:
             return cls(prepared[:0], np.empty(0), labels[:0])
         groups = np.full(len(labels), -1)
@@ -68,9 +134,8 @@ class Stored(NamedTuple):
 
 
 def are_usual(copies: Array) -> Array:
-    """Given how often each distinct row occurs."""
-    usual: Array = copies >= max(min(USUAL_COPIES, USUAL_SHARE * copies.sum()), FEWEST_BEHIND)
-    return usual
+    """Marks the distinct rows that occur so often that they are usual values."""
+    return np.asarray(copies >= max(min(USUAL_COPIES, USUAL_SHARE * copies.sum()), FEWEST_BEHIND))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +172,7 @@ class Reference:
         return term
 
     def residuals(self, points: Array) -> Array:
-        """From the nearest prototypes to each point. Those have absorbed the natural lumps."""
+        """Gives the step from the nearest prototypes to each point."""
         index, labels = self.neighbours.index, self.prototypes.labels
         in_class = np.median(np.bincount(labels)[labels])
         fewest, most = np.divide(BASE_ROWS, 1 if self.stored else FEWEST_BEHIND)
@@ -126,12 +191,11 @@ class Reference:
         return residuals
 
     def nearest_names(self, points: Array, count: int, left_out: bool) -> Array:
-        """Of stored rows, the nearest first. Unless `left_out`, a twin counts."""
+        """Names the nearest stored rows. A row's own twin counts, unless it is `left_out`."""
         assert self.stored
         count = min(count, len(self.prototypes.labels))
         positions = self.neighbours.others(points, count, left_out)[0]
-        names: Array = self.stored.shown_names[self._stored_positions[positions]]
-        return names
+        return np.asarray(self.stored.shown_names[self._stored_positions[positions]])
 
     @cached_property
     def _stored_positions(self) -> Array:
@@ -152,7 +216,7 @@ class Reference:
     def from_arrays(
         cls, saved: Saved, settings: Settings, columns: int, prepare: Callable[[Array], Array]
     ) -> "Reference":
-        """`columns` are those of a row as it is read."""
+        """Loads the reference of a model whose rows have this many `columns` as read."""
         dim = saved.values["means"].shape[1]
         space = Space(
             saved.get("space_centre", "f", (dim,)),

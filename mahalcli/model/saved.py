@@ -34,7 +34,7 @@ class Saved:
         finite: bool = True,
         has_gaps: bool = False,
     ) -> Array:
-        """None in `shape` allows any length. `has_gaps` allows NaN as well as infinity."""
+        """Gives a checked array. None in `shape` is any length, and `has_gaps` allows NaN."""
         if key not in self.values:
             raise self.damaged(f"'{key}' is missing")
         value = self.values[key]

@@ -59,12 +59,12 @@ class Scorer:
 
     @property
     def lacks_classes(self) -> bool:
-        """With one class, the background is that class. Such a model is good only to merge."""
+        """Whether the background is the one class itself. Such a model is good only to merge."""
         return self.settings.gaussian_terms.uses_background and len(self.classes) < 2
 
     @property
     def may_lift(self) -> Array:
-        """Which classes get a threshold of their own. The textbook method has one for all."""
+        """Marks the classes that get a threshold of their own. The textbook has one for all."""
         is_taught = np.isin(np.arange(len(self.classes)), self.taught)
         return is_taught | (self.settings.auto and not self.settings.no_labels)
 
@@ -103,10 +103,15 @@ class Scorer:
         return Measured(nearest, distance, stacked, moved, distances if per_class else None)
 
     def moved(self, rows: Array, nearest: Array, raw_rows: Array, epsilon: float) -> Array:
-        if self.fixed is None or not self.fixed.tolerance.size:
-            return np.zeros(len(rows), dtype=bool)
-        means = self.gaussian.means[nearest]
-        return self.fixed.moved(rows, means, raw_rows, max(epsilon, self.epsilon))
+        """Marks the rows that are flagged whatever their score."""
+        moved = np.zeros(len(rows), dtype=bool)
+        if self.fixed and self.fixed.tolerance.size:
+            means = self.gaussian.means[nearest]
+            moved = self.fixed.moved(rows, means, raw_rows, max(epsilon, self.epsilon))
+        # Zeros, as a failed encoder gives them, have no direction, and may lie amid the classes.
+        if self.settings.normalize and (suspects := np.flatnonzero(rows[:, 0] == 0)).size:
+            moved[suspects] |= ~rows[suspects].any(axis=1)
+        return moved
 
     @np.errstate(all="ignore")
     def to_scores(self, measured: Measured) -> Array:
@@ -118,7 +123,7 @@ class Scorer:
 
     @np.errstate(all="ignore")
     def class_scores(self, scores: Array, distances: Array) -> Array:
-        """(N, C): each row's score, less what its Gaussian terms lose at a further class."""
+        """Gives (N, C): each row's score, less what its Gaussian terms lose at each class."""
         count = self.settings.term_count - bool(self.settings.neighbours)
         slope = 1.0
         if count and self.term_scales.size:

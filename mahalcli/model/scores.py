@@ -46,8 +46,7 @@ class RowArrays:
 
     def names(self, indices: Array) -> Array:
         """The labels at some class indices, with None for INVALID."""
-        labels: Array = np.array([*self.classes.tolist(), None], dtype=object)[indices]
-        return labels
+        return np.asarray(np.array([*self.classes.tolist(), None], dtype=object)[indices])
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +89,17 @@ class Scores(RowArrays):
 
     @property
     def invalid(self) -> Array:
-        invalid: Array = self.nearest == INVALID
-        return invalid
+        return np.asarray(self.nearest == INVALID)
 
     @property
     def standing(self) -> Array:
         """What a verdict goes by. It is lowest for a row that is flagged whatever its score."""
         lifted = self.score if self.lift is None else self.score + self.lift
         return np.where(self.moved & self.calibrated, -np.inf, lifted)
+
+    def strangest(self, count: int) -> Array:
+        """Positions in the order of `lowest`, except that rows without a score come first."""
+        return np.lexsort((self.row, self.score, self.standing, ~self.invalid))[:count]
 
     def lowest(self, count: int) -> "Scores":
         """Lowest first; ties in row order, and rows without a score last."""
@@ -121,7 +123,7 @@ def score_rows(
     start: int = 0,
     per_class: bool = False,
 ) -> Scores:
-    """For rows (N, D) whose type has this epsilon, numbered from `start`."""
+    """Scores rows (N, D) whose type has this epsilon, and numbers them from `start`."""
     features, invalid = finite_features(rows, detector.settings.table)
     return to_verdicts(
         detector, detector.measure(features, epsilon, per_class), invalid, alpha, start

@@ -24,7 +24,7 @@ MOST_GROUPS = 50
 
 
 def residuals_of(detector: Detector, rows: Array, scores: Array) -> Residuals:
-    """Of valid rows as they were read."""
+    """Gives the steps from their nearest prototypes to valid rows as they were read."""
     assert detector.reference
     points = detector.points(rows)
     return Residuals(points, detector.reference.residuals(points), scores, np.zeros(len(rows), int))
@@ -65,7 +65,7 @@ def search_groups(detector: Detector, rows: Array, scores: Array, chance: Chance
 
 @np.errstate(all="ignore")
 def main_column(detector: Detector, raw_rows: Array) -> str | None:
-    """One whose change alone would undo over half of the rows' mean step from their classes."""
+    """Names a column whose change alone would undo over half of the rows' mean step."""
     gaussian, rows = detector.gaussian, detector.prepare(raw_rows)
     if table := detector.table:
         weights = np.nan_to_num(cells_of(table, raw_rows).surprise)

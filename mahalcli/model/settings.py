@@ -7,9 +7,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from mahalcli.arrays import MAX_CLASSES, Array
+from mahalcli.arrays import MAX_CLASSES, Array, unit_rows
 from mahalcli.errors import MahalError, check_choice
-from mahalcli.gaussian.normalize import unit_rows
 from mahalcli.model.methods import METHODS, Method
 from mahalcli.model.saved import REFIT, Arrays, Saved
 

@@ -6,9 +6,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_diagonal, block_rows, blocks
+from mahalcli.arrays import Array, block_diagonal, block_rows, blocks, unit_rows
 from mahalcli.gaussian.moments import Moments
-from mahalcli.gaussian.normalize import unit_rows
 from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.settings import Settings
 
@@ -55,7 +54,7 @@ class Space:
 def space_of(
     moments: Moments, settings: Settings, shrinkage: float, centred: Array | None = None
 ) -> Space:
-    """`centred` rows replace the scatter. That is quicker for a few wide ones."""
+    """Builds the space. For a few wide rows, `centred` ones are quicker than the scatter."""
     parts = [
         _projection(
             moments.of_columns(span),
@@ -107,5 +106,4 @@ def _projection(
     values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
     values = (1 - shrinkage) * values + shrinkage * np.mean(within * weights * weights)
     # The symmetric root keeps the axes, so that directions compare between similar spaces.
-    projection: Array = axes @ ((vectors * (values.clip(0) + RIDGE) ** -0.25) @ vectors.T)
-    return projection
+    return np.asarray(axes @ ((vectors * (values.clip(0) + RIDGE) ** -0.25) @ vectors.T))

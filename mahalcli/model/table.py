@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import ROUNDING, Array
 from mahalcli.gaussian.conditional import fill_gaps, patterns_of
 from mahalcli.model.coding import Coding
 from mahalcli.model.saved import Arrays, Saved
@@ -15,7 +15,6 @@ from mahalcli.stats.column_counts import ColumnCounts
 
 # The share of ordinary rows that may be flagged for a rare gap or a new value, over all columns.
 RARE_EVENTS = 0.01
-ROUNDING = 1e-6  # of a constant column's value: a float32 copy differs by less
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class TableModel:
         return np.linalg.inv(self.covariance)
 
     def encode(self, cells: Array) -> Array:
-        """(N, D), with each gap filled by what the rest of its row suggests."""
+        """Encodes the cells as rows (N, D), and fills each gap from the rest of its row."""
         encoded = self.coding(cells)
         if (gappy := np.flatnonzero(np.isnan(cells).any(axis=1))).size:
             encoded[gappy] = fill_gaps(encoded[gappy] - self.mean, self.precision) + self.mean
@@ -62,7 +61,7 @@ class TableModel:
 
     @cached_property
     def _known_codes(self) -> dict[tuple[int, bool], Array]:
-        """Ascending, and ended by infinity."""
+        """The codes that training had, ascending and ended by infinity."""
         return {
             (j, left_out): np.sort([np.inf, *(code for code, n in values.items() if n > left_out)])
             for j, values in enumerate(self.counts.values)
@@ -71,7 +70,7 @@ class TableModel:
         }
 
     def unseen(self, cells: Array, left_out: bool = False) -> Array:
-        """(N, J): the values that training never saw. A training row does not vouch for itself."""
+        """Marks the values that training never saw. A training row cannot vouch for itself."""
         unseen = np.zeros(cells.shape, bool)
         for j in self.coding.codes:
             known = self._known_codes[j, left_out]
@@ -88,12 +87,11 @@ class TableModel:
         return np.asarray(singles + self.counts.pooled)
 
     def unheard_of(self, cells: Array, left_out: bool = False) -> Array:
-        """(N, J): gaps and new values, in columns where those are too rare to be ordinary."""
+        """Marks gaps and new values, in columns where those are too rare to be ordinary."""
         most = RARE_EVENTS / len(self.names) * self.counts.rows + left_out
         gaps = np.isnan(cells) & (self.counts.missing <= most)
         # A stray value or two in a small table do not make new values usual.
-        found: Array = gaps | self.unseen(cells, left_out) & (self.new_rows <= max(most, 2))
-        return found
+        return np.asarray(gaps | self.unseen(cells, left_out) & (self.new_rows <= max(most, 2)))
 
     def adjustments(self, cells: Array, left_out: bool = False) -> Array:
         """What the gaps and new values of each row add to its score."""
@@ -149,7 +147,7 @@ class TableModel:
 
     @classmethod
     def from_arrays(cls, saved: Saved, dim: int) -> "TableModel":
-        """`dim` is the number of encoded columns."""
+        """Loads the model of a table that has `dim` columns once it is encoded."""
         patterns = saved.get("table_gap_patterns", "b", (None, None))
         with saved.parsing("table_columns") as stored:
             of = {key: [each[key] for each in stored["columns"]] for key in stored["columns"][0]}

@@ -34,7 +34,7 @@ WORTH_A_LOOK = 1 / 8  # the chance of being wrong, from which a label is listed 
 
 @dataclass(frozen=True, eq=False)
 class Suspects(RowArrays):
-    """Most suspicious first."""
+    """Rows whose label may be wrong, the most suspicious first."""
 
     given: Array  # index into `classes`
     nearest: Array
@@ -139,7 +139,7 @@ def _distances(
 def _suspects(
     detector: Detector, noise: LabelNoise, usable: Usable, positions: Array, chunk: Chunk
 ) -> tuple[Suspects, int, int, float]:
-    """Also the number of rows, of those that could not be judged, and of expected wrong labels."""
+    """Gives a chunk's suspects, its rows, its unjudged rows and its expected wrong labels."""
     rows, _ = usable(chunk)
     distances, judged = _distances(detector, noise.counts, rows.features, positions[rows.labels])
     given = positions[rows.labels[judged]]

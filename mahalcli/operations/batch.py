@@ -80,7 +80,7 @@ def by_of(by: str | None, is_optional: bool = False) -> By | None:
 
 
 def read_options(options: Mapping[str, Any], wanted: Wanted, first: str | None) -> ReadOptions:
-    """With what the model remembers. `first` is the first input, if that is a path."""
+    """Joins a call's options with those that its model remembers. `first` is the first path."""
     words = options.get("missing", ())
     given: dict[str, Any] = {key: options.get(key) for key in ReadOptions._fields}
     given["missing"] = (words,) if isinstance(words, str) else tuple(words)

@@ -107,8 +107,7 @@ def _calibrated(detector: Detector, data: Dataset, usable: Usable, engine: Engin
     if detector.reference:
         residuals = residuals_of(detector, features, scores)
         return with_baseline(detector, features, residuals, baseline.groups if baseline else None)
-    moments = Moments.empty(*detector.means.shape)
-    moments.add(detector.prepare(features), nearest)
+    moments = Moments.of(detector.prepare(features), nearest, len(detector.classes))
     sample, families = Rows(numbers, features, nearest), Families.of_lone_rows(len(numbers))
     detector, near = with_reference(detector, moments, sample, families)
     return with_baseline(detector, features, near.residuals(scores))

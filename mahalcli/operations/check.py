@@ -220,24 +220,16 @@ def result_of(verdict: Verdict, by: str | None, data: Dataset, ids: Ids | None) 
 
 def unreadable(gate: Gate, name: str, change: ChangedSchema) -> CheckResult:
     """Without one of its features no row has a score, so `schema` is the only test that runs."""
-    reason, test = change.args[0], TESTS[0]
-    problem = Problem(
-        "schema: features", "Features", change.columns, 1.0, reason.rstrip("."), None, FAILED
-    )
+    reason, test, clause = change.args[0], TESTS[0], change.args[0].rstrip(".")
+    problem = Problem("schema: features", "Features", change.columns, 1.0, clause, None, FAILED)
     failures = [Failure(test, problem, name, [0])]
     result = CheckResult(
-        rows=0,
-        flagged=0,
-        max_flagged=0,
-        invalid=0,
         alpha=gate.alpha,
         rule=flagged.flagged_rule(gate),
         failures={test.name: [reason]},
         files=[FileCount(name, 0, 0, 0)],
-        worst=[],
         batches=[BatchResult(name, 0, 0, 0, [test.name], [])],
         tests=[Outcome(test.name, False, reason, tested=True)],
-        groups=[],
         evidence=Evidence(gate, None, Overview(), [], failures, [], [], [{}], (), [], None, name),
     )
     return with_story(result)

@@ -23,14 +23,12 @@ from mahalcli.operations.batch import Reading, check_keywords, open_data, wanted
 from mahalcli.operations.evaluate import labels_of, warn_of_invalid
 from mahalcli.operations.fit import fit_training, open_training
 from mahalcli.stats.metrics import Metrics, metrics
-from mahalcli.stats.sampling import Sample, sampling_priority
+from mahalcli.stats.sampling import SAMPLED_ROWS, Rows, sampling_priority
 from mahalcli.training.auto import NEIGHBOURS, choose_settings
 from mahalcli.training.passes import scoring_pass
 from mahalcli.training.self_calibration import HELD_OUT_SHARE
-from mahalcli.training.totals import Usable, no_rows
+from mahalcli.training.totals import Drawn, LeaveOut, no_rows
 from mahalcli.training.training_set import Training
-
-MOST_HELD_OUT = 10_000
 
 
 class Ranked(NamedTuple):
@@ -64,40 +62,20 @@ class Comparison:
 
 
 class _Holdout(NamedTuple):
-    """The training rows that stand in for OOD rows and for test rows."""
+    """Marks the training rows that stand in for OOD rows and for test rows."""
 
     labelling: Labelling
     classes: Array  # indices
-    takes_test_rows: bool
+    test_share: float
 
-    def masks(self, numbers: Array, labels: Array) -> tuple[Array, Array]:
-        ood = np.isin(labels, self.classes)
-        return ood, ~ood & (
-            sampling_priority(numbers, seed=1) < HELD_OUT_SHARE * self.takes_test_rows
-        )
+    def is_ood(self, chunk: Chunk) -> Array:
+        return np.isin(self.labelling.of(chunk), self.classes)
+
+    def is_test(self, chunk: Chunk) -> Array:
+        return ~self.is_ood(chunk) & (sampling_priority(chunk.numbers, seed=1) < self.test_share)
 
     def holds(self, chunk: Chunk) -> Array:
-        ood, test = self.masks(chunk.numbers, self.labelling.of(chunk))
-        held: Array = ood | test
-        return held
-
-
-class _HeldRows:
-    """Samples of the rows that are set aside."""
-
-    def __init__(self, usable: Usable, holdout: _Holdout) -> None:
-        self._usable, self._holdout = usable, holdout
-        self.test, self.ood = Sample(MOST_HELD_OUT), Sample(MOST_HELD_OUT)
-
-    def add(self, chunk: Chunk) -> None:
-        rows = self._usable(chunk)[0]
-        ood, test = self._holdout.masks(rows.numbers, rows.labels)
-        self.ood.add(*rows.select(ood))
-        self.test.add(*rows.select(test))
-
-    def merge(self, other: "_HeldRows") -> None:
-        self.test.merge(other.test)
-        self.ood.merge(other.ood)
+        return np.asarray(self.is_ood(chunk) | self.is_test(chunk))
 
 
 class _Family(NamedTuple):
@@ -153,9 +131,7 @@ def compare(
         )
         inside = None
 
-    holdout = _Holdout(training.usable.labelling, held_classes, inside is None)
-    start = partial(_HeldRows, training.usable, holdout)
-    split = engine.fold(start, data, training.plan("Holding rows out")).apply(lambda held: held)
+    holdout = _Holdout(training.usable.labelling, held_classes, HELD_OUT_SHARE * (inside is None))
     has_classes = len(training.classes) - len(held_classes) > 1
     families = [
         _family(training.without(holdout.holds), settings, engine)
@@ -163,8 +139,8 @@ def compare(
     ]
     families += _auto_family(given.without(holdout.holds), base, has_classes, engine)
     score = partial(_score_all, families, training.classes[held_classes], engine)
-    test_scores = score(inside or _held(split.test, data), test_labelling)
-    ood_scores = score(outside or _held(split.ood, data), None)
+    test_scores = score(inside or _held(training, holdout.is_test, engine), test_labelling)
+    ood_scores = score(outside or _held(training, holdout.is_ood, engine), None)
     candidates = [
         (replace(family.settings, method=method), family.calibrates)
         for family in families
@@ -190,11 +166,8 @@ def _held_out_classes(training: Training) -> Array:
             f"{training.data.name} has one class, so none can stand in for OOD rows.",
             "Give real ones with --ood.",
         )
-    held = np.sort(
-        np.argsort(sampling_priority(np.arange(count), seed=2))[
-            : max(round(HELD_OUT_SHARE * count), 1)
-        ]
-    )
+    shuffled = np.argsort(sampling_priority(np.arange(count), seed=2))
+    held = np.sort(shuffled[: max(round(HELD_OUT_SHARE * count), 1)])
     warn(
         f"No --ood was given, so {counted(len(held), 'class')} held out of the fit stood in for "
         f"OOD rows: {listed(training.classes[held], 5)}. Real OOD rows may rank differently."
@@ -202,11 +175,14 @@ def _held_out_classes(training: Training) -> Array:
     return held
 
 
-def _held(sample: Sample, data: Dataset) -> Dataset:
-    rows = sample.columns()[1]
-    if not len(rows):
-        raise MahalError(f"{data.name}: too few rows to hold any out.", "Give --test and --ood.")
-    return open_dataset(rows)
+def _held(training: Training, marks: LeaveOut, engine: Engine) -> Dataset:
+    """Draws a sample of the marked rows."""
+    name, usable = training.data.name, training.without(lambda chunk: ~marks(chunk)).usable
+    start, plan = partial(Drawn, usable, SAMPLED_ROWS, False), training.plan("Holding rows out")
+    rows = engine.fold(start, training.data, plan).apply(lambda held: held.seen and held.rows(name))
+    if not isinstance(rows, Rows):
+        raise MahalError(f"{name}: too few rows to hold any out.", "Give --test and --ood.")
+    return open_dataset(rows.features)
 
 
 def _candidates(base: Settings, has_classes: bool) -> Iterator[Settings]:
@@ -233,7 +209,7 @@ def _family(training: Training, settings: Settings, engine: Engine) -> _Family:
 def _auto_family(
     training: Training, base: Settings, has_classes: bool, engine: Engine
 ) -> list[_Family]:
-    """Empty where the rows are too few for it."""
+    """Fits --auto. Gives nothing if the rows are too few for it."""
     given: dict[str, Any] = {"auto": True}
     if base.no_labels:
         given["no_labels"] = True
@@ -266,7 +242,7 @@ def _score_chunk(
 def _score_all(
     families: list[_Family], held: Array, engine: Engine, data: Dataset, labelling: Labelling | None
 ) -> Array:
-    """(settings, rows), without rows that are invalid or, going by their labels, stand-ins."""
+    """Gives scores (settings, rows), without invalid rows and those of held-out classes."""
     stand_in = positions_in(held, labelling.classes if labelling else np.empty(0))
     work = partial(_score_chunk, families, labelling, stand_in)
     parts = list(engine.map(work, data, scoring_pass(families[0].detector, "Scoring")))

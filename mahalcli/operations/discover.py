@@ -12,7 +12,7 @@ from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, counted, listed, warn
 from mahalcli.gate.base import Gate
-from mahalcli.gate.checks import groups as search
+from mahalcli.gate.checks.groups import Groups
 from mahalcli.gate.gathering import Gatherer
 from mahalcli.gate.groups import Group, rescaled_sentence, with_ids
 from mahalcli.gate.splitting import as_one, split_rows
@@ -25,7 +25,7 @@ from mahalcli.model.detector import Detector
 from mahalcli.operations.batch import Names, Reading, check_keywords, open_data, open_ids, wanted_by
 from mahalcli.operations.learn import plausible_key
 from mahalcli.stats.groups import FEWEST_ROWS
-from mahalcli.storage.new_classes import save_new_classes
+from mahalcli.storage.archive import save_new_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Discovery:
         return {"rows": self.rows, "searched": self.searched, "groups": groups}
 
     def labels(self, names: Mapping[int, Label] | None = None) -> dict[int, str]:
-        """For the groups in `names`, or else one that the model lacks for each significant one."""
+        """Labels the groups in `names`, or else makes up a label for each significant one."""
         if unknown := sorted(set(names or ()) - {group.group for group in self.groups}):
             raise MahalError(
                 f"There is no group {listed(unknown)}: {counted(len(self.groups), 'group')} found.",
@@ -98,12 +98,12 @@ def discover(
     data = open_data(features, None, options, asked := wanted_by(options, detector), engine)
     row_ids = open_ids(options, data)
     split = split_rows(data, by, plausible_key(by, data, engine), engine) if by else as_one(data)
-    gatherer = Gatherer([gate] * len(split.names), [search.TEST], split, asked.keep, profiles=False)
+    gatherer = Gatherer([gate] * len(split.names), [Groups()], split, asked.keep, profiles=False)
     verdict = Verdict(gatherer, data, engine).reach()
     rows, invalid = verdict.whole.rows, verdict.whole.invalid
     if invalid:
         warn(f"{data.name}: left out {counted(invalid, 'row')} with NaN or infinity.")
-    whole = verdict.findings[search.TEST.name][-1].finding
+    whole = verdict.findings[Groups.name][-1].finding
     if not whole.tested:
         warn(f"{data.name}: not searched. It takes {FEWEST_ROWS} rows to tell a class from chance.")
     scale = whole.search.scale if whole.search else 1.0

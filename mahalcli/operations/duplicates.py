@@ -17,7 +17,7 @@ from mahalcli.model.scores import RowArrays
 from mahalcli.operations.batch import open_data, open_ids
 from mahalcli.operations.fit import wanted_for_fit
 from mahalcli.schema import Schema, have_own_names
-from mahalcli.stats.copies import copies_among
+from mahalcli.stats.families import copies_among
 from mahalcli.stats.repeats import exact_hashes, hashes_together
 from mahalcli.training.passes import with_side
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import NamedTuple, Unpack
 
@@ -73,18 +72,16 @@ def embed(
         stream.check_binary("parquet")
         batches = _rows(embedding, raws, columns, advance)
         about = {"mahal": embedding.record._replace(long_texts=None).to_json()}
-        counted_last = partial(_long_texts, embedding)
         first = next(batches)
         header = [column._replace(values=column.values[:0]) for column in first]
-        write_parquet(stream, header, chain([first], batches), about, counted_last)
+        rows = chain([first], batches)
+        write_parquet(
+            stream, header, rows, about, lambda: {LONG_TEXTS: str(embedding.record.long_texts)}
+        )
     embedding.warn()
     widths = dict(zip(layer_names(loaded), loaded.widths, strict=True))
     key = embedding.column.key
     return Embedded(embedding.rows, [*embedding.invalid], loaded.record.encoder, widths, key)
-
-
-def _long_texts(embedding: Embedding) -> dict[str, str]:
-    return {LONG_TEXTS: str(embedding.record.long_texts)}
 
 
 def _rows(

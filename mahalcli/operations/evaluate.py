@@ -100,7 +100,7 @@ def evaluate(
     engine: Engine | None = None,
     **reading: Unpack[Reading],
 ) -> Evaluation:
-    """`ood_features` is one array or path, or a list of them that each get a result."""
+    """Measures detection. `ood_features` is one array or path, or a list of several."""
     check_share("--alpha", alpha)
     if detector.calibration:
         detector.calibration.check_resolves(alpha)
@@ -135,7 +135,7 @@ def _as_list(sets: Any) -> list[Any]:
 
 
 def labels_of(data: Dataset) -> Labelling | None:
-    """For test rows, which need not have labels."""
+    """Finds the labels of test rows, which need not have any."""
     if not all(shard.labels for shard in data.shards) or data.rows == 0:
         return None
     with hold_warnings():  # they are advice on training

@@ -7,11 +7,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from mahalcli.arrays import EMBEDDING_COLUMNS, Array, as_objects
+from mahalcli.arrays import EMBEDDING_COLUMNS, as_objects
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, warn
-from mahalcli.inputs.dataset import Chunk, Data, Dataset
+from mahalcli.inputs.dataset import Data, Dataset
 from mahalcli.inputs.id_files import Ids
 from mahalcli.inputs.labels import Label
 from mahalcli.inputs.options import Wanted
@@ -121,7 +121,7 @@ def fit(features: Data, labels: Data | None = None, **options: Unpack[FitOptions
 
 
 def chosen_fit(training: Training, options: FitOptions, engine: Engine) -> Detector:
-    """With the settings that were given, and those that the data decides."""
+    """Fits with the settings that were given, and with those that the data decides."""
     given, schema = given_choices(options), training.data.schema
     sizes = options.get("calibration_rows", CALIBRATION_ROWS), options.get("store_rows", 0)
     settings, reason = choose_settings(training, engine, given)
@@ -206,13 +206,10 @@ def _with_stored_ids(
         found = ids.at(numbers, data.counted().rows or 0)
     else:
         parts = engine.map(
-            partial(_ids_among, numbers), data, scoring_pass(detector, "Reading ids")
+            lambda chunk: chunk.others[Role.IDS][np.isin(chunk.numbers, numbers)].astype(object),
+            data,
+            scoring_pass(detector, "Reading ids"),
         )
         found = np.concatenate(list(parts))
     stored = detector.stored._replace(names=as_objects([*map(as_text, found.tolist())]))
     return replace(detector, reference=replace(detector.reference, stored=stored))
-
-
-def _ids_among(numbers: Array, chunk: Chunk) -> Array:
-    ids: Array = chunk.others[Role.IDS][np.isin(chunk.numbers, numbers)].astype(object)
-    return ids

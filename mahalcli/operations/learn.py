@@ -13,12 +13,11 @@ from mahalcli.gate.learning import Refit, row_history
 from mahalcli.gate.periods import arrival_period, count_hours
 from mahalcli.gate.splitting import ANY_TIME, MOST_BATCHES, Key, as_one, key_for, split_rows
 from mahalcli.gate.survey import surveyed, whole_batches
-from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.dataset import Dataset
 from mahalcli.inputs.options import BY_NOTHING
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.detector import Detector
-from mahalcli.model.facts import Facts
+from mahalcli.model.encoding import Facts
 from mahalcli.operations.batch import Knowing, split_names
 from mahalcli.stats import calendar
 from mahalcli.stats.calendar import plausible_span
@@ -30,7 +29,7 @@ from mahalcli.training.training_set import Training
 
 
 def with_given(detector: Detector, options: Mapping[str, Any]) -> Detector:
-    """With the segments and the holidays that a call names, in place of those it remembers."""
+    """Replaces the segments and holidays that a model remembers by those that a call names."""
     given: dict[str, Any] = {
         key: list(split_names(options[key])) for key in Knowing.__annotations__ if options.get(key)
     }
@@ -48,7 +47,7 @@ def with_gate(
     refit: Refit,
     learns_columns: bool = True,
 ) -> Detector:
-    """With what holds of a table's columns, and with the past batches where `by` gives some."""
+    """Learns what holds of a table's columns, and the past batches where `by` gives some."""
     is_split = by not in (None, BY_NOTHING)
     has_columns = any(shard.table and shard.table.selection.columns for shard in data.shards)
     if not (detector.calibration and (is_split or has_columns)):
@@ -105,12 +104,8 @@ def refitted(detector: Detector, training: Training, rows: Rows) -> Detector:
     elif settings.clusters:
         classes = detector.classes
         rows = rows._replace(labels=detector.gaussian.nearest(detector.prepare(rows.features))[0])
-    present, labels = np.unique(rows.labels, return_inverse=True)
-    moments, rows = (
-        Moments.empty(len(present), 1 if counts else detector.dim),
-        rows._replace(labels=labels),
-    )
-    moments.add(np.zeros((len(labels), 1)) if counts else settings.prepare(rows.features), labels)
-    summary = Summary(training.data.name, classes[present], moments, rows, counts)
+    # A table's moments only count its rows, since `assemble` has yet to encode them.
+    prepared = np.zeros((len(rows.labels), 1)) if counts else settings.prepare(rows.features)
+    summary = Summary.of(training.data.name, classes, rows, prepared)._replace(column_counts=counts)
     model = assemble(summary, settings, detector.scorer.epsilon, CALIBRATION_ROWS, 0)
     return replace(model, encoding=replace(detector.encoding, table=model.table))

@@ -54,7 +54,7 @@ class Log:
         return calendar.name_of(number, self.period)
 
     def judged(self) -> range:
-        """Back to the last one with rows, which may be the last that should have had any."""
+        """Gives the periods to judge. They reach back at least to the last one with rows."""
         filled, first = list(self.rows), self.unfinished - self.last
         if len(filled) <= FEWEST_BATCHES:
             raise TooFewRows(
@@ -74,7 +74,7 @@ class Log:
 
 
 def _wall_clock(now: str | datetime | None, zone: str) -> float:
-    """In the rows' zone. Rows without one are taken to share the clock of `now`."""
+    """Gives the time in the rows' zone. Rows without one share the clock of `now`."""
     try:
         moment = datetime.now().astimezone() if now is None else datetime.fromisoformat(str(now))
     except ValueError:
@@ -110,7 +110,7 @@ def _time_field(data: Dataset, by: By | None) -> Field:
 
 
 def read_log(log: Data, options: Mapping[str, Any], shared_rules: ColumnSettings) -> Log:
-    """Of the `shared_rules` of all tables, only those count whose column this one has."""
+    """Reads the periods that `monitor` needs. A shared rule counts if its column is there."""
     engine = options["engine"]
     wanted = wanted_for_fit({"auto": True, **options})._replace(needs_features=False)
     wanted = wanted._replace(by=wanted.by and wanted.by._replace(holds_times=True))

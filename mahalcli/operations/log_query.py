@@ -14,20 +14,21 @@ from mahalcli.inputs.tables.arrival import follows, time_column
 from mahalcli.inputs.tables.column_types import columns_of
 from mahalcli.inputs.tables.database import fetch, fetch_rows, name_parts, quoted, rows_of
 from mahalcli.inputs.tables.lookup import require_column
-from mahalcli.inputs.tables.sampling import SAMPLE_ROWS, sample_of
+from mahalcli.inputs.tables.sampling import sample_of
 from mahalcli.inputs.tables.structure import is_text, plain
 from mahalcli.inputs.tables.table import STAGED_ROWS
 from mahalcli.inputs.tables.values import seconds_of
 from mahalcli.stats import calendar
 from mahalcli.stats.calendar import DAY, Span
+from mahalcli.stats.sampling import SAMPLED_ROWS
 
 
 class LogQuery:
-    """Of a table or a statement. Its first rows show the column of times, and how it is stored."""
+    """Queries a table or a statement, whose first rows show how its times are stored."""
 
     def __init__(self, name: str, how: ReadOptions, by: By | None) -> None:
         self._name, self._how, self._rows = name, how, rows_of(how.query or "")
-        probe = fetch(name, f"SELECT * FROM {self._rows} LIMIT {SAMPLE_ROWS}")
+        probe = fetch(name, f"SELECT * FROM {self._rows} LIMIT {SAMPLED_ROWS}")
         asked = Wanted(by=by and by._replace(holds_times=True))
         columns = columns_of(probe, sample_of([probe], False), how, asked)
         time = require_column(name, columns, by.column, "--by") if by and by.column else None
@@ -43,7 +44,7 @@ class LogQuery:
         self._key = next((quoted(c.key) for c in keys if follows(c, time)), None)
 
     def _literal(self, seconds: float) -> str | None:
-        """That day as the column would hold it. None where the database cannot order its texts."""
+        """Spells a day as the column holds it. Returns None if SQL cannot order such texts."""
         day, form = calendar.moment(seconds // DAY * DAY), self.time.form
         if form == times.DIGITS:
             return f"'{day:%Y%m%d}'" if is_text(self.time.stored_type) else f"{day:%Y%m%d}"
@@ -64,7 +65,7 @@ class LogQuery:
         """The rows in each hour of a span."""
         query = f"SELECT {self._column} FROM {self._rows} WHERE {self._within(span)}"
         if only_latest and self._literal(span[0]):
-            query += f" ORDER BY {self._column} DESC LIMIT {SAMPLE_ROWS}"
+            query += f" ORDER BY {self._column} DESC LIMIT {SAMPLED_ROWS}"
         batches = fetch(self._name, query).read(None, STAGED_ROWS)
         return sum((hours_of(seconds_of(plain(b[0]), self.time)[0]) for b in batches), Counter())
 

@@ -39,7 +39,7 @@ def merge(detectors: Iterable[Detector], names: Sequence[str] | None = None) -> 
 
 
 def _with_facts_of(first: Detector, other: Detector) -> Detector:
-    """Where --auto chose differently, clusters win."""
+    """Fills in what the first model lacks. Where --auto chose differently, clusters win."""
     ours, theirs = first.history, other.history
     first = first.with_encoding(
         columns=first.columns or other.columns,
@@ -53,7 +53,7 @@ def _with_facts_of(first: Detector, other: Detector) -> Detector:
 
 
 def _following(part: Part, earlier_rows: int) -> Part:
-    """With its stored rows named as if they followed the earlier models' rows, and drawn afresh."""
+    """Numbers a part's stored rows on from the earlier models' rows, and draws them afresh."""
     if not part.rows or part.names is None:
         return part
     names = [name + earlier_rows if isinstance(name, int) else name for name in part.names]
@@ -91,7 +91,7 @@ def _check_alike(first: Detector, first_name: str, other: Detector, name: str) -
 
 
 def _must_agree(settings: Settings) -> Settings:
-    """Without what --auto chooses by the number of rows, which shards may differ in."""
+    """Blanks what --auto chooses by the number of rows, since shards may differ in that."""
     if not settings.auto:
         return settings
     return replace(settings, method="mahalanobis", clusters=None, neighbours=0)

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from mahalcli.engines.blas import BlasLimit
-from mahalcli.engines.threads import Threads
+from mahalcli.engines.threads import BlasLimit, Threads
 from mahalcli.errors import MahalError, TooFewRows, hold_warnings, listed, warn
 from mahalcli.gate.result import CheckResult, DatabaseResult
 from mahalcli.inputs.dataset import Data
@@ -113,7 +112,7 @@ def _every_table(
 
 
 def _named(table: str, work: Callable[[], Any]) -> Any:
-    """Its warnings name the table."""
+    """Runs the work, and puts the table's name before its warnings."""
     with hold_warnings() as notes, BlasLimit(1).held():
         result = work()
     for note in notes:

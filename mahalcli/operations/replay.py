@@ -23,8 +23,7 @@ from mahalcli.gate.survey import surveyed
 from mahalcli.gate.verdict import Verdict
 from mahalcli.gaussian.distances import Gaussian
 from mahalcli.model.detector import Detector
-from mahalcli.model.encoding import Encoding
-from mahalcli.model.facts import Facts
+from mahalcli.model.encoding import Encoding, Facts
 from mahalcli.model.history import History
 from mahalcli.model.scorer import Scorer
 from mahalcli.model.settings import Settings
@@ -95,7 +94,7 @@ class _Replay:
         return [int(place) for place in np.searchsorted(self._numbers, numbers)]
 
     def gates(self) -> Iterator[tuple[int, Gate]]:
-        """For each period that has rows, or should have had some."""
+        """Yields the gate of each period that has rows, or should have had some."""
         log, fitted_at, model, of_rows = self._log, -np.inf, self._no_model, None
         for number in self._judged:
             window = log.before(number)

@@ -23,7 +23,7 @@ class Review(NamedTuple):
 
 
 def with_all_columns(rows: R, chunk: Chunk, schema: Schema | None) -> R:
-    """Some rows of a chunk that was read with all its columns."""
+    """Adds every column of their chunk to some rows, as text."""
     if schema is None or schema.from_archive:
         return rows
     places = rows.row - chunk.start

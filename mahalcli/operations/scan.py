@@ -1,11 +1,9 @@
 """Scan: the outliers inside one data set, with no model."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
-from mahalcli.arrays import Array
 from mahalcli.engines.base import Engine
 from mahalcli.engines.threads import Threads
 from mahalcli.errors import MahalError, check_choice, check_share
@@ -23,17 +21,16 @@ from mahalcli.training.auto import choose_settings, given_choices
 from mahalcli.training.cell_sample import with_cell_rules
 from mahalcli.training.core_fit import CoreFit, fit_core
 from mahalcli.training.passes import score_chunk
-from mahalcli.training.totals import Drawn, Summary, Totals
+from mahalcli.training.totals import Summary
 from mahalcli.training.training_set import Training
 
-SAMPLE_ROWS = 20_000
+SCANNED_ROWS = 20_000  # that the fit samples
 ROWS_PER_COLUMN = 10  # in the sample, for wide rows
 
 
 class ScanOptions(RowOptions, Learning, total=False):
     """The keywords of `scan` and `stream_scan`."""
 
-    review: bool  # whether the stream keeps its strangest rows whole, for `review_report`
     duplicates: bool  # of `scan` alone, which then gives `Copies`
     against: Data | None
 
@@ -52,7 +49,7 @@ def scan(features: Data, labels: Data | None = None, **options: Unpack[ScanOptio
 def stream_scan(
     features: Data, labels: Data | None = None, **options: Unpack[ScanOptions]
 ) -> ScoreStream:
-    """`scan` in bounded memory. Rows with NaN are flagged; `drop_invalid` allows missing labels."""
+    """Scans in bounded memory. Rows with NaN are flagged; `drop_invalid` allows no label."""
     alpha = options.get("alpha", DEFAULT_ALPHA)
     given = {"covariance": "oas"} | given_choices(options)
     check_share("--alpha", alpha)
@@ -82,39 +79,20 @@ def stream_scan(
             f"{calibration.finest_alpha:.2g}, so --alpha {alpha:g} could flag none.",
             "Raise --alpha, or add rows.",
         )
-    selection = Selection(
-        alpha,
-        per_class=options.get("per_class", False),
-        only_ood=options.get("only_ood", False),
-        top=options.get("top"),
-        explain=options.get("explain", False),
-        scorer=partial(score_chunk, measure=core.measure),
-        left_out=True,
-        review=options.get("review", False),
-    )
+    scorer = partial(score_chunk, measure=core.measure)
+    selection = replace(Selection.of(options), scorer=scorer, left_out=True)
     data = data.with_columns(None if selection.review else detector.encoding.cell_rules.columns)
     return ScoreStream(detector, data, selection, row_ids, engine)
 
 
 def _fit_core(training: Training, settings: Settings, engine: Engine) -> CoreFit:
-    data = training.data
-    size = max(SAMPLE_ROWS, ROWS_PER_COLUMN * data.dim)
-    fit = partial(fit_core, settings=settings, epsilon=data.epsilon)
+    data, size = training.data, max(SCANNED_ROWS, ROWS_PER_COLUMN * training.data.dim)
     if settings.table:  # whose values are counted over all the rows
         totals = training.add_up(engine, settings, size)
-        with engine.progress("Fitting", 0):
-            return totals.apply(partial(_on_totals, fit, data.name))
-    drawn = training.draw(engine, size)
+        # Invalid rows are scored later, and get their warning then.
+        summary = totals.apply(lambda held: held.summary(data.name, tells_dropped=False))
+    else:
+        rows = training.draw(engine, size).apply(lambda held: held.rows(data.name))
+        summary = Summary(data.name, training.classes, Moments.empty(0, 0), rows)
     with engine.progress("Fitting", 0):
-        return drawn.apply(partial(_on_sample, fit, data.name, training.classes))
-
-
-def _on_totals(fit: Callable[[Summary], CoreFit], name: str, totals: Totals) -> CoreFit:
-    totals.dropped = 0  # invalid rows are scored, and get a warning of their own
-    return fit(totals.summary(name))
-
-
-def _on_sample(
-    fit: Callable[[Summary], CoreFit], name: str, classes: Array, drawn: Drawn
-) -> CoreFit:
-    return fit(Summary(name, classes, Moments.empty(0, 0), drawn.rows(name)))
+        return fit_core(summary, settings, data.epsilon)

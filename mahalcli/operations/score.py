@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -22,6 +23,26 @@ from mahalcli.training.passes import score_chunk, scoring_pass
 DTYPES = ("float64", "float32")
 
 
+class RowOptions(Reading, total=False):
+    """The keywords that `stream_scores` and `stream_scan` share."""
+
+    alpha: float
+    per_class: bool
+    only_ood: bool
+    top: int | None
+    explain: bool
+    review: bool  # whether the stream keeps its strangest rows whole, for `review_report`
+    ids: Data | None
+    ids_key: str | None
+    keep: Names
+    engine: Engine | None
+
+
+class ScoreOptions(RowOptions, total=False):
+    fdr: float | None
+    dtype: str
+
+
 def check_selection(detector: Detector, selection: Selection, dtype: str) -> None:
     check_share("--alpha", selection.alpha)
     check_top(selection.top)
@@ -40,41 +61,25 @@ def check_selection(detector: Detector, selection: Selection, dtype: str) -> Non
 
 
 def stream_scores(
-    detector: Detector,
-    features: Data,
-    *,
-    alpha: float = DEFAULT_ALPHA,
-    per_class: bool = False,
-    only_ood: bool = False,
-    top: int | None = None,
-    explain: bool = False,
-    ids: Data | None = None,
-    ids_key: str | None = None,
-    keep: Names = (),
-    fdr: float | None = None,
-    dtype: str = "float64",
-    review: bool = False,
-    engine: Engine | None = None,
-    **reading: Unpack[Reading],
+    detector: Detector, features: Data, **options: Unpack[ScoreOptions]
 ) -> ScoreStream:
     """Score arrays or files in bounded memory, as `mahal score` does."""
-    check_selection(detector, Selection(alpha, per_class, only_ood, top, explain, fdr), dtype)
-    engine, detector = engine or Threads(), detector.for_scoring(dtype)
-    check_keywords(reading)
-    options = {"ids": ids, "ids_key": ids_key, "keep": keep, **reading}
-    data = open_data(features, None, options, wanted_by(options, detector), engine, fdr is None)
-    row_ids = open_ids(options, data)
+    check_keywords(options, ScoreOptions)
+    selection, dtype = Selection.of(options), options.get("dtype", "float64")
+    check_selection(detector, selection, dtype)
+    engine, detector = options.get("engine") or Threads(), detector.for_scoring(dtype)
+    wanted, fdr = wanted_by(options, detector), selection.fdr
+    data = open_data(features, None, options, wanted, engine, single_pass=fdr is None)
+    ids = open_ids(options, data)
     if fdr is not None:
         calibration = detector.require_calibration("--fdr")
         counts = np.zeros(calibration.rows + 2, np.int64)
         plan = scoring_pass(detector, "Counting p-values")
         for ranks, found in engine.map(partial(_p_value_ranks, detector), data, plan):
             counts[ranks] += found
-        alpha = calibration.alpha_for_fdr(counts, fdr)
-    selection = Selection(alpha, per_class, only_ood, top, explain, fdr, review=review)
-    return ScoreStream(
-        detector, data.with_columns() if review else data, selection, row_ids, engine
-    )
+        selection = replace(selection, alpha=calibration.alpha_for_fdr(counts, fdr))
+    data = data.with_columns() if selection.review else data
+    return ScoreStream(detector, data, selection, ids, engine)
 
 
 def _p_value_ranks(detector: Detector, chunk: Chunk) -> tuple[Array, Array]:
@@ -83,25 +88,6 @@ def _p_value_ranks(detector: Detector, chunk: Chunk) -> tuple[Array, Array]:
     ranks = scores.p_value[~scores.invalid] * (detector.require_calibration("--fdr").rows + 1)
     values, counts = np.unique(ranks.round().astype(np.intp), return_counts=True)
     return values, counts
-
-
-class RowOptions(Reading, total=False):
-    """The keywords that `stream_scores` and `stream_scan` share."""
-
-    alpha: float
-    per_class: bool
-    only_ood: bool
-    top: int | None
-    explain: bool
-    ids: Data | None
-    ids_key: str | None
-    keep: Names
-    engine: Engine | None
-
-
-class ScoreOptions(RowOptions, total=False):
-    fdr: float | None
-    dtype: str
 
 
 def score(

@@ -10,31 +10,25 @@ from mahalcli.errors import MahalError, counted, warn
 from mahalcli.inputs.dataset import Chunk
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.batch import Names, read_options, wanted_by
+from mahalcli.operations.batch import read_options, wanted_by
 from mahalcli.operations.score import check_selection, embedded_values
 from mahalcli.operations.stream import BadLine, Selection, selected_rows
 from mahalcli.training.passes import score_chunk
 
 
 def score_lines(
-    detector: Detector,
-    source: str,
-    reading: Mapping[str, Any],
-    *,
-    dtype: str = "float64",
-    keep: Names = (),
-    ids_key: str | None = None,
-    **options: Any,
+    detector: Detector, source: str, options: Mapping[str, Any]
 ) -> Iterator[Scores | BadLine]:
-    """First no rows, with the fields that all will have. `options` are those of `Selection`."""
+    """The first answer has no rows, and shows the fields that all the others will have."""
     from mahalcli.inputs.tables.json_stream import LineReader, arriving_lines
 
-    check_selection(detector, selection := Selection(**options), dtype)
-    detector = detector.for_scoring(dtype)
-    wanted = wanted_by({"keep": keep, "ids_key": ids_key, **reading}, detector)
-    embedded = partial(_with_vectors, detector, reading.get("text"), reading.get("encoder"))
-    how, bad_lines = read_options(reading, wanted, None), 0
-    reader = LineReader(how, wanted, detector.settings.table, embedded)
+    check_selection(detector, selection := Selection.of(options), options["dtype"])
+    detector = detector.for_scoring(options["dtype"])
+    wanted, bad_lines = wanted_by(options, detector), 0
+    embedded = partial(_with_vectors, detector, options.get("text"), options.get("encoder"))
+    reader = LineReader(
+        read_options(options, wanted, None), wanted, detector.settings.table, embedded
+    )
 
     def answer(chunk: Chunk) -> Scores:
         scores = score_chunk(detector, chunk, selection.alpha, selection.per_class)
@@ -55,7 +49,7 @@ def score_lines(
 def _with_vectors(
     detector: Detector, text: str | None, encoder: str | None, record: dict[str, Any]
 ) -> dict[str, Any]:
-    """For a line that holds a text or an image's path under the model's column."""
+    """Embeds the text or the image that a line holds under the model's column."""
     known, names = detector.encoding.encoder, detector.schema and detector.schema.names("vector")
     column = text or (known and known.column)
     if not column or column not in record or any(name in record for name in names or ()):

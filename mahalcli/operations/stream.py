@@ -1,9 +1,9 @@
 """Scores a chunk at a time: the rows that were asked for, and counts over all of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ Scorer = Callable[[Detector, Chunk, float, bool], Scores]  # with alpha and per_
 
 @dataclass(frozen=True)
 class Selection:
-    """Which rows to give, and what to say of each."""
+    """The rows to give, and what to say of each."""
 
     alpha: float = DEFAULT_ALPHA
     per_class: bool = False
@@ -37,6 +37,10 @@ class Selection:
     scorer: Scorer = score_chunk
     left_out: bool = False  # whether these are the rows of the fit, each judged without itself
     review: bool = False
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Selection":
+        return cls(**{key: options[key] for key in cls.__dataclass_fields__ if key in options})
 
 
 class BadLine(NamedTuple):
@@ -77,12 +81,8 @@ class ScoreCounts:
         self.matches = self.matches.plus(other.matches)
         if other.strangest is not None:
             earlier = [] if self.strangest is None else [self.strangest]
-            self.strangest = _strangest(Scores.join([*earlier, other.strangest]))
-
-
-def _strangest(scores: Scores) -> Scores:
-    """Rows without a score come first, since something is plainly wrong with them."""
-    return scores.select(np.lexsort((scores.row, scores.standing, ~scores.invalid))[:REVIEWED_ROWS])
+            both = Scores.join([*earlier, other.strangest])
+            self.strangest = both.select(both.strangest(REVIEWED_ROWS))
 
 
 def check_top(top: int | None) -> None:
@@ -99,13 +99,14 @@ def _select(
     tally.add(scores)
     if selection.review:
         explained = replace(selection, only_ood=False, top=None, explain=True)
-        some = selected_rows(detector, explained, _strangest(scores), chunk)
+        some = scores.select(scores.strangest(REVIEWED_ROWS))
+        some = selected_rows(detector, explained, some, chunk)
         tally.strangest = with_all_columns(some, chunk, detector.schema)
     return selected_rows(detector, selection, scores, chunk), tally
 
 
 def selected_rows(detector: Detector, selection: Selection, scores: Scores, chunk: Chunk) -> Scores:
-    """Those of a chunk's scores that were asked for, with their explanations and kept columns."""
+    """Picks the scores that were asked for, and adds their explanations and kept columns."""
     if selection.only_ood:
         scores = scores.select(scores.flagged)
     if selection.top:
@@ -151,7 +152,7 @@ class ScoreStream:
         return Scores.join([self.empty(), *self])
 
     def selected(self) -> Iterator[Scores]:
-        """Without the closing warnings."""
+        """Yields the rows that were asked for, without the closing warnings."""
         top = self.selection.top
         if top is None:
             yield from self._chunks()

@@ -19,14 +19,13 @@ from mahalcli.inputs.verdicts import Verdicts, read_verdicts
 from mahalcli.model.calibration import CALIBRATION_ROWS, DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.encoding import Encoding
-from mahalcli.model.lessons import Lessons
+from mahalcli.model.lessons import Lessons, Rejected
 from mahalcli.model.provenance import Provenance
-from mahalcli.model.rejected import Rejected
 from mahalcli.model.scorer import Scorer
 from mahalcli.model.scores import finite_features, score_rows
 from mahalcli.operations.batch import Reading, check_keywords, open_data, wanted_by
 from mahalcli.operations.fit import open_training
-from mahalcli.storage.new_classes import holds_new_classes
+from mahalcli.storage.archive import holds_new_classes
 from mahalcli.training.assembly import (
     families_in,
     lone_rows,
@@ -173,8 +172,7 @@ def _as_part(old: Detector, summary: Summary, provenance: Provenance, epsilon: f
         counts = counts if old.stored else without_rare_texts(counts, sample.features)
         coding = joined_coding(old.table, coding_of(counts, sample.features), in_order)
         table = fit_table(counts, coding, sample.features)
-        sampled = Moments.empty(len(classes), coding.width)
-        sampled.add(encoded_rows(table, sample.features), sample.labels)
+        sampled = Moments.of(encoded_rows(table, sample.features), sample.labels, len(classes))
         moments = Moments(moments.counts, sampled.means, sampled.covariance * moments.rows)
     else:
         once = with_copies_once(summary, old.settings, families_in(summary, old.settings))[0]

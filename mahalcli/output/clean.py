@@ -139,7 +139,7 @@ def _write_table(
 def _write_arrays(
     file: File, said: Verdicts, key: str | None, target: str, stream: IO[bytes]
 ) -> int:
-    """Of an archive, every array that has as many rows as the largest is cleaned."""
+    """Cleans an array, or each array of an archive that has as many rows as its largest."""
     with file.open() as source:
         if source.read(2) not in (b"\x93N", b"PK"):
             raise MahalError(

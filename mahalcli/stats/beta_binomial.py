@@ -23,7 +23,7 @@ def most_by_chance(rows: int, calibration_rows: int, rate: float, false_failures
 
 @lru_cache(maxsize=4096)
 def beta_binomial_quantile(level: float, n: int, a: int, b: int) -> int:
-    """As scipy.stats.betabinom.ppf, whose import alone takes longer than most checks."""
+    """Equals scipy.stats.betabinom.ppf, whose import alone takes longer than most checks."""
     total = 0.0
     for block in blocks(n, min(2 * n * a // (a + b) + 50, 2**18)):  # the first is mostly enough
         k = np.arange(block.start, block.stop, dtype=np.float64)
@@ -60,7 +60,7 @@ def share_gap(first: Array | float, second: Array | float) -> Array:
 
 
 def highest_shares(rows: int, usual_rows: int, rates: Array, false_failures: float) -> Array:
-    """`most_by_chance` for each of several rates, as a share of the rows."""
+    """Gives `most_by_chance` for each of several rates, as a share of the rows."""
     distinct, places = np.unique(rates, return_inverse=True)
     most = [most_by_chance(rows, usual_rows, rate, false_failures) for rate in distinct.tolist()]
     return np.asarray(np.array(most)[places] / rows)

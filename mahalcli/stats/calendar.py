@@ -33,6 +33,14 @@ def start_of(number: int, period: str) -> float:
     return float(number * _SECONDS[period] + _FIRST_MONDAY)
 
 
+def span_of(name: str) -> Span | None:
+    """When the period of this name starts and stops. None if the name is no period's."""
+    number, period = number_of(name), period_of(name)
+    if number is None or period is None:
+        return None
+    return start_of(number, period), start_of(number + 1, period)
+
+
 def moment(seconds: float) -> datetime:
     return _EPOCH + timedelta(seconds=seconds)
 
@@ -58,7 +66,7 @@ def number_of(name: str) -> int | None:
 
 @lru_cache(maxsize=4096)
 def places_in_calendar(name: str) -> tuple[int, int, int]:
-    """Its hour, its weekday and its day of the month, or -1. The last of a month counts as 0."""
+    """Gives a period's hour, weekday and day of the month, or -1. A month's last day is 0."""
     period, number = period_of(name), number_of(name)
     if number is None or period not in ("hour", "day"):
         return -1, -1, -1
@@ -77,7 +85,7 @@ def cell_text(cell: float, is_time: bool) -> str:
 
 
 def rows_by_period(hours: Mapping[int, int], period: str) -> dict[int, int]:
-    """From the rows in each hour since 1970. The periods are in order."""
+    """Adds up the rows of each hour since 1970 into periods, which are in order."""
     numbers, places = np.unique(numbered(3600.0 * np.array([*hours]), period), return_inverse=True)
     rows = np.bincount(places, [*hours.values()], len(numbers)).astype(int)
     return dict(zip(numbers.tolist(), rows.tolist(), strict=True))

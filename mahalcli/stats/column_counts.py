@@ -27,7 +27,7 @@ class ColumnCounts:
         return cls(names, is_category, 0, zeros, tuple({} for _ in names), zeros, {})
 
     def with_cells(self, cells: Array, texts: Mapping[float, str]) -> "ColumnCounts":
-        """These rows too. `texts` gives the text of each category code."""
+        """Counts these rows too. `texts` gives the text of each category code."""
         pairs = zip(cells.T, self.is_category, strict=True)
         values = tuple(value_counts(column) if is_category else {} for column, is_category in pairs)
         missing, pooled = np.isnan(cells).sum(axis=0), 0 * self.pooled
@@ -62,6 +62,6 @@ class ColumnCounts:
 
 
 def value_counts(column: Array) -> dict[float, int]:
-    """Without the gaps."""
+    """Counts how often each value occurs, without the gaps."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     return dict(zip(values.tolist(), counts.tolist(), strict=True))

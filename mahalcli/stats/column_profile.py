@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import FEWEST_BEHIND, Array, blocks
+from mahalcli.arrays import FEWEST_BEHIND, ROUNDING, Array, blocks
 from mahalcli.gaussian.whitening import share_one_unit, typical_deviation
 
 QUANTILES = 49
 TIE = 1e-3  # of a column's spread: values this close to a quantile are that value, rounded
-NOISE = 1e-6  # of the typical column's spread, where all the columns have one unit
 HARMLESS = 0.03  # share of rows. Real splits of one data set differ by about this much
 HARMLESS_THINNING = 0.5  # of the rows in which a column is not at its usual value
 MEDIAN = QUANTILES - 1  # the edge just below it
@@ -34,18 +33,15 @@ class Profile(NamedTuple):
         return np.asarray(self.shares[:, MEDIAN + 1] - self.shares[:, MEDIAN])
 
     def of(self, columns: Array) -> "Profile":
-        """Of other rows' `sorted_columns`, at the same edges."""
+        """Profiles other rows' `sorted_columns` at the same edges."""
         return Profile(self.edges, _shares_below(columns, self.edges))
 
     def simulated_rows(self, rows: int) -> Array:
-        """(rows, D): each column spread as its values were, whatever the others hold."""
-        return self.values_at(np.tile((np.arange(rows)[:, None] + 0.5) / rows, len(self.edges)))
-
-    def values_at(self, ranks: Array) -> Array:
-        """For (N, D) shares of rows, the values that had those shares below them."""
+        """Makes rows (N, D) in which each column is spread as it was, whatever the others hold."""
+        ranks = (np.arange(rows) + 0.5) / rows
         values = np.repeat(self.quantiles, 2, axis=1)  # level between the edges of a tie
-        columns = zip(ranks.T, np.sort(self.shares, axis=1), values, strict=True)
-        return np.stack([np.interp(*column) for column in columns], axis=1)
+        columns = zip(np.sort(self.shares, axis=1), values, strict=True)
+        return np.stack([np.interp(ranks, *column) for column in columns], axis=1)
 
     def without_ties(self) -> "Profile":
         ties = self.ties[:, None]
@@ -54,13 +50,12 @@ class Profile(NamedTuple):
 
     @property
     def constant(self) -> Array:
-        """Which columns had one value throughout, or varied a million times less than the rest."""
-        constant: Array = self.shares[:, 1] - self.shares[:, 0] == 1
-        return constant
+        """Marks the columns that had one value throughout, up to rounding."""
+        return np.asarray(self.shares[:, 1] - self.shares[:, 0] == 1)
 
 
 def sorted_columns(rows: Array) -> Array:
-    """(D, N), each ascending, with its missing values last."""
+    """Gives the columns (D, N), each ascending and with its missing values last."""
     columns = np.empty(rows.shape[::-1], np.result_type(rows, np.float32))
     for block in blocks(len(rows), 256):  # several times faster than one transposing copy
         columns[:, block] = rows[block].T
@@ -69,7 +64,7 @@ def sorted_columns(rows: Array) -> Array:
 
 
 def present_counts(columns: Array) -> Array:
-    """Of `sorted_columns`: how many values of each are not NaN."""
+    """Counts the values that are not NaN in each of some `sorted_columns`."""
     counts = np.full(len(columns), columns.shape[1])
     has_gaps = np.isnan(columns[:, -1])
     counts[has_gaps] -= np.isnan(columns[has_gaps]).sum(axis=1)
@@ -77,7 +72,7 @@ def present_counts(columns: Array) -> Array:
 
 
 def quantiles_of(columns: Array) -> Array:
-    """Of `sorted_columns`: at 2%, 4% and so on. Zeros for a column without values."""
+    """Gives the quantiles at 2%, 4% and so on of `sorted_columns`. An empty one gets zeros."""
     counts = present_counts(columns)
     places = np.arange(1, QUANTILES + 1) * counts[:, None] // (QUANTILES + 1)
     # Among few rows, the outermost quantiles would be the values of the strangest one.
@@ -97,12 +92,12 @@ def quantiles_of(columns: Array) -> Array:
 
 
 def _noise(spread: Array) -> Array | float:
-    """For each column, the differences that are too small to be more than rounding."""
+    """Gives the difference in each column that is too small to be more than rounding."""
     if not spread.any():
         return 1e-30
     if share_one_unit(spread.ravel()):
-        return NOISE * typical_deviation(spread)
-    return np.where(spread > 0, 0, NOISE * spread[spread > 0].min())
+        return ROUNDING * typical_deviation(spread)
+    return np.where(spread > 0, 0, ROUNDING * spread[spread > 0].min())
 
 
 @np.errstate(all="ignore")
@@ -128,7 +123,7 @@ def _shares_below(columns: Array, edges: Array) -> Array:
 
 
 def limits(rows: PerColumn, profile_rows: PerColumn, tests: int, false_failures: float) -> Limits:
-    """For the Kolmogorov-Smirnov and Kuiper distances, from their leading tail terms."""
+    """Limits the Kolmogorov-Smirnov and Kuiper distances, by their leading tail terms."""
     scale, exponent = np.sqrt(1 / rows + 1 / profile_rows), log(2 * tests / false_failures)
     smirnov = sqrt((exponent + log(2)) / 2)
     kuiper = sqrt((exponent + log(10 * smirnov**2)) / 2)
@@ -145,24 +140,18 @@ def distances(before: Profile, after: Profile) -> tuple[Array, Array]:
     return np.maximum(above, below), above + below
 
 
-def departures(before: Profile, after: Profile, limits: Limits) -> Array:
-    """Per column, the larger of the two distances as a multiple of its limit."""
-    shift, spread = distances(before, after)
-    found: Array = np.maximum(shift / limits[0], spread / limits[1])
-    return found
-
-
 @np.errstate(all="ignore")
 def rare_departures(
     before: Profile, after: Profile, profile_rows: Array, rows: Array, false_failures: float
 ) -> Array:
-    """`departures` among the rows that are not at the median, and for having none left.
+    """Measures how the rows off each column's median changed, as a multiple of the limit.
 
     A column that is zero in 95% of the rows can hardly move the distribution of all of them.
     """
     old, new, tests = (1 - before.ties) * profile_rows, (1 - after.ties) * rows, len(before.ties)
     bounds = limits(new, old, tests, false_failures)
-    changed = departures(before.without_ties(), after.without_ties(), bounds)
+    shift, spread = distances(before.without_ties(), after.without_ties())
+    changed = np.maximum(shift / bounds[0], spread / bounds[1])
     # -log of the chance that all such rows fell in the profile's sample, and none in this one.
     surprise = (1 - HARMLESS_THINNING) * old * np.log(1 + rows / profile_rows)
     return np.where(new > 0, changed, surprise / log(tests / false_failures)) * (before.ties > 0.5)

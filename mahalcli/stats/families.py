@@ -4,17 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import EMBEDDING_COLUMNS, FEWEST_BEHIND, Array, squared_lengths
+from mahalcli.arrays import (
+    EMBEDDING_COLUMNS,
+    FEWEST_BEHIND,
+    SKETCH_COLUMNS,
+    Array,
+    blocks,
+    squared_lengths,
+)
 from mahalcli.stats.nearest import NearestIndex
 from mahalcli.stats.repeats import exact_hashes
+from mahalcli.stats.sampling import PROBED_ROWS
 
 BY_CHANCE = 0.01  # twins that independent columns would give a row, from which they are natural
 NEAR = 0.3  # of the typical row's distance from its class
 GAP = 3  # times as far as its last near copy, that the next row must lie
 LARGEST_FAMILY = 100  # of near copies
 HEAVIEST = 0.4  # share of a mean, that one family may have without the mean showing its row
-PROBED_ROWS, NOTABLE_SHARE = 200, 0.2
-SKETCH_COLUMNS = 32
+NOTABLE_SHARE = 0.2  # of a table's rows, that must have a near copy for any to count
+CANDIDATES = 12  # neighbours of each row in a sketch, that are then measured in full
+FALSE_COPIES = 1e-3  # the share of narrow rows that may seem to have a near copy by chance
 
 
 class Families(NamedTuple):
@@ -33,7 +42,7 @@ class Families(NamedTuple):
 def families_of(
     rows: Array, centred: Array, labels: Array, sampled: float, is_table: bool = False
 ) -> Families:
-    """`centred` are the rows less their classes' means, and they are this share of the data."""
+    """Finds each row's family. `centred` lacks the class means; `sampled` is the rows' share."""
     keys = exact_hashes(rows) + labels.astype(np.uint64)
     _, firsts, twins = np.unique(keys, return_index=True, return_inverse=True)
     is_embedding = not is_table and rows.shape[1] >= EMBEDDING_COLUMNS
@@ -94,7 +103,7 @@ def sketch_of(points: Array) -> Array:
 
 
 def _first_near_copies(points: Array, reach: float, labels: Array, is_embedding: bool) -> Array:
-    """For each of some distinct rows, the first among its near copies and itself."""
+    """Gives each distinct row the first among itself and its near copies."""
     heads = np.arange(len(points))
     if len(heads) < 3:
         return heads
@@ -119,8 +128,42 @@ def _first_near_copies(points: Array, reach: float, labels: Array, is_embedding:
 
 
 def give_a_row_away(weights: Array, labels: Array) -> Array:
-    """Which classes have too few families, or one with much of the weight in their mean."""
+    """Marks the classes whose mean would show a row: too few families, or a heavy one."""
     heaviest = np.zeros(labels.max() + 1)
     np.maximum.at(heaviest, labels, weights)
     is_lopsided = heaviest > HEAVIEST * np.bincount(labels, weights)
     return np.asarray(is_lopsided | (np.bincount(labels) < FEWEST_BEHIND))
+
+
+def copies_among(
+    rows: Array, keys: Array, first: int | None, is_embedding: bool
+) -> tuple[Array, Array]:
+    """Gives each row the earliest row that it copies, or -1, and their similarity.
+
+    Copies have equal `keys`. With `first`, the rows from there on are compared only with those
+    before it. The rows are centred in place.
+    """
+    _, firsts, twins = np.unique(exact_hashes(rows) + keys, return_index=True, return_inverse=True)
+    numbers, similarity = np.arange(len(rows)), np.ones(len(rows))
+    copy_of = np.where(firsts[twins] < (numbers if first is None else first), firsts[twins], -1)
+    known = np.sort(firsts if first is None else firsts[firsts < first])
+    if len(known) < 3 or not rows.shape[1]:
+        return copy_of, similarity
+    rows -= np.median(rows[:: len(rows) // 2000 + 1], axis=0)
+    points, reach = standard_points(rows, is_embedding, False)
+    sketch, typical = sketch_of(points), np.median(squared_lengths(points)) or 1.0
+    index, count = NearestIndex(sketch[known]), min(CANDIDATES, len(known))
+    gap = max(GAP, FALSE_COPIES ** (-1 / rows.shape[1]))
+    asked = numbers[first:][copy_of[first:] < 0]
+    for span in blocks(len(asked), 1024):
+        some = asked[span]
+        near = known[index.closest(sketch[some], count)]
+        distances = np.linalg.norm(points[near] - points[some, None], axis=2)
+        order = np.argsort(distances, axis=1, kind="stable")
+        near, distances = (np.take_along_axis(each, order, 1) for each in (near, distances))
+        is_copy = are_near_copies(distances, reach, is_embedding, gap)
+        near = np.where(is_copy & (keys[near[:, :-1]] == keys[some, None]), near[:, :-1], len(rows))
+        best = np.arange(len(some)), near.argmin(axis=1)
+        copy_of[some] = np.where(near[best] < some, near[best], -1)
+        similarity[some] = 1 - distances[best] ** 2 / (2 * typical)
+    return copy_of, similarity

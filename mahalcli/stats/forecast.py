@@ -75,7 +75,7 @@ def _rolling_median(values: Array, before: int, after: int) -> Array:
 
 
 def _slope(values: Array, timeline: Timeline) -> Array:
-    """From the steps between like periods, where nearly all go one way."""
+    """Finds a trend from the steps between like periods, if nearly all go one way."""
     numbers, cycle = timeline.numbers, timeline.cycle
     later = numbers.searchsorted(numbers + cycle).clip(max=len(numbers) - 1)
     pairs = np.flatnonzero(numbers[later] == numbers + cycle) if cycle else numbers[:0]
@@ -113,7 +113,7 @@ def _spread(errors: Array) -> Array:
 
 
 def _fitted(values: Array, timeline: Timeline) -> tuple[Forecast, Array, Array]:
-    """Also the values without trend and calendar, and which series follow their last value."""
+    """Gives the forecast, the values without trend and calendar, and which series are jumpy."""
     numbers, places, cycle = timeline
     slope, offsets = _slope(values, timeline), []
     plain = values - slope * (numbers - numbers[-1])[:, None]

@@ -51,7 +51,7 @@ class Chance(NamedTuple):
     tightness: Array  # (batches, SIZES)
 
     def at(self, rows: int) -> Array:
-        """Beyond the largest batch, a natural lump keeps its share of the rows and its cosines."""
+        """Interpolates to a batch's size. Beyond the largest, a lump keeps its share of rows."""
         known, wanted = np.log(self.rows), np.log(rows)
         inside = np.array([np.interp(wanted, known, column) for column in self.tightness.T])
         if wanted <= known[-1]:
@@ -68,7 +68,7 @@ class Chance(NamedTuple):
         return np.asarray(np.hypot(MARGINS * widening, COLUMN_MARGIN / np.sqrt(columns)))
 
     def renewed(self, new: "Chance | None") -> "Chance":
-        """Fewer rows than these figures came from can only raise them."""
+        """Takes the new figures, unless they rest on fewer rows. Those can only raise these."""
         if new is None or new.rows[-1] >= self.rows[-1]:
             return new or self
         theirs = [new.at(min(rows, new.rows[-1])) for rows in self.rows]
@@ -83,12 +83,11 @@ class Candidate(NamedTuple):
     def ratios(self, rows: Residuals) -> Array:
         """Each row's d² to this group, over that to its prototypes."""
         own = np.maximum(squared_lengths(rows.steps), 1e-20)
-        ratios: Array = squared_lengths(rows.points - self.centre) / own
-        return ratios
+        return np.asarray(squared_lengths(rows.points - self.centre) / own)
 
 
 def _tightest(rows: Residuals) -> tuple[Array, Array]:
-    """For each seed: its most alike rows in order, and the tightness of the first SIZES of them."""
+    """Gives each seed's most alike rows in order, and the tightness of the first SIZES."""
     suspects = np.argsort(rows.scores, kind="stable")[: len(rows.scores) // 2]
     points, steps, *_ = rows.select(suspects)
     norms = np.maximum(squared_lengths(steps), 1e-20)
@@ -125,7 +124,7 @@ def _spread_out(alike: Array, ranked: Array, near: int) -> Array:
 
 
 def chance_of(rows: Residuals) -> Chance | None:
-    """From clean rows, each against prototypes that were made without it."""
+    """Measures how tight groups of clean rows get, against prototypes made without them."""
     order = np.argsort(sampling_priority(np.arange(len(rows.scores)), seed=4))
     sizes = [min(len(order), CHANCE_ROWS) // 2**step for step in (5, 4, 3, 2, 1, 0)]
     if not (sizes := [size for size in sizes if size >= FEWEST_ROWS]):
@@ -153,7 +152,7 @@ def _sharing(rows: Residuals, order: Array) -> float:
 
 
 def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[Candidate], float]:
-    """Those of at least this strength, the strongest first, and the strength of the strongest."""
+    """Finds the groups of at least this strength, and the strength of the strongest."""
     found, taken, strongest = [], np.zeros(len(rows.scores), bool), -np.inf
     margins = chance.margins(*rows.points.shape)
     # A large group fills every seed's nearest rows, so the search is repeated without it.
@@ -176,7 +175,7 @@ def candidates_in(rows: Residuals, chance: Chance, least: float) -> tuple[list[C
 
 
 def _grown(rows: Residuals, members: Array, strength: float) -> tuple[Candidate, Array]:
-    """With the rows that their own mean explains better than the prototypes do."""
+    """Grows a group by the rows that its mean explains better than the prototypes do."""
     for _ in range(3):
         candidate = Candidate(rows.points[members].mean(axis=0), 0.0, strength)
         ratios = candidate.ratios(rows)

@@ -27,7 +27,7 @@ class LabelNoise(NamedTuple):
         return np.asarray(odds[np.arange(len(labels)), labels] / odds.sum(axis=1))
 
     def likelihoods(self, support: Array) -> tuple[Array, Array]:
-        """Of each given label: that it is right, and that it is wrong."""
+        """Gives the likelihood that each label is right, and that it is wrong."""
         return (1 - self.share) * support, self.share * (1 - support) / (len(self.counts) - 1)
 
     def chance_wrong(self, distances: Array, labels: Array) -> Array:
@@ -36,7 +36,7 @@ class LabelNoise(NamedTuple):
 
 
 def label_noise_of(distances: Array, labels: Array, counts: Array) -> LabelNoise:
-    """From the finite, left-out distances of a sample of rows."""
+    """Fits the noise to the finite, left-out distances of a sample of rows."""
     fits = []
     for temperature in TEMPERATURES.tolist():
         support = LabelNoise(temperature, 0, counts).support(distances, labels)

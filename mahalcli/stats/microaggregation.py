@@ -35,8 +35,7 @@ def group_means(rows: Array, groups: Array) -> Array:
     for place in range(sizes.max()):
         some = slice(None) if place < sizes.min() else sizes > place
         sums[some] += rows[order[starts[some] + place]]
-    means: Array = sums / sizes[:, None]
-    return means
+    return np.asarray(sums / sizes[:, None])
 
 
 def _blocks(points: Array, members: Array) -> Iterator[Array]:

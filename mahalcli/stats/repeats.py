@@ -20,7 +20,7 @@ def _multipliers(dim: int) -> Array:
 
 @np.errstate(all="ignore")
 def row_hashes(rows: Array) -> Array:
-    """Of the values as float32, so that a copy as float64 or as text has the same hash.
+    """Hashes the values as float32, so that a copy as float64 or as text has the same hash.
 
     Model files hold these, so the function must never change.
     """
@@ -29,12 +29,12 @@ def row_hashes(rows: Array) -> Array:
 
 
 def exact_hashes(rows: Array) -> Array:
-    """Of the values as float64."""
+    """Hashes each row's values as float64."""
     return _hash_words(np.add(rows, 0, dtype=np.float64, order="C").view(np.uint32))
 
 
 def hashes_together(hashes: Iterable[Array]) -> Array:
-    """One for each row, from those of its columns in this order."""
+    """Combines the hashes of some columns, in this order, into one for each row."""
     return reduce(lambda first, second: hashed(first) + second, hashes)
 
 
@@ -50,12 +50,12 @@ def distinct_rows(rows: Array) -> tuple[Array, Array]:
 
 
 def occurrences(hashes: Array) -> Array:
-    """At index k, how many distinct rows occur exactly k times."""
+    """Counts, at index k, the distinct rows that occur exactly k times."""
     return np.bincount(np.unique(hashes, return_counts=True)[1], minlength=3)
 
 
 def expected_distinct(occurring: Array, rows: int) -> float:
-    """Among this many rows like a sample with these `occurrences`. Errs low beyond its size."""
+    """Estimates the distinct rows among so many, from a sample's `occurrences`. It errs low."""
     times = np.arange(len(occurring))
     sampled = int(times @ occurring)
     if rows <= sampled:  # thinning the sample: a row survives if any of its copies does
@@ -117,7 +117,7 @@ class Distinct:
         return f"row {later} repeats row {earlier}"
 
     def estimate(self, size: int) -> float:
-        """Of a sketch cut to this size. The k-th lowest of n hashes lies k/n of the way up."""
+        """Estimates the distinct values. The k-th lowest of n hashes lies k/n of the way up."""
         if len(self.hashes) < size:
             return len(self.hashes)
         return (size - 1) * 2.0**64 / float(self.hashes[size - 1])

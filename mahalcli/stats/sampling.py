@@ -7,6 +7,8 @@ import numpy as np
 
 from mahalcli.arrays import Array, members_of
 
+SAMPLED_ROWS = 10_000  # in a sample from which something is learnt
+PROBED_ROWS = 200  # in a quick look at some rows
 HISTOGRAM_ROWS = 20_000  # scores that are sampled for a picture of them
 
 
@@ -23,11 +25,11 @@ class Rows(NamedTuple):
         return parts[0] if len(parts) == 1 else Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
     def sample(self, size: int) -> "Rows":
-        """Those that a `Sample` of this size would keep."""
+        """Keeps the rows that a `Sample` of this size would keep."""
         return self.select(self.sampled(size))
 
     def sampled(self, size: int, each: int = 0) -> Array | slice:
-        """Their positions, but first taking up to `each` rows of every class."""
+        """Gives a sample's positions, after first taking up to `each` rows of every class."""
         if len(self.numbers) <= size:
             return slice(None)
         draws, classes = sampling_priority(self.numbers), members_of(self.labels) if each else []
@@ -38,7 +40,7 @@ class Rows(NamedTuple):
         return kept[np.argsort(self.numbers[kept], kind="stable")]
 
     def redrawn(self, seed: int) -> "Rows":
-        """With their numbers, and so their draws, dealt out anew.
+        """Deals the row numbers, and so the draws, out anew.
 
         Separate fits all count from 0, and would each give the rows at the same few positions.
         """
@@ -54,8 +56,7 @@ def hashed(numbers: Array, seed: int = 0) -> Array:
     )
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(multiplier)
-    hashes: Array = state ^ (state >> np.uint64(31))
-    return hashes
+    return np.asarray(state ^ (state >> np.uint64(31)))
 
 
 def sampling_priority(numbers: Array, seed: int = 0) -> Array:
@@ -93,6 +94,12 @@ class Sample:
             self._pieces = [self.columns()]
             self._rows = self._size
             self._bar = float(sampling_priority(self._pieces[0][0]).max(initial=0.0))
+
+    def __add__(self, other: "Sample") -> "Sample":
+        both = Sample(self._size)
+        for part in self, other:
+            both.merge(part)
+        return both
 
     def merge(self, other: "Sample") -> None:
         for piece in other._pieces:

@@ -1,5 +1,8 @@
-"""The archive under a model file, which is written and read without pickles."""
+"""The archives of models and of new classes, which are written and read without pickles."""
 
+import os
+import zipfile
+from contextlib import suppress
 from typing import Any
 from zipfile import ZipFile
 
@@ -12,9 +15,14 @@ from mahalcli.inputs.arrays.shapes import check_width
 from mahalcli.inputs.file import File
 from mahalcli.inputs.formats import first_bytes
 from mahalcli.inputs.labels import check_class_limit
+from mahalcli.inputs.location import is_file
+from mahalcli.inputs.names import public_name
 from mahalcli.model.saved import FORMAT_VERSION, Arrays, Saved
+from mahalcli.storage.atomic import open_output
 
 NOT_A_MODEL = "Make a model with `mahal fit`, and give features as arguments, not with -m."
+# A model of clusters ignores the labels in other files, so this one says what it is.
+COMMENT = b"mahal discover"
 
 
 def write_arrays(output: Any, arrays: Arrays, comment: bytes = b"") -> None:
@@ -73,3 +81,16 @@ def _check_version(name: str, version: int) -> None:
             f"{name}: has format version {version}, but this mahal reads up to {FORMAT_VERSION}.",
             "Upgrade mahal to open it.",
         )
+
+
+def save_new_classes(name: str, features: Array, labels: Array) -> None:
+    with open_output(name) as output:
+        write_arrays(output, {"features": features, "labels": labels}, COMMENT)
+
+
+def holds_new_classes(path: object) -> bool:
+    if not (isinstance(path, str | os.PathLike) and is_file(name := public_name(path))):
+        return False
+    with suppress(zipfile.BadZipFile), File(name, name).open() as stream:
+        return zipfile.ZipFile(stream).comment == COMMENT
+    return False

@@ -132,7 +132,7 @@ class Output(io.RawIOBase):
 
 
 def _descriptor(name: str) -> int | None:
-    """These names may lead to a regular file, which the shell has open and must keep."""
+    """Finds the descriptor of a name such as /dev/stdout, whose file the shell must keep."""
     numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]+)", name)
     return int(numbered[1]) if numbered else _DESCRIPTORS.get(name)
 
@@ -177,7 +177,7 @@ def _reporting(name: str) -> Iterator[None]:
 
 @contextmanager
 def _upload(name: str, guard: Guard | None) -> Iterator[Output]:
-    """Only a complete file is sent."""
+    """Collects the output in a temporary file, and uploads it only when it is complete."""
     with tempfile.TemporaryDirectory(prefix="mahal-") as folder:
         copy = Path(folder, f"output{Path(name).suffix}")  # which gives it its content type
         with copy.open("wb") as file:
@@ -198,7 +198,7 @@ def _upload(name: str, guard: Guard | None) -> Iterator[Output]:
 
 @contextmanager
 def open_output(name: str, durable: bool = False, guard: Guard | None = None) -> Iterator[Output]:
-    """`durable` waits for the disk, so that the file also survives a power cut."""
+    """Opens a file that appears only when whole. If `durable`, it also survives a power cut."""
     if is_url(name):
         with _upload(name, guard) as output:
             yield output

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from mahalcli.arrays import Array
+from mahalcli.gaussian.moments import SIMULATED_ROWS
 from mahalcli.model.baseline import UsualCells
 from mahalcli.model.detector import Detector
-from mahalcli.model.facts import Facts
+from mahalcli.model.encoding import Facts
 from mahalcli.model.methods import term_weights
 from mahalcli.model.provenance import Provenance
 from mahalcli.model.reference import Prototypes, Reference, Stored
@@ -25,7 +26,6 @@ SWAPPED_RANKS = (
     "Under shrinkage, an earlier release gave its relative score a background by which very "
     "strange rows can look normal."
 )
-SIMULATED_ROWS = 1000
 NATURAL_GROWTH = 2  # times the largest natural group's share, that a batch's may have
 
 
@@ -70,7 +70,7 @@ def _with_metrics(facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_traits(schema: dict[str, Any]) -> dict[str, Any]:
-    """These were told only in each column's reason."""
+    """Gives each column the traits that format 4 told only in its reason."""
     for field in schema["fields"]:
         field["is_code"] = "identifier" in field["reason"]
         field["grows"] = field["reason"].startswith("a clock")
@@ -165,7 +165,7 @@ def _history(old: Saved) -> Arrays:
 
 
 def _with_reference(detector: Detector, old: Saved) -> Detector:
-    """Such a model had its stored rows, or else only its classes, to compare rows with."""
+    """Gives an old model a reference, from its stored rows or else from its classes."""
     moments, settings = detector.scorer.moments, detector.settings
     if detector.reference or not moments or not {"stored_numbers", "baseline_rows"} & {*old.values}:
         return detector
@@ -183,7 +183,7 @@ def _with_reference(detector: Detector, old: Saved) -> Detector:
 
 
 def _with_baseline(detector: Detector, old: Saved) -> Detector:
-    """With what today's tests need to know of clean rows, from those that the file holds."""
+    """Measures what today's tests need to know of clean rows, on those that the file holds."""
     calibration, stored = detector.calibration, detector.stored
     if not (calibration and calibration.baseline and detector.reference):
         return detector
@@ -191,7 +191,7 @@ def _with_baseline(detector: Detector, old: Saved) -> Detector:
     if "held_out_features" in old:
         rows = old.get("held_out_features", "biuf", (None, detector.dim), has_gaps=True)
     else:
-        rows = stored.rows.sample(2 * SIMULATED_ROWS).features if stored else _simulated(detector)
+        rows = stored.rows.sample(SIMULATED_ROWS).features if stored else _simulated(detector)
     chance = chance_of(residuals_of(detector, rows, -detector.measure(rows, 0.0).distance))
     if chance and not stored:
         chance = _with_lumps(chance, float(old.get("baseline_group_shares", "f", (None,)).max()))

@@ -20,7 +20,7 @@ def write_parquet(
     metadata: dict[str, str] | None = None,
     last_words: Callable[[], dict[str, str]] = dict,
 ) -> None:
-    """`last_words` gives more metadata, which is known only once all the rows are written."""
+    """Writes the batches. `last_words` gives metadata that is known only after the last row."""
     import pyarrow.parquet as pq
 
     groups = map(_table, _row_groups(header, batches))
@@ -33,7 +33,7 @@ def write_parquet(
 
 
 def _row_groups(header: list[Column], batches: Iterable[list[Column]]) -> Iterator[list[Column]]:
-    """At least one, even without rows."""
+    """Joins the batches into row groups. There is at least one, even without rows."""
 
     def joined(parts: list[list[Column]]) -> list[Column]:
         columns = zip(*parts, strict=True)
@@ -67,7 +67,7 @@ def _table(columns: list[Column]) -> Any:
 
 
 def _of_objects(values: list[Any], kind: Any) -> Any:
-    """In the type that they were stored in, else their own, else as text."""
+    """Makes an Arrow array in the values' stored type, else in their own, else of text."""
     import pyarrow as pa
 
     kind = pa.from_numpy_dtype(kind) if isinstance(kind, np.dtype) else kind

@@ -9,9 +9,9 @@ from mahalcli.model.calibration import FEWEST_ROWS
 from mahalcli.model.detector import Detector
 from mahalcli.model.settings import Settings
 from mahalcli.stats.families import Families, families_of, give_a_row_away
-from mahalcli.stats.sampling import Rows
+from mahalcli.stats.sampling import SAMPLED_ROWS, Rows
 from mahalcli.training.covariance import estimate
-from mahalcli.training.prototypes import SAMPLED_ROWS, with_reference
+from mahalcli.training.prototypes import with_reference
 from mahalcli.training.self_calibration import calibrated
 from mahalcli.training.tables import coding_of, estimate_table, fit_table, without_rare_texts
 from mahalcli.training.totals import Summary
@@ -65,7 +65,7 @@ def assemble(
 def with_copies_once(
     summary: Summary, settings: Settings, families: Families
 ) -> tuple[Summary, Families]:
-    """Under --auto, moments from the sample alone if it has rows with several near copies.
+    """Under --auto, takes the moments from the sample alone if it has many near copies.
 
     Those would show in their class's mean, and in the covariance. One row stands for each family,
     or none where the class can spare it.
@@ -76,8 +76,7 @@ def with_copies_once(
         return summary, families
     can_spare = np.bincount(labels, is_copied) <= np.bincount(labels) / FEWEST_BEHIND
     _, features, labels = summary.sample.select(heads[~(is_copied & can_spare[labels])])
-    moments = Moments.empty(len(summary.classes), features.shape[1])
-    moments.add(settings.prepare(features), labels)
+    moments = Moments.of(settings.prepare(features), labels, len(summary.classes))
     return summary._replace(moments=moments), families._replace(copies=0 * families.copies + 1)
 
 
@@ -106,7 +105,7 @@ def families_in(summary: Summary, settings: Settings, rows: int | None = None) -
 
 
 def lone_rows(summary: Summary) -> Rows:
-    """Of a table's sample, one row for each family."""
+    """Keeps one row of each family in a table's sample."""
     assert summary.column_counts
     _, cells, labels = summary.sample
     encoded = np.nan_to_num(coding_of(summary.column_counts, cells)(cells)).clip(-1e12, 1e12)

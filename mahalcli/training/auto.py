@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from mahalcli.errors import counted
 from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.settings import IN_MEMORY, Choices, Settings
 from mahalcli.schema import have_own_names
-from mahalcli.training.totals import Drawn
 from mahalcli.training.training_set import Training
 
 FEW_ROWS = 500  # or fewer than there are columns: clusters then only split the noise
@@ -56,7 +54,7 @@ def is_textbook(training: Training) -> bool:
 def choose_settings(
     training: Training, engine: Engine, given: dict[str, Any], has_outliers: bool = False
 ) -> Choice:
-    """`given` holds the caller's settings, which win. `has_outliers` is for `scan`."""
+    """Completes the `given` settings from the data. `has_outliers` is for `scan`."""
     schema = training.data.schema
     is_table = given.get("table") or (schema and schema.has_categories)
     facts: dict[str, Any] = {"table": bool(is_table)}
@@ -106,7 +104,8 @@ def _why_a_table(training: Training, engine: Engine) -> tuple[str, int]:
     is_vector = bool(schema and schema.names("vector") and not schema.from_archive)
     usable = replace(training.usable, drop_invalid=True, keeps_gaps=True)
     drawn = Training(data, usable).draw(engine, EXAMINED_ROWS)
-    why, rows = drawn.apply(partial(_examine, data.name))
+    name = data.name  # so that a worker is not sent the whole dataset
+    why, rows = drawn.apply(lambda held: (_table_signs(held.rows(name).features), held.seen))
     if data.encoder or (schema and schema.are_layers):
         return "", rows
     if data.dim < (NARROWEST_VECTOR if is_vector else EMBEDDING_COLUMNS):
@@ -114,10 +113,6 @@ def _why_a_table(training: Training, engine: Engine) -> tuple[str, int]:
     if have_own_names(data.columns):
         return "its columns have names of their own", rows
     return why, rows
-
-
-def _examine(name: str, drawn: Drawn) -> tuple[str, int]:
-    return _table_signs(drawn.rows(name).features), drawn.seen
 
 
 @np.errstate(all="ignore")

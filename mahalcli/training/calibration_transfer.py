@@ -33,7 +33,7 @@ class Carried(NamedTuple):
 def carried(
     old: Detector, new: Estimate, places: Array, to_new: Callable[[Array], Array]
 ) -> Carried:
-    """`places` are those of the old classes among the new, and `to_new` maps prepared rows."""
+    """Moves a calibration to the new model. `places` maps its classes, and `to_new` its rows."""
     moments, calibration = old.scorer.moments, old.require_calibration("Merging")
     assert moments
     records = calibration.records
@@ -71,8 +71,7 @@ def _at_distances(detector: Detector, distances: Array, labels: Array) -> Array:
     # The formula of `left_out_distances`, solved for the distance within the fit.
     inside = total * distances / ((total - 1) * k**2 + (1 - gaussian.shrinkage) * k * distances)
     stretch = np.sqrt(inside / np.maximum(squared_lengths(steps @ gaussian.factor), 1e-300))
-    rows: Array = moments.means[labels] + steps * stretch[:, None]
-    return rows
+    return np.asarray(moments.means[labels] + steps * stretch[:, None])
 
 
 def _measured(fitted: Estimate, prepared: Array, labels: Array) -> Measured:
@@ -118,7 +117,7 @@ def pooled_scales(parts: list[tuple[int, Array, Array]], weights: Array) -> Arra
 
 @np.errstate(all="ignore")
 def rescored(part: Carried, scales: Array) -> Carried:
-    """With its scores under the combined model's term scales."""
+    """Gives a part its scores under the combined model's term scales."""
     scales = scales if scales.size else np.array([[0.0, 1]])
     offset = np.sum((part.scales[:, 0] - scales[:, 0]) / scales[:, 1])
     slope = np.average(part.scales[:, 1] / scales[:, 1], weights=part.weights)

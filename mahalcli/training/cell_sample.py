@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from mahalcli.arrays import FEWEST_BEHIND, block_rows
+from mahalcli.arrays import FEWEST_BEHIND, PAIRED_COLUMNS, block_rows
 from mahalcli.engines.base import Engine, Pass
 from mahalcli.inputs.dataset import Chunk, Dataset
 from mahalcli.model.cell_rules import ODD_SHARE, CellRules, cell_rules_of
@@ -15,7 +15,6 @@ from mahalcli.schema import Schema
 from mahalcli.stats.sampling import Sample
 
 SAMPLED_CELLS = 200_000
-MOST_COLUMNS = 30  # each is tried as a key for every other
 MOST_BROKEN = (
     0.002  # share of training rows that may break a rule, since each becomes a false alarm
 )
@@ -26,7 +25,7 @@ class CellSample:
         """A model holds the texts of its categories only, and only those of several rows."""
         fields = [f for f in (schema.fields if schema else ()) if f.role not in ("batch", "label")]
         numbers = [f for f in fields if f.kind == "number" and f.recurs and not for_model]
-        chosen = [*(field for field in fields if field.kind == "text"), *numbers][:MOST_COLUMNS]
+        chosen = [*(field for field in fields if field.kind == "text"), *numbers][:PAIRED_COLUMNS]
         self.fields, self._for_model = {field.name: field for field in chosen}, for_model
         self._sample = Sample(SAMPLED_CELLS // max(len(chosen), 10), rows)
         self._words, self._rows = Counter[tuple[str, str]](), 0

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mahalcli.arrays import FEWEST_BEHIND, Array, blocks, squared_distances, squared_lengths
+from mahalcli.arrays import (
+    FEWEST_BEHIND,
+    SKETCH_COLUMNS,
+    Array,
+    blocks,
+    squared_distances,
+    squared_lengths,
+)
 from mahalcli.errors import MahalError, counted, warn
 from mahalcli.gaussian.whitening import live_columns
 from mahalcli.model.settings import Settings
@@ -14,8 +21,6 @@ from mahalcli.stats.repeats import distinct_rows
 
 SAMPLE_ROWS = 25_000
 ROWS_EACH = 10  # the fewest that a cluster should have on average, for its mean to be of use
-# Clusters found in all the columns also fit their noise, and then look tighter than they are.
-COMPONENTS = 32
 ITERATIONS = 20
 
 
@@ -47,7 +52,7 @@ def automatic_count(rows: int, per_root: float = 3) -> int:
 
 @np.errstate(all="ignore")
 def find_clusters(raw_rows: Array, settings: Settings, automatic: int) -> Clusters:
-    """By k-means on the leading components of a sample of finite rows.
+    """Runs k-means on the leading components of a sample of finite rows.
 
     There are as many as the settings say, or else `automatic`.
     """
@@ -68,9 +73,10 @@ def find_clusters(raw_rows: Array, settings: Settings, automatic: int) -> Cluste
     units = np.ones_like(deviations) if settings.normalize else deviations
     weights = np.where(live_columns(deviations) & np.isfinite(units), 1 / units, 0.0)
     rows *= weights
-    rows, axes = np.nan_to_num(rows, copy=False), np.eye(len(origin), COMPONENTS)
-    if len(origin) > COMPONENTS:
-        axes = randomized_svd(rows, COMPONENTS, n_iter=4, random_state=0)[2].T
+    # Clusters found in all the columns also fit their noise, and then look tighter than they are.
+    rows, axes = np.nan_to_num(rows, copy=False), np.eye(len(origin), SKETCH_COLUMNS)
+    if len(origin) > SKETCH_COLUMNS:
+        axes = randomized_svd(rows, SKETCH_COLUMNS, n_iter=4, random_state=0)[2].T
     points = rows @ axes
     firsts = distinct_rows(points.round(9))[0]
     count = min(given or automatic, len(firsts) if given else len(firsts) // 4 or 1)

@@ -81,9 +81,8 @@ class CoreFit:
 
 
 def fit_core(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
-    """Of the summary, it takes the sample, the classes and a table's counts."""
+    """Fits on the ordinary rows of the summary's sample, and ranks all of them by that."""
     name, sample = summary.name, summary.sample
-    _warn_of_zero_rows(name, sample)
     # Copies of a row count once, or they would vouch for each other and share one middling rank.
     all_hashes = exact_hashes(sample.features)
     hashes, firsts, copies = np.unique(all_hashes, return_index=True, return_counts=True)
@@ -109,7 +108,7 @@ def fit_core(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
 
 
 def _with_neighbours(fit: CoreFit, core: Rows) -> CoreFit:
-    """Nothing is saved, so the rows themselves can be the prototypes."""
+    """Adds the core's rows themselves as the prototypes, since nothing is saved."""
     detector = fit.fitted.detector
     # Drawn by their values, so that the order of the rows does not matter.
     draws = hashed(exact_hashes(core.features))
@@ -133,7 +132,7 @@ def _ranks(measured: Measured, scores: Array, copies: Array) -> Calibration:
     records = Records(
         nudged, measured.distance[order], np.zeros(len(order)), measured.nearest[order]
     )
-    return Calibration(records, "leave-one-out", False)
+    return Calibration(records, "leave-one-out")
 
 
 def _fit_trimmed(summary: Summary, settings: Settings, epsilon: float) -> CoreFit:
@@ -148,7 +147,8 @@ def _fit_trimmed(summary: Summary, settings: Settings, epsilon: float) -> CoreFi
         if settings.clusters:
             rows = _clustered(rows, settings)
             classes = np.arange(rows.labels.max() + 1)
-        fit = _fit(name, rows, classes, settings, epsilon, units)
+        ordinary = Summary.of(name, classes, rows, settings.prepare(rows.features))
+        fit = _fit(ordinary, settings, epsilon, units)
         if not remaining:
             break
         oddness = fit.measure_all(sample.features, epsilon).distance
@@ -164,7 +164,7 @@ def _fit_trimmed(summary: Summary, settings: Settings, epsilon: float) -> CoreFi
 
 
 def _fit_table(summary: Summary, counts: ColumnCounts, cells: Array, settings: Settings) -> CoreFit:
-    """Without the rows whose numbers are far from a good share of the others."""
+    """Fits a table without the rows whose numbers are far from a good share of the others."""
     coding, sample = coding_of(counts, cells), summary.sample
     numbers = np.nan_to_num(coding(sample.features)[:, coding.number_places]).clip(-1e12, 1e12)
     if numbers.any():
@@ -191,15 +191,6 @@ def _minorities(coding: Coding, cells: Array) -> Iterator[Array]:
             is_sparse = is_usual.mean() > 1 - SPARSE_SHARE
             groups = [np.flatnonzero(~is_usual & ~np.isnan(column))] if is_sparse else []
         yield from (rows for rows in groups if len(rows) >= max(MINORITY_ROWS, len(cells) / 100))
-
-
-def _warn_of_zero_rows(name: str, sample: Rows) -> None:
-    zeros = sample.numbers[~sample.features.any(axis=1)]
-    if zeros.size and sample.features.shape[1] >= EMBEDDING_COLUMNS:
-        warn(
-            f"{name}: some rows are all zeros, as a failed encoder leaves them, such as row "
-            f"{zeros[0]}. They can lie amid the others, and then score as ordinary."
-        )
 
 
 def _strays(sample: Rows, settings: Settings) -> Array:
@@ -238,7 +229,7 @@ def _ordinary(oddness: Array, labels: Array, trimmed: float) -> Array:
 
 
 def _clustered(rows: Rows, settings: Settings) -> Rows:
-    """Without the tiny clusters, in which a few outliers would vouch for each other."""
+    """Clusters the rows, and drops tiny clusters, whose outliers would vouch for each other."""
     count = automatic_count(len(rows.labels), per_root=4)
     by_direction = settings.normalize or rows.features.shape[1] >= EMBEDDING_COLUMNS
     # k-means depends on the order of its input, so columns and rows are put in one of their own.
@@ -251,19 +242,13 @@ def _clustered(rows: Rows, settings: Settings) -> Rows:
     return rows._replace(labels=labels).select(sizes >= min(ROWS_EACH, np.median(sizes)))
 
 
-def _fit(
-    name: str, rows: Rows, classes: Array, settings: Settings, epsilon: float, units: Array
-) -> CoreFit:
-    present, labels = np.unique(rows.labels, return_inverse=True)
-    if settings.gaussian_terms.uses_background and len(present) < 2:
-        raise one_class_error(name, settings.method)
-    features, moments = settings.prepare(rows.features), Moments.empty(len(present), len(units))
-    moments.add(features, labels)
-    check_finite(name, moments)
-    summary = Summary(name, classes[present], moments, rows._replace(labels=labels))
+def _fit(summary: Summary, settings: Settings, epsilon: float, units: Array) -> CoreFit:
+    if settings.gaussian_terms.uses_background and len(summary.classes) < 2:
+        raise one_class_error(summary.name, settings.method)
+    check_finite(summary.name, summary.moments)
     least = CLUSTER_SHRINKAGE if settings.clusters and settings.covariance == "oas" else 0.0
     fitted = estimate(summary, settings, epsilon, None, units, least)
-    check_leave_one_out(fitted.detector, moments, "Pass --covariance oas.")
+    check_leave_one_out(fitted.detector, summary.moments, "Pass --covariance oas.")
     # A column that is constant in the core alone is no sign of anything.
     fitted = fitted._replace(detector=fitted.detector.with_scorer(fixed=None))
-    return CoreFit(fitted, moments, summary.sample)
+    return CoreFit(fitted, summary.moments, summary.sample)

@@ -28,7 +28,7 @@ def scoring_pass(detector: Detector, description: str, per_class: bool = False) 
 
 
 def with_side(rows: R, chunk: Chunk) -> R:
-    """Some of a chunk's rows, with their ids and kept columns."""
+    """Gives some of a chunk's rows their ids and kept columns."""
     places, ids = rows.row - chunk.start, chunk.others.get(Role.IDS)
     kept = {name: values[places] for name, values in chunk.kept.items()}
     return replace(rows, id=None if ids is None else ids[places].astype(object), kept=kept)
@@ -41,7 +41,7 @@ def score_chunk(
     per_class: bool = False,
     measure: Callable[[Array, float, bool], Measured] | None = None,
 ) -> Scores:
-    """`measure` replaces the detector's own, where the rows may be those of its fit."""
+    """Scores a chunk. `measure` replaces the detector's own for rows that may be in its fit."""
     features, invalid = finite_features(chunk.features, detector.settings.table)
     measured = measure(features, chunk.epsilon, per_class) if measure else None
     measured = measured or detector.measure(features, chunk.epsilon, per_class)

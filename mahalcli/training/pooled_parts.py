@@ -75,7 +75,7 @@ def joined_reference(
 
 
 def joined_baseline(first: Baseline, views: list[Array], share: float) -> Baseline:
-    """`views` are rows of another part, which has this share of all the rows."""
+    """Mixes in the columns of another part, whose `views` stand for this share of all rows."""
     count = round(share * CALIBRATION_ROWS)
     profiles = []
     for profile, rows in zip(first.profiles, views, strict=True):

@@ -12,9 +12,8 @@ from mahalcli.gaussian.moments import Moments
 from mahalcli.inputs.labels import check_class_limit, sorted_classes
 from mahalcli.model.calibration import CALIBRATION_ROWS, Records, class_lifts, from_records
 from mahalcli.model.detector import Detector
-from mahalcli.model.lessons import Lessons
+from mahalcli.model.lessons import Lessons, Rejected
 from mahalcli.model.reference import Prototypes, Reference, Stored
-from mahalcli.model.rejected import Rejected
 from mahalcli.model.settings import MERGEABLE
 from mahalcli.model.space import space_of
 from mahalcli.stats.families import Families
@@ -91,7 +90,7 @@ class Part:
 
 
 def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
-    """With the first one's settings, input and past batches.
+    """Combines two parts, with the first one's settings, input and past batches.
 
     With `teaches`, the second is new rows, whose new classes and values have no usual share.
     """

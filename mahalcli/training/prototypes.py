@@ -17,7 +17,6 @@ from mahalcli.stats.repeats import distinct_rows, row_hashes
 from mahalcli.stats.sampling import Rows, hashed
 from mahalcli.training.totals import to_store
 
-SAMPLED_ROWS = 10_000  # from which the prototypes of a model with neighbours are made
 ROWS_PER_COLUMN = 20  # below which the space fits its own rows noticeably better than new ones
 FOLDS = 5
 
@@ -25,7 +24,7 @@ Joining = Callable[[Reference], Reference]  # adds the prototypes of an earlier 
 
 
 class LeftOut(NamedTuple):
-    """Of the head of each family."""
+    """What was measured of each family's first row, against prototypes made without it."""
 
     term: Array
     points: Array

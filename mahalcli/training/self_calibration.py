@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mahalcli.arrays import Array, block_rows, blocks, squared_lengths
+from mahalcli.arrays import Array, block_rows, blocks, row_lengths, squared_lengths
 from mahalcli.errors import MahalError, TooFewRows, counted, hold_warnings, warn
 from mahalcli.gaussian.leave_one_out import left_out_background, left_out_distances
 from mahalcli.gaussian.moments import Moments
-from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.gaussian.subspace import spans_alone
 from mahalcli.model.baseline import Baseline, UsualCells
 from mahalcli.model.calibration import (
@@ -69,7 +68,7 @@ def calibrated(
 def with_baseline(
     detector: Detector, rows: Array, residuals: Residuals, known: Chance | None = None
 ) -> Detector:
-    """From clean rows as they were read, and the residuals of some that the reference lacks."""
+    """Records what clean batches look like, from clean rows and their left-out residuals."""
     if detector.calibration is None:
         return detector
     rows = rows[drawn(np.arange(len(rows)), CALIBRATION_ROWS)]
@@ -93,7 +92,7 @@ def _needs_held_out_rows(fitted: Estimate, summary: Summary, most_rows: int) -> 
 
 
 def with_term_scales(detector: Detector, terms: Array | None = None) -> Detector:
-    """`terms` (T, N) are of rows that the fit did not see."""
+    """Standardises and weighs the terms, by their values (T, N) on rows the fit did not see."""
     terms = np.empty((detector.settings.term_count, 0)) if terms is None else terms
     settings, scales, relative = detector.settings, standardisation(terms), None
     if settings.auto and not settings.table:
@@ -120,7 +119,7 @@ def with_adjusted_scores(
 def with_calibration(
     detector: Detector, measured: Measured, sample: Rows, most_rows: int
 ) -> tuple[Detector, Array]:
-    """`measured` comes from `left_out`. Also gives the rows' scores."""
+    """Calibrates on what `left_out` measured, and also gives those rows' scores."""
     detector = with_term_scales(detector, measured.terms)
     detector, scores = with_adjusted_scores(detector, measured, sample.features)
     scores[~np.isfinite(measured.terms).all(axis=0)] = -np.inf
@@ -169,7 +168,7 @@ def measure_left_out(
     per_class: bool = False,
     copies: Array | None = None,
 ) -> Measured:
-    """With the Gaussians' terms alone. `copies` says how often the fit holds each row."""
+    """Gives each row's Gaussian terms without it. `copies` says how often the fit holds it."""
     detector, rows = fitted.detector, len(sample.labels)
     layers, method = fitted.layers or detector.scorer.layers, detector.settings.gaussian_terms
     by_class = np.zeros((rows, len(moments.counts))) if per_class else None
@@ -206,16 +205,13 @@ def measure_left_out(
 
 
 def _with_held_out(detector: Detector, summary: Summary, most_rows: int, near: LeftOut) -> Detector:
-    """For estimators with no closed form: a second fit, without some rows, scores those rows."""
+    """Calibrates an estimator that has no closed form, by a second fit without some rows."""
     rows = summary.sample
     _check_rows(len(rows.labels), round(FEWEST_ROWS / HELD_OUT_SHARE))
     order = np.argsort(sampling_priority(rows.numbers))
     split = min(round(HELD_OUT_SHARE * len(order)), most_rows)
     held, rest = rows.features[order[:split]], rows.select(np.sort(order[split:]))
-    present, labels = np.unique(rest.labels, return_inverse=True)
-    moments = Moments.empty(len(present), detector.dim)
-    moments.add(detector.settings.prepare(rest.features), labels)
-    part = Summary(summary.name, summary.classes[present], moments, rest._replace(labels=labels))
+    part = Summary.of(summary.name, summary.classes, rest, detector.settings.prepare(rest.features))
     with hold_warnings():  # the first fit has given them
         second = estimate(part, detector.settings, detector.scorer.epsilon).detector
 
@@ -231,7 +227,7 @@ def _with_held_out(detector: Detector, summary: Summary, most_rows: int, near: L
     by_second, by_first = second.measure(common, 0.0), detector.measure(common, 0.0)
     scores = _carry_over(*map(detector.scorer.to_scores, (unseen, by_second, by_first)))
     distances = _carry_over(unseen.distance, by_second.distance, by_first.distance)
-    records = Records(scores, distances, row_lengths(held), present[unseen.nearest])
+    records = Records(scores, distances, row_lengths(held), np.unique(rest.labels)[unseen.nearest])
     calibration = from_records(records, unseen.moved, "held-out")
     residuals = near.residuals(-squared_lengths(near.steps))
     return with_baseline(replace(detector, calibration=calibration), held, residuals)
@@ -243,5 +239,4 @@ def _carry_over(values: Array, source: Array, target: Array) -> Array:
     Two robust fits can settle on different rows, and then score quite differently.
     """
     source, target = np.quantile([source, target], np.linspace(0.01, 0.99, 99), axis=1).T
-    moved: Array = values + np.interp(values, source, target - source)
-    return moved
+    return np.asarray(values + np.interp(values, source, target - source))

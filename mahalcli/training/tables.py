@@ -8,9 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from mahalcli.arrays import FEWEST_BEHIND, Array
+from mahalcli.arrays import COMMON_VALUES, FEWEST_BEHIND, Array
 from mahalcli.gaussian.conditional import gaussian_with_gaps, patterns_of
-from mahalcli.gaussian.moments import Moments
 from mahalcli.model.calibration import FEWEST_ROWS, FEWEST_TO_LIFT
 from mahalcli.model.coding import Coding
 from mahalcli.model.settings import Settings
@@ -21,7 +20,6 @@ from mahalcli.training.clusters import automatic_count, find_clusters
 from mahalcli.training.covariance import Estimate, estimate
 from mahalcli.training.totals import Summary
 
-MOST_INDICATORS = 200  # for one category. Its rarer values are pooled
 ALL_INDICATORS = 2000  # for all of them together
 GROSS_DEVIATIONS = 25  # deviations. One such cell would otherwise decide the covariance
 # Of each column's variance. It keeps indicators invertible, and allows a relation that always
@@ -69,7 +67,7 @@ def without_rare_texts(counts: ColumnCounts, cells: Array) -> ColumnCounts:
 
 
 def most_indicators(counts: ColumnCounts) -> int:
-    return min(MOST_INDICATORS, ALL_INDICATORS // max(sum(counts.is_category), 1))
+    return min(COMMON_VALUES, ALL_INDICATORS // max(sum(counts.is_category), 1))
 
 
 def coding_of(counts: ColumnCounts, cells: Array) -> Coding:
@@ -99,7 +97,7 @@ def encoded_rows(table: TableModel, cells: Array) -> Array:
 
 
 def estimate_encoded(summary: Summary, settings: Settings, table: TableModel) -> Estimate:
-    """From the moments of encoded rows."""
+    """Estimates a table's Gaussians from the moments of its encoded rows."""
     fitted = estimate(summary, settings, 0.0, least_shrinkage=RIDGE)
     return fitted._replace(
         detector=fitted.detector.with_scorer(fixed=None).with_encoding(table=table)
@@ -115,16 +113,13 @@ def estimate_table(
     if settings.clusters:
         found = find_clusters(encoded, settings, automatic_count(len(encoded)))
         sample, classes = sample._replace(labels=found(encoded)), np.arange(len(found.centres))
-    present, labels = np.unique(sample.labels, return_inverse=True)
-    moments = Moments.empty(len(present), encoded.shape[1])
-    moments.add(encoded, labels)
-    summary = Summary(summary.name, classes[present], moments, sample._replace(labels=labels))
+    summary = Summary.of(summary.name, classes, sample, encoded)
     as_numbers = summary._replace(sample=summary.sample._replace(features=encoded))
     return estimate_encoded(as_numbers, settings, table), summary
 
 
 def with_adjustments(table: TableModel, cells: Array, scores: Array) -> TableModel:
-    """From the left-out scores of training rows, before any adjustment."""
+    """Learns the offsets for gaps and the penalty, from left-out scores of training rows."""
     gaps, sound = np.isnan(cells), scores > -1e300
     cells, gaps, scores = cells[sound], gaps[sound], scores[sound]
     others = np.asarray(gaps.any(axis=1))
@@ -153,7 +148,7 @@ def _offset(usual: Array, scores: Array) -> float:
 
 
 def with_taught_offsets(table: TableModel, cells: Array, scores: Array, usual: Array) -> TableModel:
-    """From the left-out scores of new rows, and those of the earlier ones."""
+    """Levels the left-out scores of rows that have a new value with the `usual` ones."""
     taught = dict(table.taught)
     for column, code in taught:
         own = scores[(cells[:, table.names.index(column)] == code) & (scores > -1e300)]

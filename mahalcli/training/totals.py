@@ -25,7 +25,7 @@ LeaveOut = Callable[[Chunk], Array]  # marks the rows of a chunk that are held o
 
 
 class InvalidRow(MahalError):
-    """Among the training rows."""
+    """A training row holds NaN or infinity."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Drawn:
 
 
 def to_store(rows: Rows, size: int, settings: Settings) -> Array | slice:
-    """Their positions. Where rows are compared with these, a class without any would look new."""
+    """Picks the rows to store. With neighbours each class gets some, or it would look new."""
     return rows.sampled(size, RARE_CLASS_ROWS if settings.neighbours else 0)
 
 
@@ -180,9 +180,9 @@ class Totals:
         inputs = [(name, self.shard_rows[index]) for index, name in enumerate(files)]
         return Provenance.of(self.moments, inputs, sample.features, bool(self._settings.clusters))
 
-    def summary(self, name: str) -> "Summary":
-        """Without the classes that turned out to have no rows."""
-        if self.dropped:
+    def summary(self, name: str, tells_dropped: bool = True) -> "Summary":
+        """Summarises the rows, without the classes that turned out to have none."""
+        if self.dropped and tells_dropped:
             warn(f"{name}: dropped {counted(self.dropped, 'row')} with NaN or infinity.")
         for _, where, (_, column, text) in sorted(self.misfits)[:1]:
             warn(
@@ -205,6 +205,13 @@ class Summary(NamedTuple):
     moments: Moments
     sample: Rows
     column_counts: ColumnCounts | None = None  # of a table
+
+    @classmethod
+    def of(cls, name: str, classes: Array, rows: Rows, prepared: Array) -> "Summary":
+        """Summarises rows that are all in memory. Classes that have none of them are dropped."""
+        present, labels = np.unique(rows.labels, return_inverse=True)
+        moments = Moments.of(prepared, labels, len(present))
+        return cls(name, classes[present], moments, rows._replace(labels=labels))
 
 
 def no_rows(name: str) -> MahalError:

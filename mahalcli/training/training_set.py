@@ -1,11 +1,9 @@
 """Opening training rows, and the passes over them."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +38,7 @@ class Training:
 
     @property
     def files(self) -> list[str]:
-        """Without their directories, which say more of a machine than of the data."""
+        """The files' names. Their directories would say more of a machine than of the data."""
         return [PurePath(name).name for name in self.data.paths[: len(self.data.shards)]]
 
     def draw(self, engine: Engine, size: int) -> Held[Drawn]:
@@ -52,7 +50,7 @@ class Training:
         return Training(self.data, replace(self.usable, labelling=labelling))
 
     def with_clusters(self, engine: Engine, settings: Settings) -> "Training":
-        """With clusters as the classes, if the settings ask for them."""
+        """Makes clusters the classes, if the settings ask for them."""
         if settings.clusters is None or settings.table:  # a table is clustered once it is encoded
             return self
         drawn = self.draw(engine, sample_size(settings.clusters, self.data.dim))
@@ -61,7 +59,7 @@ class Training:
         return self.labelled_by(np.arange(len(clusters.centres)), clusters)
 
     def plan(self, description: str, copies: int = 1) -> Pass:
-        """For a pass in which each thread keeps this many sets of moments."""
+        """Plans a pass in which each thread keeps this many sets of moments."""
         dim = self.data.dim
         # Between these widths, the symmetric product gains a few percent from twice the rows.
         rows = block_rows(dim) * (2 if 512 < dim <= 1024 else 1)
@@ -112,14 +110,11 @@ def training_of(
         raise no_rows(data.name)
     labelling = one_class(data)
     if needs_labels or all(shard.labels or shard.features.rows == 0 for shard in data.shards):
-        labelling = find_classes(data, engine.each_shard(_survey, data), ignore, drop_invalid)
+        surveys = engine.each_shard(lambda part, _: survey(part.shards[0]), data)
+        labelling = find_classes(data, surveys, ignore, drop_invalid)
         if not labelling.rows:
             raise no_rows(data.name)
     return Training(data, Usable(labelling, drop_invalid))
-
-
-def _survey(part: Dataset, engine: Engine) -> Counter[Any]:
-    return survey(part.shards[0])
 
 
 def _cluster(name: str, settings: Settings, drawn: Drawn) -> Clusters:

@@ -13,8 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from mahalcli import Threads, stream_scores
 from mahalcli.engines import cgroups
 from mahalcli.engines.base import Pass
-from mahalcli.engines.blas import BlasLimit
-from mahalcli.engines.threads import usable_cpus
+from mahalcli.engines.threads import BlasLimit, usable_cpus
 from mahalcli.inputs.opening import open_dataset
 from tests.support import MAHAL, X
 

@@ -64,7 +64,7 @@ def test_clusters_find_a_row_between_the_others():
 
 
 def test_beyond_the_sample_a_rare_class_is_still_known(monkeypatch):
-    monkeypatch.setattr(module, "SAMPLE_ROWS", 400)
+    monkeypatch.setattr(module, "SCANNED_ROWS", 400)
     rows, labels = apart(np.r_[np.arange(30_000) % 2, [2] * 20])
     found = mahalcli.scan(rows, labels)
     assert set(found.label[-20:]) == {2} and 0.02 < found.ood.mean() < 0.09
@@ -96,10 +96,14 @@ def test_a_small_column_of_a_table_counts_beside_huge_ones():
     assert mahalcli.scan(rows, top=1).row == [7]
 
 
+def test_a_row_of_zeros_is_flagged_though_it_lies_amid_the_others():
+    rows = np.random.default_rng(0).normal(size=(700, 128))
+    model, rows[9] = mahalcli.fit(rows[100:]), 0
+    for found in mahalcli.scan(rows, explain=True), mahalcli.score(model, rows[:50], explain=True):
+        assert found.ood[9] and found.reason[9] == "all zeros"
+        assert found.lowest(1).row[0] == 9
+
+
 def test_what_the_scores_cannot_show_gets_a_warning():
-    rows = apart(400, dim=128)[0]
-    rows[9] = 0
-    with pytest.warns(MahalWarning, match="all zeros.*row 9"):
-        mahalcli.scan(rows)
     with pytest.warns(MahalWarning, match="ignores 1 direction"):
         mahalcli.scan(X * (np.arange(8) > 0), covariance="empirical", auto=False)

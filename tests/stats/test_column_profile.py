@@ -1,7 +1,11 @@
 import numpy as np
 from scipy.stats import ks_2samp
 
-from mahalcli.stats.column_profile import departures, profile_of, sorted_columns
+from mahalcli.stats.column_profile import distances, profile_of, sorted_columns
+
+
+def departures(before, after, bounds):
+    return np.max([d / b for d, b in zip(distances(before, after), bounds, strict=True)], axis=0)
 
 
 def test_the_distance_is_scipys_to_within_a_quantile():

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -46,18 +46,11 @@ def command(
     if form not in FORMATS:
         raise mahalcli.MahalError(f"{form} cannot hold labels.", "Use .csv, .jsonl or .parquet.")
     check_outputs([output, html], features, labels, side.get("ids"))
+    options: Any = side | whitening | labelling | reading | {"top": top, "covariance": covariance}
     if form == "table" and not output:
-        side.update(text_to_show(None, [features], side, reading))
+        options |= text_to_show(None, [features], side, reading)
     with open_engine(quiet, threads) as engine:
-        suspects = mahalcli.audit(
-            features,
-            labels,
-            top=top,
-            covariance=covariance,
-            review=bool(html),
-            engine=engine,
-            **side | whitening | labelling | reading,
-        )
+        suspects = mahalcli.audit(features, labels, review=bool(html), engine=engine, **options)
     if html:
         write_text(html, mahalcli.review_report(suspects))
     note = "The margin is how much higher the suggested class scores, with the row left out."

@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument
 
@@ -27,10 +27,8 @@ def command(
     Example:
       mahal clean data.csv --verdicts verdicts.csv -o cleaned.csv
     """
-    given: Any = reading
-    done = mahalcli.clean(features, output, verdicts=verdicts, labels_key=labels_key, **given)
+    done = mahalcli.clean(features, output, verdicts=verdicts, labels_key=labels_key, **reading)
     if not quiet:
-        changes = (
-            f"{counted(done.dropped, 'bad row')} and with {counted(done.relabelled, 'new label')}"
-        )
-        say(f"Wrote {counted(done.rows, 'row')} to {output}, without {changes}.")
+        labels = f", and corrected {counted(done.relabelled, 'label')}" if done.relabelled else ""
+        dropped = counted(done.dropped, "bad row")
+        say(f"Wrote {counted(done.rows, 'row')} to {output}. Left out {dropped}{labels}.")

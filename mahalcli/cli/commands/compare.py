@@ -1,5 +1,5 @@
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import mahalcli
 from mahalcli.cli import options as shared
@@ -39,18 +39,10 @@ def command(
     Example:
       mahal compare train.npy labels.npy --test test.npy --ood outliers.npy
     """
+    options: Any = {"test": test, "ood": ood, "test_labels": test_labels, **labelling, **reading}
+    options |= {"no_labels": no_labels, "clusters": clusters}
     with open_engine(quiet, threads) as engine:
-        comparison = mahalcli.compare(
-            features,
-            labels,
-            test=test,
-            ood=ood,
-            test_labels=test_labels,
-            no_labels=no_labels,
-            clusters=clusters,
-            engine=engine,
-            **labelling | reading,
-        )
+        comparison = mahalcli.compare(features, labels, engine=engine, **options)
     words = ["mahal", "fit", features, *filter(None, [labels])]
     words += comparison.results[0].flags.split()
     words += [f"--ignore-label={label}" for label in labelling.pop("ignore_labels", ())]

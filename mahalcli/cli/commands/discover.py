@@ -105,7 +105,8 @@ def _names(pairs: list[str]) -> dict[int, str]:
 def _show(discovery: "Discovery") -> None:
     from mahalcli.gate.groups import class_name, rescaled_sentence
     from mahalcli.gate.story import example_parts, presence
-    from mahalcli.output.reports.content import LONGEST_CELL, how_to_see_examples
+    from mahalcli.output.reports.content import how_to_see_examples
+    from mahalcli.text import LONGEST_CELL
 
     new, rows = sum(group.significant for group in discovery.groups), counted(discovery.rows, "row")
     if not discovery.searched:

@@ -1,6 +1,6 @@
 import math
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -65,18 +65,10 @@ def command(
     check_outputs([plot], in_features, *ood_features, labels, model)
     if plot:
         plot_format(plot)
+    options: Any = {"labels": labels, "labels_key": labels_key, "alpha": alpha, "recall": recall}
     with open_engine(quiet, threads) as engine:
-        evaluation = mahalcli.evaluate(
-            detector,
-            in_features,
-            ood_features,
-            labels=labels,
-            alpha=alpha,
-            recall=recall,
-            labels_key=labels_key,
-            engine=engine,
-            **reading,
-        )
+        options |= {"engine": engine, **reading}
+        evaluation = mahalcli.evaluate(detector, in_features, ood_features, **options)
     if plot:
         mahalcli.save_plot(evaluation, plot)
     if form == "json":

@@ -1,16 +1,27 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.summaries import save_model
-from mahalcli.cli.model_options import Fitting
+from mahalcli.cli.options import Fitting
 from mahalcli.cli.session import model_output, open_engine
 from mahalcli.model.calibration import CALIBRATION_ROWS
 from mahalcli.model.settings import COVARIANCES
 
 MAIN = "output", "text", "exclude", "by", "auto"
+
+
+class Storing(shared.Group):
+    calibration_rows: Annotated[
+        int, Option(metavar="N", help="Calibrate on at most N rows. More allow a finer --alpha.")
+    ] = CALIBRATION_ROWS
+    store_rows: Annotated[int, Option(metavar="N", help="Keep N of the rows in the model.")] = 0
+    ids: Annotated[
+        str | None, shared.file("--ids", help="One id per row, to name the rows of --store-rows.")
+    ] = None
+    ids_key: shared.IdsKey = None
 
 
 def command(
@@ -28,18 +39,7 @@ def command(
     ] = None,
     by: shared.By = None,
     knowing: shared.Knowing,
-    calibration_rows: Annotated[
-        int, Option(metavar="N", help="Calibrate on at most N rows. More allow a finer --alpha.")
-    ] = CALIBRATION_ROWS,
-    store_rows: Annotated[
-        int, Option(metavar="N", help="Keep N of the rows themselves in the model.")
-    ] = 0,
-    ids: Annotated[
-        str | None, shared.file("--ids", help="One id per row, to name the rows of --store-rows.")
-    ] = None,
-    ids_key: Annotated[
-        str | None, Option(metavar="KEY", help="The array or column of those ids.")
-    ] = None,
+    storing: Storing,
     labelling: shared.Labelling,
     reading: shared.Reading,
     force: shared.Force = False,
@@ -58,20 +58,9 @@ def command(
       mahal fit history.csv
       mahal fit tickets.csv --text message
     """
-    model_output(output, output, force, features, labels, ids)
-    if covariance:
-        fitting["covariance"] = covariance
+    model_output(output, output, force, features, labels, storing.get("ids"))
+    options: Any = fitting | knowing | labelling | reading | storing
+    options |= {"covariance": covariance, "layers": layers or (), "by": by}
     with open_engine(quiet, threads, scheduler) as engine:
-        detector = mahalcli.fit(
-            features,
-            labels,
-            layers=layers or (),
-            by=by,
-            ids=ids,
-            ids_key=ids_key,
-            calibration_rows=calibration_rows,
-            store_rows=store_rows,
-            engine=engine,
-            **fitting | knowing | labelling | reading,
-        )
+        detector = mahalcli.fit(features, labels, engine=engine, **options)
         save_model(detector, output, force, quiet)

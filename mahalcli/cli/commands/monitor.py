@@ -5,7 +5,7 @@ from typer import Argument, Context, Option
 import mahalcli
 from mahalcli.cli import options as shared
 from mahalcli.cli.display.examples import text_to_show
-from mahalcli.cli.model_options import Columns
+from mahalcli.cli.options import Columns
 from mahalcli.cli.session import open_engine
 from mahalcli.cli.settings_file import RULES
 from mahalcli.cli.verdicts import Limits, Reports, report_verdict
@@ -49,7 +49,7 @@ def command(
     periods: Periods,
     limits: Limits,
     reports: Reports,
-    ids_key: Annotated[str | None, Option(metavar="KEY", help="The column of ids.")] = None,
+    ids_key: shared.IdsKey = None,
     keep: shared.Keep = None,
     columns: Columns,
     no_labels: shared.NoLabels = False,

@@ -9,7 +9,7 @@ from mahalcli.cli.display.examples import text_to_show
 from mahalcli.cli.display.messages import say
 from mahalcli.cli.display.row_tables import TABLE_ROWS, write_list
 from mahalcli.cli.display.scored_rows import Destination, Format, Output, flagged
-from mahalcli.cli.model_options import Fitting
+from mahalcli.cli.options import Fitting
 from mahalcli.cli.session import open_engine
 from mahalcli.errors import counted
 from mahalcli.model.settings import CLOSED_FORM
@@ -54,33 +54,22 @@ def command(
       mahal scan test.csv --duplicates --against train.csv
     """
     destination = Destination(output, form, html, features, labels, against, side.get("ids"))
+    options: Any = selection | side | fitting | labelling | reading | {"covariance": covariance}
+    if destination.is_table and not output:
+        options |= text_to_show(None, [features], side, reading)
     if duplicates or against:
         if html:
             raise mahalcli.MahalError("--duplicates has no page.", "Leave --html out.")
-        given: Any = selection | side | fitting | labelling | reading
-        if destination.is_table and not output:
-            given |= text_to_show(None, [features], side, reading)
+        options |= {"duplicates": True, "against": against}
         with open_engine(quiet, threads) as engine:
-            copies = mahalcli.scan(
-                features, labels, duplicates=True, against=against, engine=engine, **given
-            )
+            copies = mahalcli.scan(features, labels, engine=engine, **options)
         note = f"{counted(len(copies), 'row')} with a copy in {against or 'an earlier row'}."
-        write_list(copies, copy_columns, destination.form, output, selection.get("top"), note)
+        write_list(copies, copy_columns, destination.form, output, options.get("top"), note)
         return
     if destination.is_table:
-        selection.setdefault("top", TABLE_ROWS)
-    if destination.is_table and not output:
-        side.update(text_to_show(None, [features], side, reading))
-    if covariance:
-        fitting["covariance"] = covariance
+        options.setdefault("top", TABLE_ROWS)
     with open_engine(quiet or destination.scrolls, threads) as engine:
-        stream = mahalcli.stream_scan(
-            features,
-            labels,
-            review=bool(html),
-            engine=engine,
-            **selection | side | fitting | labelling | reading,
-        )
+        stream = mahalcli.stream_scan(features, labels, review=bool(html), engine=engine, **options)
         detector = stream.detector
         if detector.settings.auto and not quiet:
             reason, flags = detector.provenance.auto_reason, detector.settings.flags

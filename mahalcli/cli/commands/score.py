@@ -51,31 +51,26 @@ def command(
       tail -f log.jsonl | mahal score - --stream --keep request_id
     """
     detector = mahalcli.load(model)
+    options: Any = {
+        "fdr": fdr,
+        "dtype": dtype,
+        "review": bool(html),
+        **selection,
+        **side,
+        **reading,
+    }
     if line_by_line:
         from mahalcli.operations.score_lines import score_lines
 
-        _check_streamable(
-            features, output, form, fdr=fdr, scheduler=scheduler, html=html, **selection | side
-        )
+        _check_streamable(features, output, form, scheduler=scheduler, html=html, **options)
         with open_engine(True, threads):
-            answers = score_lines(detector, features[0], reading, dtype=dtype, **selection | side)
-            write_answers(answers, output)
+            write_answers(score_lines(detector, features[0], options), output)
         return
     destination = Destination(output, form, html, *features, model, side.get("ids"))
     if destination.is_table and not output:
-        side.update(text_to_show(detector, features, side, reading))
+        options |= text_to_show(detector, features, side, reading)
     with open_engine(quiet or destination.scrolls, threads, scheduler) as engine:
-        stream = mahalcli.stream_scores(
-            detector,
-            features,
-            fdr=fdr,
-            dtype=dtype,
-            review=bool(html),
-            engine=engine,
-            **selection,
-            **side,
-            **reading,
-        )
+        stream = mahalcli.stream_scores(detector, features, engine=engine, **options)
         del detector  # its training statistics are as large as all that scoring needs
         destination.write(stream)
     if html:
@@ -86,10 +81,7 @@ def command(
 def _check_streamable(
     features: list[str], output: str | None, form: str | None, **options: Any
 ) -> None:
-    needs_all_rows = (
-        name for name in ("top", "fdr", "ids", "scheduler", "html") if options.get(name)
-    )
-    if flag := next(needs_all_rows, None):
+    for flag in filter(options.get, ("top", "fdr", "ids", "scheduler", "html")):
         raise MahalError(f"--{flag} cannot work a line at a time.", "Leave it or --stream out.")
     if len(features) > 1 or form not in (None, "jsonl") or (output and not is_stream(output)):
         raise MahalError(

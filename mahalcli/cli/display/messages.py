@@ -23,7 +23,7 @@ def width_of(descriptor: int) -> int:
 
 
 def wrapped(lines: Iterable[str], descriptor: int) -> str:
-    """In a file or a pipe, each stays one line for grep."""
+    """Wraps lines to a terminal's width. In a file or a pipe, each stays whole for grep."""
     shown, width = [], max(width_of(descriptor), NARROWEST)
     for line in map(visible, lines):
         if not os.isatty(descriptor) or len(line) <= width or line.startswith(UNBROKEN):
@@ -41,7 +41,7 @@ def wrapped(lines: Iterable[str], descriptor: int) -> str:
 
 
 def say(*lines: str) -> None:
-    """To standard error. Nobody listening is no reason to fail."""
+    """Prints to standard error. It is no error if nobody listens."""
     with suppress(OSError, AttributeError):
         sys.stderr.write(wrapped(lines, 2))
         sys.stderr.flush()

@@ -54,7 +54,7 @@ class _Bar:
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """Also takes down a bar whose pass was abandoned, before an error is printed."""
+    """Shows a bar for each pass, and takes an abandoned one down before an error is printed."""
     open_bars: list[_Bar] = []
 
     @contextmanager

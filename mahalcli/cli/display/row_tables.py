@@ -12,10 +12,9 @@ from mahalcli.errors import counted
 from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.storage.atomic import STANDARD_OUTPUT, write_text
 from mahalcli.storage.columns import Column
-from mahalcli.text import NAMED, score_text, visible
+from mahalcli.text import MOST_ROWS_SHOWN, NAMED, score_text, visible
 
 TABLE_ROWS = 30
-MOST_TABLE_ROWS = 1000  # even with --top: Rich takes seconds for ten thousand
 
 
 def choose_format(form: str | None, output: str | None) -> str:
@@ -25,11 +24,11 @@ def choose_format(form: str | None, output: str | None) -> str:
 
 
 def rows_shown(top: int | None) -> int:
-    return min(top or TABLE_ROWS, MOST_TABLE_ROWS)
+    return min(top or TABLE_ROWS, MOST_ROWS_SHOWN)
 
 
 def write_table(columns: list[Column], total: int, output: str | None, notes: list[str]) -> None:
-    """`columns` hold the rows to show, out of `total`."""
+    """Writes the rows in `columns` as a table, and says so if they are fewer than `total`."""
     shown, everything = len(columns[0].values), "--format csv or -o FILE"
     if shown < total:
         notes = [

@@ -15,7 +15,7 @@ from mahalcli.storage.model_file import save_guarded
 
 
 def model_lines(detector: Detector, in_full: bool = True) -> list[str]:
-    """Without `in_full`, only what a person who has just fitted it needs."""
+    """Describes a model. Without `in_full`, it gives only what is worth knowing after a fit."""
     about = detector.describe()
     facts = {"rows": "unknown" if about["rows"] is None else f"{about['rows']:,}"}
     facts |= _columns(detector) | _method(detector, about, in_full)

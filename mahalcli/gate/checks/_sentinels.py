@@ -32,7 +32,7 @@ def _most_risen(usual: dict[float, float], now: Array) -> tuple[float, float, fl
 def sentinel_statistics(
     gate: Gate, batch: Batch, columns: Array, present: Array
 ) -> list[Statistic]:
-    """`columns` are the sample's, each sorted, with this many values before its gaps."""
+    """Measures the rise of each column's commonest value. `present` counts cells without gaps."""
     table, cells, known = gate.table, gate.baseline.cells, gate.baseline.rows
     numbers = np.flatnonzero(~table.is_category & (present > 0)).tolist()
     if not (cells and numbers):

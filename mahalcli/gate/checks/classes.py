@@ -20,14 +20,13 @@ from mahalcli.inputs.labels import positions_in
 from mahalcli.model.detector import Detector
 from mahalcli.stats.beta_binomial import beta_binomial_quantile, share_gap
 from mahalcli.stats.groups import FEWEST_ROWS
-from mahalcli.text import NAMED
+from mahalcli.text import LISTED, NAMED
 
 # A vanished class keeps the rows of others that lie nearest to it, so it is looked for as a fall.
 HARMLESS_FALL = 0.2  # of a class's share
 COMMON = 0.04  # share. Rarer classes come and go, and must fall much further
 RARE_FALL = 0.75
 HARMLESS_MIX = 0.2  # share of rows that may change class, on top of chance
-MOST_EXAMINED = 20
 
 
 SEASONAL_FALL = 0.3  # Cohen's h. A common class that has vanished lies beyond it
@@ -54,7 +53,7 @@ def label_column(detector: Detector) -> str:
 
 
 class Classes(GateTest):
-    name, topic, rank, needs = "classes", "Mix of classes", 150, "baseline"
+    name, topic, needs = "classes", "Mix of classes", "baseline"
     follows_drift = is_symptom = is_seasonal = True
 
     def applies(self, gate: Gate) -> bool:
@@ -148,9 +147,4 @@ def _fallen(counts: Array, usual: Array, level: float) -> list[int]:
     # With an expected count below -log(level), even none is no surprise.
     suspects = np.flatnonzero(matters & (counts < expected) & (expected > -np.log(level)))
     deepest = suspects[np.argsort(counts[suspects] / usual[suspects], kind="stable")]
-    return [
-        int(k) for k in deepest[:MOST_EXAMINED] if counts[k] < _fewest(usual[k], usual, rows, level)
-    ]
-
-
-TEST = Classes()
+    return [int(k) for k in deepest[:LISTED] if counts[k] < _fewest(usual[k], usual, rows, level)]

@@ -8,9 +8,8 @@ import numpy as np
 from mahalcli.arrays import Array
 from mahalcli.errors import counted
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
-from mahalcli.gate.checks._changes import how_changed
 from mahalcli.gate.checks._sentinels import sentinel_statistics
-from mahalcli.gate.diagnosis import NUMBERS
+from mahalcli.gate.diagnosis import NUMBERS, how_changed
 from mahalcli.gate.figures import Axis, Quantiles, two_digits
 from mahalcli.gate.limits import bounds_of
 from mahalcli.stats.column_profile import (
@@ -29,7 +28,7 @@ TITLE = "How far column {} is from its usual distribution"
 
 
 class Columns(GateTest):
-    name, topic, rank, needs = "columns", "Distribution of columns", 110, "baseline"
+    name, topic, needs = "columns", "Distribution of columns", "baseline"
     all_well = "The numbers are spread as usual."
 
     def applies(self, gate: Gate) -> bool:
@@ -116,6 +115,3 @@ def _statistics(
     if table:
         statistics += sentinel_statistics(gate, batch, columns, present)
     return statistics
-
-
-TEST = Columns()

@@ -33,7 +33,7 @@ def _span(names: list[str], among: Sequence[str] = ()) -> str:
 
 
 def _window(gate: Gate, names: Iterable[str]) -> list[str]:
-    """Those past periods that `monitor` has in its window."""
+    """Keeps those of the past periods that lie in the window of `monitor`."""
     latest = (
         number_of(gate.outlook.history.names[-1]) if gate.outlook and gate.reviews_past else None
     )
@@ -43,7 +43,7 @@ def _window(gate: Gate, names: Iterable[str]) -> list[str]:
 
 
 class Schema(GateTest):
-    name, topic, rank = "schema", "Columns and their types", 10
+    name, topic = "schema", "Columns and their types"
     all_well = "Every column is there, with its usual type."
 
     def applies(self, gate: Gate) -> bool:
@@ -65,7 +65,7 @@ class Schema(GateTest):
 
 
 class Times(GateTest):
-    name, topic, rank = "times", "Times", 30
+    name, topic = "times", "Times"
     all_well = "The times are plausible."
 
     def applies(self, gate: Gate) -> bool:
@@ -90,7 +90,7 @@ class Times(GateTest):
 
 
 class Missing(GateTest):
-    name, topic, rank = "missing", "Missing values", 40
+    name, topic = "missing", "Missing values"
     all_well = "No column is missing more often than usual."
 
     def applies(self, gate: Gate) -> bool:
@@ -98,7 +98,7 @@ class Missing(GateTest):
 
 
 class Formats(GateTest):
-    name, topic, rank = "formats", "Formats", 50
+    name, topic = "formats", "Formats"
     all_well = "Codes, texts and numbers have their usual forms."
 
     def applies(self, gate: Gate) -> bool:
@@ -106,7 +106,7 @@ class Formats(GateTest):
 
 
 class Duplicates(GateTest):
-    name, topic, rank = "duplicates", "Repeated rows", 70
+    name, topic = "duplicates", "Repeated rows"
     all_well = "No more rows repeat than usual."
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
@@ -119,7 +119,7 @@ class Duplicates(GateTest):
 
 
 class Keys(GateTest):
-    name, topic, rank = "keys", "Unique keys", 80
+    name, topic = "keys", "Unique keys"
     all_well = "No key repeats."
 
     def applies(self, gate: Gate) -> bool:
@@ -127,7 +127,7 @@ class Keys(GateTest):
 
 
 class Segments(GateTest):
-    name, topic, rank = "segments", "Segments", 115
+    name, topic = "segments", "Segments"
     all_well = "Each value of each key has its usual rows and totals."
     is_seasonal = True
 
@@ -136,7 +136,7 @@ class Segments(GateTest):
 
 
 class Rows(GateTest):
-    name, title, topic, rank = "rows", "not empty", "Number of rows", 140
+    name, title, topic = "rows", "not empty", "Number of rows"
     is_seasonal = True
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
@@ -178,6 +178,3 @@ class Rows(GateTest):
             if is_copy and COPY_RATIO * batch.rows < facts.rows
             else None
         )
-
-
-TESTS = Schema(), Times(), Missing(), Formats(), Duplicates(), Keys(), Segments(), Rows()

@@ -1,16 +1,17 @@
 """Signs of a broken encoder. Its rows can lie so close to the classes that none is flagged."""
 
 from collections import Counter
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import ROUNDING, Array
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, fault
+from mahalcli.gate.diagnosis import FEWEST_ROWS
+from mahalcli.gate.outlook import FALSE_FAILURES
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.calibration import Calibration
 from mahalcli.stats.beta_binomial import most_by_chance
-from mahalcli.stats.sampling import drawn
+from mahalcli.stats.sampling import PROBED_ROWS, Sample
 
 CLOSEST_SHARE = 0.01  # a row is close if it is nearer than this share of calibration rows
 SHORTEST_SHARE = 0.002  # short if shorter than this share. Not the shortest, which may be a fault
@@ -19,17 +20,12 @@ UNIT_TOLERANCE = 0.01  # allows for bfloat16
 RARELY_UNIT = 0.25  # of calibration rows. With more, unit length is no sign of a change
 RARE_RATE = 0.02  # of zero or tiny rows that a batch may hold, as from the odd empty text
 MOST = 0.5  # of a batch. Clean rows are close or short 1% of the time, so this is far beyond drift
-CONSTANT_SPREAD = 1e-6  # of the calibration distances' spread: rounding, and nothing more
-JITTERED_SPREAD = 1e-2  # and what dropout or padding adds to one vector
+JITTERED_SPREAD = 1e-2  # of the usual distances' spread: what dropout adds to one vector
 SPREAD_TAIL = 0.1  # left out at each end, so that a few other rows cannot hide a constant
-SPREAD_ROWS = 200  # that are kept for it, which tells a factor of 100 with ease
-CONSTANT_ROWS = 5  # fewer may be alike by chance
-FALSE_FAILURES = 1e-4  # for each sign, so that together they add little to the gate's 1%
 
 
 def _is_unit(lengths: Array) -> Array:
-    unit: Array = np.abs(lengths - 1) < UNIT_TOLERANCE
-    return unit
+    return np.asarray(np.abs(lengths - 1) < UNIT_TOLERANCE)
 
 
 def _lowest(ordered: Array, share: float) -> float:
@@ -46,19 +42,8 @@ def _measured(sign: str | None) -> Measurement:
     return Measurement(faults, "The rows are not zeros, one constant, or rescaled.")
 
 
-class _Distances(NamedTuple):
-    """Of the rows with the lowest draws."""
-
-    numbers: Array
-    values: Array
-
-    def __add__(self, other: Any) -> Any:
-        numbers, values = map(np.concatenate, zip(self, other, strict=True))
-        return _Distances(numbers[kept := drawn(numbers, SPREAD_ROWS)], values[kept])
-
-
 class Encoder(GateTest):
-    name, title, topic, rank = "encoder", "plausible encoder", "Encoder", 38
+    name, title, topic = "encoder", "plausible encoder", "Encoder"
     needs, judges_shards, follows_drift = "calibration", True, True
 
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
@@ -73,11 +58,9 @@ class Encoder(GateTest):
             "short": (lengths > 0) & (lengths < shortest * (1 - UNIT_TOLERANCE)),
             "close": distances < _lowest(calibration.distances, CLOSEST_SHARE),
         }
-        kept = drawn(rows.scores.row, SPREAD_ROWS)
-        return {
-            "marks": Counter({name: int(mark.sum()) for name, mark in marks.items()}),
-            "distances": _Distances(rows.scores.row[kept], distances[kept]),
-        }
+        (sample := Sample(PROBED_ROWS)).add(rows.scores.row, distances)
+        counts = Counter({name: int(mark.sum()) for name, mark in marks.items()})
+        return {"marks": counts, "distances": sample}
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
         signs = _Signs(counts)
@@ -92,13 +75,16 @@ class Encoder(GateTest):
 
 class _Signs:
     def __init__(self, counts: Counts) -> None:
-        self.counts, self._distances = counts.get("marks", Counter()), counts.get("distances")
+        self.counts, self._distances = (
+            counts.get("marks", Counter()),
+            counts.get("distances", Sample(0)),
+        )
 
     def plain_sign(self, gate: Gate, is_shard: bool) -> str | None:
         """The most specific cause that no choice of in-distribution rows could explain."""
         calibration, normalize = gate.calibration, gate.detector.settings.normalize
         if gate.detector.table:  # the length of a table's row means nothing
-            is_constant = self._constant(calibration, CONSTANT_SPREAD)
+            is_constant = self._constant(calibration, ROUNDING)
             return is_constant and f"All or most of the {self.counts['valid']:,} rows are the same"
         rows, zero = self.counts["valid"], self.counts["zero"]
         usual_zeros = float(np.mean(calibration.lengths == 0))
@@ -109,18 +95,14 @@ class _Signs:
             return f"{zero:,} of {rows:,} rows are all zeros. The encoder may be returning nothing"
         # Rows scaled towards zero are nearly constant too, and deserve their own reason.
         return (
-            self._constant(calibration, CONSTANT_SPREAD)
+            self._constant(calibration, ROUNDING)
             or (None if normalize else self._rescaled(calibration))
             or self._constant(calibration, JITTERED_SPREAD)
         )
 
     def _constant(self, calibration: Calibration, share: float) -> str | None:
         rows, least = self.counts["valid"], share * _spread(calibration.distances)
-        if (
-            rows < CONSTANT_ROWS
-            or not self._distances
-            or _spread(np.sort(self._distances.values)) >= least
-        ):
+        if rows < FEWEST_ROWS or _spread(np.sort(self._distances.columns()[1])) >= least:
             return None
         return (
             f"All or most of the {rows:,} rows are the same. The encoder may return one constant "
@@ -163,6 +145,3 @@ class _Signs:
         if count <= rate * rows:
             return False
         return count > most_by_chance(rows, calibration.rows, rate, FALSE_FAILURES)
-
-
-TEST = Encoder()

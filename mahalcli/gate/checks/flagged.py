@@ -12,16 +12,16 @@ from mahalcli.gate.limits import bounds_of
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.blame import blame
 from mahalcli.stats.beta_binomial import most_by_chance
+from mahalcli.stats.sampling import PROBED_ROWS
 
 FALSE_FAILURES = 0.01
 # Past batches are measured at each of these, since `fit` cannot know the alpha of a later check.
 ALPHAS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5])
 SEASONAL_SHARE = 0.3  # of a table's rows, that a season may add to the flagged ones
-BLAMED_ROWS = 200
 
 
 def _share(gate: Gate, alpha: float, flagged: int, rows: int) -> Statistic:
-    """As a multiple of alpha, so that what was learnt at one alpha serves those near it."""
+    """Measures the flagged share as a multiple of alpha, so that near alphas share a series."""
     if gate.max_rate is None:
         most = most_by_chance(
             rows, gate.calibration.rows, alpha + gate.tolerance, gate.level(FALSE_FAILURES)
@@ -59,14 +59,14 @@ def flagged_rule(gate: Gate) -> str:
 
 
 def _main_column(gate: Gate, sample: BatchRows) -> tuple[str, ...]:
-    """Of a table, if one is blamed for many of the flagged rows."""
-    rows = sample.features[sample.scores.flagged][:BLAMED_ROWS]
+    """Names the column of a table that is blamed for over a third of the flagged rows."""
+    rows = sample.features[sample.scores.flagged][:PROBED_ROWS]
     cells = blame(gate.detector, rows, {}, False).cell if gate.detector.table and len(rows) else []
     return tuple(name for name, n in Counter(cells).most_common(1) if 3 * n > len(cells))
 
 
 class Flagged(GateTest):
-    name, title, topic, rank = "flagged", "flagged rows", "Strange rows", 160
+    name, title, topic = "flagged", "flagged rows", "Strange rows"
     needs = "calibration"
     sees_invalid = follows_drift = is_symptom = is_seasonal = True
 
@@ -96,6 +96,3 @@ class Flagged(GateTest):
 
         share = replace(_share(gate, gate.alpha, flagged, rows), describe=too_many, blames=blames)
         return Measurement([share], f"Few enough {told('')}.")
-
-
-TEST = Flagged()

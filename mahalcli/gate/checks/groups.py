@@ -5,13 +5,12 @@ from math import log
 
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import Array, row_lengths
 from mahalcli.errors import counted
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
 from mahalcli.gate.figures import Axis, two_digits
 from mahalcli.gate.groups import Group, Search, class_name, rescaled_sentence
 from mahalcli.gate.limits import bounds_of
-from mahalcli.gaussian.normalize import row_lengths
 from mahalcli.model.scores import Scores, score_rows
 from mahalcli.model.search import search_groups
 from mahalcli.stats.groups import FEWEST_ROWS
@@ -26,7 +25,7 @@ AXIS = Axis("The strength of the clearest group", two_digits)
 
 
 class Groups(GateTest):
-    name, topic, rank, needs = "groups", "Groups of unusual rows", 130, "baseline"
+    name, topic, needs = "groups", "Groups of unusual rows", "baseline"
     follows_drift = is_symptom = True
 
     def measure(self, gate: Gate, counts: Counts, batch: Batch) -> Measurement:
@@ -103,6 +102,3 @@ def _scaled_back(gate: Gate, rows: Array, scores: Scores) -> tuple[float, Array,
                 again = replace(again, row=scores.row, id=scores.id, kept=scores.kept)
                 return scale, restored, again
     return 1.0, rows, scores
-
-
-TEST = Groups()

@@ -11,7 +11,7 @@ from mahalcli.text import EXAMPLES
 
 
 class Invalid(GateTest):
-    name, title, topic, rank = "invalid", "valid rows", "Invalid rows", 35
+    name, title, topic = "invalid", "valid rows", "Invalid rows"
     needs = "calibration"
     sees_invalid = judges_rows = judges_shards = True
 
@@ -53,6 +53,3 @@ class Invalid(GateTest):
         if gate.max_invalid:
             return untested("some are allowed")
         return self.measure(gate, counts, batch)
-
-
-TEST = Invalid()

@@ -3,12 +3,14 @@
 Shuffling a column keeps its distribution, so only this test names it.
 """
 
+from collections.abc import Iterable, Iterator
+from itertools import combinations, permutations
+
 import numpy as np
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import PAIRED_COLUMNS, Array
 from mahalcli.errors import counted
 from mahalcli.gate.base import Batch, Counts, Gate, GateTest, Measurement, Statistic, untested
-from mahalcli.gate.checks._formulas import broken_formulas, formula_statistics
 from mahalcli.gate.checks.flagged import SEASONAL_SHARE
 from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import Axis, Shares, percent
@@ -16,13 +18,103 @@ from mahalcli.gate.rows import BatchRows
 from mahalcli.model.baseline import BEYOND_RECORD, MULTIPLES, cells_beyond
 from mahalcli.model.blame import blame
 from mahalcli.model.cells import cells_of
+from mahalcli.schema import Field
 from mahalcli.stats.beta_binomial import highest_shares
+from mahalcli.stats.sampling import PROBED_ROWS
+from mahalcli.training.cell_sample import MOST_BROKEN
 
+FEWEST_ROWS = 50
+CENT = 0.0101  # by which a rounded amount may be off
+OPERATIONS = {"plus": (np.add, 0), "times": (np.multiply, 1)}  # each with what changes nothing
 LEVELS = (*(f"beyond {n} times the ordinary surprise" for n in MULTIPLES), "far beyond the record")
 HARMLESS = np.array([0.01, 0.0025, 0.0005, 0, 0])  # share of rows at each level
 # Beyond that, before a batch fails. A few wrong rows are for `score` to find.
 SEASONAL = np.array([0.1, 0.01, 0.005, 0.005, 0.005])
 HARMLESS_RISE = 1.5  # times the usual share
+
+
+@np.errstate(all="ignore")
+def _breaks(formula: list[str], columns: dict[str, Array]) -> Array:
+    """Marks the rows that break a formula. A row that lacks one of its values breaks none."""
+    result, operation, *operands = formula
+    if operation == "not before":
+        return np.asarray(columns[result] < columns[operands[0]])
+    expected = OPERATIONS[operation][0](*(columns[name] for name in operands))
+    return np.asarray(np.abs(columns[result] - expected) > CENT + 1e-6 * np.abs(expected))
+
+
+def _words(formula: list[str]) -> str:
+    _, operation, *operands = formula
+    if len(operands) == 1:
+        return f"never before {operands[0]}"
+    return f"always {f' {operation} '.join(operands)}"
+
+
+@np.errstate(all="ignore")
+def _candidates(numbers: dict[str, Array], times: list[str]) -> Iterator[list[str]]:
+    yield from ([later, "not before", earlier] for later, earlier in permutations(times, 2))
+    names = list(numbers)[:PAIRED_COLUMNS]
+    probed = np.array([numbers[name][:PROBED_ROWS] for name in names])
+    is_varied = [np.ptp(np.nan_to_num(column)) > 100 * CENT for column in probed]
+    for a, b in combinations(range(len(names)), 2):
+        for operation, (apply, idle) in OPERATIONS.items():
+            if max(np.mean(probed[k] == idle) for k in (a, b)) > 0.9:
+                continue
+            expected = apply(probed[a], probed[b])
+            holds = np.abs(probed - expected) <= CENT + 1e-6 * np.abs(expected)
+            for c in np.flatnonzero((holds.mean(axis=1) > 0.5) & is_varied).tolist():
+                if c not in (a, b):
+                    yield [names[c], operation, names[a], names[b]]
+
+
+def formulas_in(
+    columns: dict[str, Array], fields: Iterable[Field]
+) -> tuple[list[list[str]], dict[str, str]]:
+    """Finds the formulas that hold in a sample, and puts each into words under its result."""
+    fields = [field for field in fields if field.name in columns]
+    numbers = {f.name: columns[f.name] for f in fields if f.kind == "number" and not f.is_code}
+    found = {}
+    for formula in _candidates(
+        numbers, [f.name for f in fields if f.kind == "time"][:PAIRED_COLUMNS]
+    ):
+        filled = (
+            np.isfinite([columns[name] for name in formula[:1] + formula[2:]]).all(axis=0).sum()
+        )
+        if filled >= FEWEST_ROWS and _breaks(formula, columns).sum() <= MOST_BROKEN * filled:
+            found[formula[0]] = formula
+    return list(found.values()), {name: _words(formula) for name, formula in found.items()}
+
+
+def broken_formulas(gate: Gate, rows: BatchRows) -> Counts:
+    counts = Counts()
+    for formula in gate.learnt("relations") or ():
+        columns = {name: rows.column(name) for name in formula[:1] + formula[2:]}
+        if all(columns.values()):
+            breaks = _breaks(formula, {name: values.numbers for name, values in columns.items()})
+            counts["formula", formula[0]] = int(breaks.sum())
+    return counts
+
+
+def formula_statistics(gate: Gate, counts: Counts, batch: Batch) -> list[Statistic]:
+    formulas = {f[0]: f for f in gate.learnt("relations") or () if ("formula", f[0]) in counts}
+    if not (formulas and batch.rows and (facts := gate.detector.encoding.facts)):
+        return []
+    columns = tuple(formulas)
+    shares = np.array([counts["formula", column] for column in columns]) / batch.rows
+
+    def told(j: int, usually: str) -> str:
+        what = _words(formulas[columns[j]]).replace("never", "is", 1).replace("always", "is not", 1)
+        return f"{columns[j]} {what} in {percent(shares[j])} of rows{usually or ', usually 0%'}"
+
+    most = highest_shares(
+        batch.rows, facts.rows, np.array([MOST_BROKEN]), gate.level() / len(columns)
+    )
+    axis = Axis("Rows where {} breaks its formula")
+    return [
+        Statistic(
+            "relations: formula", shares, most[0], told, axis, columns, subject="Formula in {}"
+        )
+    ]
 
 
 def _contradictions(gate: Gate, features: Array) -> Array:
@@ -35,7 +127,7 @@ def _contradictions(gate: Gate, features: Array) -> Array:
 
 
 class Relations(GateTest):
-    name, topic, rank, needs = "relations", "Relations between columns", 120, "baseline"
+    name, topic, needs = "relations", "Relations between columns", "baseline"
     follows_drift = is_seasonal = True
 
     def applies(self, gate: Gate) -> bool:
@@ -99,6 +191,3 @@ def _statistic(
         subject=NUMBERS,
         warning_margin=np.where(gate.table.is_category, SEASONAL_SHARE, SEASONAL[k]),
     )
-
-
-TEST = Relations()

@@ -11,12 +11,12 @@ FEWEST_ROWS = 10  # fewer may be equal by chance
 
 
 def fingerprint(counts: Counts) -> int:
-    """Of a batch's features, in any order. Its times and ids may have been stamped anew."""
+    """Hashes a batch's features in any order. Times and ids are left out: they may be new."""
     return int(counts["sum"] % 2**64) if counts.get("rows", 0) >= FEWEST_ROWS else 0
 
 
 class Repeated(GateTest):
-    name, topic, rank = "repeated", "Batches delivered twice", 20
+    name, topic = "repeated", "Batches delivered twice"
     sees_invalid = True
 
     def gather(self, gate: Gate, rows: BatchRows) -> Counts:
@@ -42,6 +42,3 @@ class Repeated(GateTest):
                 [fault("repeated: batch", clause, warning_margin=warning_margin)], ""
             )
         return Measurement([], "No batch was delivered before.")
-
-
-TEST = Repeated()

@@ -34,7 +34,7 @@ def _number(value: Any) -> float:
 
 
 class _Column:
-    """Its cells as numbers and as texts, whichever it holds."""
+    """A column's cells, both as numbers and as texts."""
 
     def __init__(self, rows: BatchRows, name: str, gate: Gate) -> None:
         if (values := rows.column(name)) is None:  # of an array, or one of an embedding's
@@ -77,7 +77,7 @@ def _breaches(rule: ColumnRule, column: _Column, earlier: _Column | None) -> dic
 
 
 class Rules(GateTest):
-    name, topic, rank = "rules", "Rules", 25
+    name, topic = "rules", "Rules"
     sees_invalid = judges_rows = True
 
     def applies(self, gate: Gate) -> bool:
@@ -144,6 +144,3 @@ def _statistic(rule: ColumnRule, kind: str, counts: Counts, batch: Batch) -> Sta
         (rule.column,),
         is_fixed=True,
     )
-
-
-TEST = Rules()

@@ -20,7 +20,7 @@ from mahalcli.arrays import Array, as_objects, blocks
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.raw_bytes import UNSUPPORTED, ByteReader, Layout, StoredArray, native
-from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.file import File, reporting_damage
 from mahalcli.inputs.location import is_url
 from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.source import ArrayFile
@@ -41,19 +41,14 @@ def _open_path(path: str | Path) -> Any:
 
 @contextmanager
 def _open(file: File) -> Iterator[Any]:
-    with file.open() as stream:
+    problem = "the HDF5 file is damaged, truncated or needs a filter"
+    guard = reporting_damage(file.name, problem, OSError, KeyError, RuntimeError, ValueError)
+    with file.open() as stream, guard:
         try:
             with h5py.File(stream, "r") if is_url(file.path) else _open_path(file.path) as root:
                 yield root
-        except MahalError:
-            raise
         except UnicodeDecodeError as error:
             raise MahalError(f"{file.name}: its text is not UTF-8.", "Save it as str.") from error
-        except (OSError, KeyError, RuntimeError, ValueError) as error:
-            raise MahalError(
-                f"{file.name}: the HDF5 file is damaged, truncated or needs a filter ({error}).",
-                COPY_AGAIN,
-            ) from error
 
 
 def open_file(file: File, how: ReadOptions, previous: object) -> ArrayFile:
@@ -81,7 +76,7 @@ def open_file(file: File, how: ReadOptions, previous: object) -> ArrayFile:
 
 
 def _walk(group: Any, prefix: str, above: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
-    """Through links too, but not round a circle of them. None for one that leads nowhere."""
+    """Yields every item, also through links. A link that leads nowhere gives None."""
     for name in group:
         if not isinstance(name, str) or name.startswith("#"):  # MATLAB's own groups
             continue

@@ -13,41 +13,23 @@ from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.npy import read_header
 from mahalcli.inputs.arrays.raw_bytes import UNSUPPORTED, ByteReader, Layout, StoredArray, truncated
 from mahalcli.inputs.arrays.single_array import SingleArray
-from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.file import COPY_AGAIN, File, reporting_damage
 from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.source import ArrayFile
 
 MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # the second is an archive without members
 DEFLATE_BEST_RATIO = 1032
 
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-    KeyError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    ValueError,
-)
+_DAMAGE = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, KeyError, OverflowError
 
 
 @contextmanager
 def open_archive(file: File) -> Iterator[zipfile.ZipFile]:
-    """Damage that shows only while a member is read is reported here too."""
-    with file.open() as stream:
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                yield archive
-        except MahalError:
-            raise
-        except _DAMAGE as error:
-            raise MahalError(
-                f"{file.name}: the archive is damaged or truncated at {file.size:,} bytes "
-                f"({error}).",
-                COPY_AGAIN,
-            ) from error
+    """Opens a zip archive, and also reports damage that shows only while a member is read."""
+    problem = f"the archive is damaged or truncated at {file.size:,} bytes"
+    guard = reporting_damage(file.name, problem, *_DAMAGE, OSError, RuntimeError, ValueError)
+    with file.open() as stream, guard, zipfile.ZipFile(stream) as archive:
+        yield archive
 
 
 def array_names(archive: zipfile.ZipFile) -> list[str]:

@@ -122,7 +122,7 @@ class ByteReader:
 
 @np.errstate(all="ignore")
 def native(values: Array) -> Array:
-    """In C order and a type that NumPy computes with quickly; the values stay the same."""
+    """Gives the same values in C order, and in a type that NumPy computes with quickly."""
     if values.dtype.hasobject:
         return values
     if values.dtype == BFLOAT16:

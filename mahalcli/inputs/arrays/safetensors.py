@@ -12,7 +12,7 @@ from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.named_arrays import NamedArrays
 from mahalcli.inputs.arrays.npy import array_in_file
 from mahalcli.inputs.arrays.raw_bytes import BFLOAT16, UNSUPPORTED, Layout, StoredArray, truncated
-from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.file import File, reporting_damage
 from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.source import ArrayFile
 
@@ -36,14 +36,11 @@ def open_file(file: File, how: ReadOptions, previous: object) -> ArrayFile:
         if origin > size:
             raise truncated(file.name, origin, size)
         index = stream.read(min(origin - 8, LONGEST_INDEX))
-    try:
+    errors = ValueError, KeyError, TypeError, AttributeError, OverflowError
+    with reporting_damage(file.name, "the safetensors index is damaged", *errors):
         entries = {k: v for k, v in json.loads(index).items() if k != "__metadata__"}
         arrays = {key: _array(file, key, entry, origin, size) for key, entry in entries.items()}
-        return NamedArrays(file.name, arrays, typed=True)
-    except MahalError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
-        raise MahalError(f"{file.name}: the safetensors index is damaged.", COPY_AGAIN) from error
+    return NamedArrays(file.name, arrays, typed=True)
 
 
 def _array(file: File, key: str, entry: dict[str, str], origin: int, size: int) -> StoredArray:

@@ -153,7 +153,7 @@ def _read_values(array: StoredArray, width: int, size: int, start: int) -> Itera
 
 
 def python_values(values: Array) -> Array:
-    """As the objects that every output format takes."""
+    """Converts an array to the Python objects that every output format takes."""
     if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] == "ns":
         coarser = values.astype(f"{values.dtype.kind}8[us]")
         if not np.array_equal(coarser, values, equal_nan=True):  # Python's times stop there
@@ -184,8 +184,7 @@ def from_one_hot(name: str, block: Array, start: int) -> Array:
             "so it names no single label.",
             f"{SWAPPED} Turn probabilities into labels with argmax(axis=1).",
         )
-    labels: Array = ones.argmax(axis=1)
-    return labels
+    return np.asarray(ones.argmax(axis=1))
 
 
 def note_bfloat16(array: StoredArray) -> None:

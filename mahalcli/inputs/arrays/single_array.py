@@ -70,7 +70,7 @@ def in_memory(name: str, values: Any) -> SingleArray:
 
 
 def is_missing(value: object) -> bool:
-    """None, NaN, or pandas' NA, which has no truth value to test."""
+    """Tells None, NaN and pandas' NA. The last has no truth value to test."""
     differs = value is None or value != value
     return differs if isinstance(differs, bool | np.bool_) else differs is value
 

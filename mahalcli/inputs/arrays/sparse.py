@@ -15,7 +15,7 @@ from mahalcli.arrays import Array, blocks
 from mahalcli.errors import MahalError
 from mahalcli.inputs.arrays.raw_bytes import Layout, StoredArray, native
 from mahalcli.inputs.arrays.shapes import as_labels
-from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.file import File, reporting_damage
 from mahalcli.inputs.source import Cursor
 
 RUN = 2**20  # entries that are sorted at once
@@ -60,13 +60,8 @@ def _cursor(member: StoredArray) -> Cursor:
 def _checked(
     name: str, read: Callable[[int], Iterator[Any]], width: int, size: int, start: int
 ) -> Iterator[Array]:
-    try:
-        for matrix in read(size):
-            yield native(matrix.toarray())
-    except MahalError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise MahalError(f"{name}: the sparse matrix is damaged ({error}).", COPY_AGAIN) from error
+    with reporting_damage(name, "the sparse matrix is damaged", ValueError, KeyError, TypeError):
+        yield from (native(matrix.toarray()) for matrix in read(size))
 
 
 def _by_rows(members: Members, shape: Shape, size: int) -> Iterator[Any]:

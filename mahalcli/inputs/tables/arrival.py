@@ -25,12 +25,11 @@ NO_EVENT = {
 
 def _ranks(values: Array) -> Array:
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks: Array = (counts.cumsum() - counts / 2)[places]
-    return ranks
+    return np.asarray((counts.cumsum() - counts / 2)[places])
 
 
 def _correlation(first: Array, second: Array) -> float:
-    """Of the ranks, where both have a value."""
+    """Gives the size of the rank correlation, over the rows where both have a value."""
     both = np.isfinite(first) & np.isfinite(second)
     first, second = _ranks(first[both]), _ranks(second[both])
     if both.sum() < 3 or not (np.ptp(first) and np.ptp(second)):
@@ -39,7 +38,7 @@ def _correlation(first: Array, second: Array) -> float:
 
 
 def time_column(columns: list[Column]) -> Column | None:
-    """Of several, the complete one that best orders the rows, and then the first."""
+    """Chooses the complete column of times that best orders the rows, or else the first."""
     merits = {}
     for column in (c for c in columns if c.kind == "time" and len(c.sample)):
         order = _correlation(column.sample, np.arange(len(column.sample), dtype=float))
@@ -50,7 +49,7 @@ def time_column(columns: list[Column]) -> Column | None:
 
 
 def _by_day(column: Column, time: Column) -> tuple[Array, Array] | None:
-    """Its sampled values and their days, if those are enough."""
+    """Gives a column's sampled values with their days, if there are enough days."""
     if len(column.sample) != len(time.sample) or column.kind not in ("number", "text"):
         return None
     both = np.isfinite(column.sample) & np.isfinite(time.sample)

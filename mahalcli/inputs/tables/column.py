@@ -108,7 +108,7 @@ class Column:
 
     @property
     def is_time_of_day(self) -> bool:
-        """Or a duration, a quarter or a week: a time that cannot be placed on a day."""
+        """Whether it holds times that fall on no day, such as 09:30, a duration or 2026-Q1."""
         return 2 * sum(bool(CLOCK.fullmatch(text)) for text in self.texts) > len(self.texts)
 
     @cached_property
@@ -137,7 +137,7 @@ class Column:
 
     @property
     def has_few_values(self) -> bool:
-        """As classes have, where the name leaves it open whether these are classes."""
+        """Whether its values are few and plain, as those of classes are."""
         is_plain = (self.is_whole or self.kind == "text") and not self.is_blank
         return is_plain and 2 * len(self.counts) <= max(len(self.filled), 2)
 

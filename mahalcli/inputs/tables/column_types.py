@@ -43,16 +43,16 @@ from mahalcli.inputs.tables.table import Table, class_names
 from mahalcli.inputs.tables.values import numbers_of, seconds_of, text_hashes, texts_of
 from mahalcli.inputs.tables.vectors import spark_sizes
 from mahalcli.schema import PADDED, Schema
+from mahalcli.stats.sampling import PROBED_ROWS
 
 PACKED_BYTES = 32  # values that are all longer than a hash, and equally long, may be raw floats
 TIME_WORDS = "date", "day", "time", "timestamp", "datetime", "ts", "at"
-SAMPLED_TEXTS = 200
 _ORDERS = times.DAY_FIRST, times.MONTH_FIRST
 _PLAIN_NUMBER = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+][0-9]+)?"
 
 
 def columns_of(table: Table, sample: TableSample, how: ReadOptions, wanted: Wanted) -> list[Column]:
-    """Of tables that are laid out like this one."""
+    """Types the columns of all the tables that are laid out like this one."""
     schema, constants, columns = sample.schema, dict(table.constants), []
     indexes, classes = (schema.pandas_metadata or {}).get("index_columns", []), class_names(schema)
     periods = {field.name: form for field in schema if (form := _period(field))}
@@ -161,7 +161,7 @@ def _with_items(column: Column, lists: Any) -> Column:
 
 
 def _as_spelt(column: Column, values: Any) -> Column:
-    """From texts, which may spell numbers, times or lists."""
+    """Types a column of texts, which may spell numbers, times or lists."""
     column = replace(column, epsilon=float(np.finfo(float).eps))
     cells = pc.utf8_trim_whitespace(values.drop_null())
     is_gap = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type))
@@ -195,7 +195,7 @@ def _with_sample(column: Column, values: Any) -> Column:
     if column.kind == "text":
         texts = texts_of(values, column)
         some = texts.drop_null()
-        some = some.take(np.arange(0, len(some), len(some) // SAMPLED_TEXTS + 1))
+        some = some.take(np.arange(0, len(some), len(some) // PROBED_ROWS + 1))
         # Hashes agree between tables, and 52 bits are exact in a float.
         hashes = np.append(text_hashes(texts.dictionary) >> np.uint64(12), np.nan)
         sample = hashes[as_numpy(texts.indices.fill_null(-1))]

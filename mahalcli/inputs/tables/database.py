@@ -45,7 +45,7 @@ def quoted(name: str) -> str:
 
 
 def name_parts(name: str) -> list[str]:
-    """Of a name such as sales.orders. A part in SQL's quotes may hold dots."""
+    """Splits a name such as sales.orders. A part in SQL's quotes may hold dots."""
     return [inner.replace('""', '"') or bare for inner, bare in _NAME_PART.findall(name)]
 
 
@@ -84,7 +84,7 @@ def fetch(name: str, query: str) -> Table:
 
 
 def fetch_rows(name: str, query: str) -> list[tuple[Any, ...]]:
-    """For a small result."""
+    """Fetches a small result as tuples."""
     batches = fetch(name, query).read(None, STAGED_ROWS)
     return [tuple(row.values()) for batch in batches for row in batch.to_pylist()]
 

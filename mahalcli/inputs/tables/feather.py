@@ -6,10 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from mahalcli.errors import MahalError
-from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.file import File, reporting_damage
 from mahalcli.inputs.options import ReadOptions
-from mahalcli.inputs.tables.table import Table, empty_batch, typed_table
+from mahalcli.inputs.tables.table import ARROW_ERRORS, Table, empty_batch, typed_table
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -21,25 +20,16 @@ def open_file(file: File, how: ReadOptions, previous: object) -> Table:
 
 
 def _batches(file: File, *_: object) -> Iterator[Any]:
-    """The first has no rows, so that there always is one."""
-    with file.open() as stream:
+    """The first batch has no rows, so that there always is one."""
+    problem = f"the Arrow file is damaged or truncated at {file.size:,} bytes"
+    with file.open() as stream, reporting_damage(file.name, problem, *ARROW_ERRORS):
         is_file = stream.read(6) == b"ARROW1"
         stream.seek(max(file.size - len(END_OF_STREAM), 0))
-        is_whole = is_file or stream.read() == END_OF_STREAM
+        if not (is_file or stream.read() == END_OF_STREAM):  # it may be cut between two batches
+            raise ValueError("it has no end mark")
         stream.seek(0)
-        try:
-            if not is_whole:  # a stream may be cut between two batches
-                raise ValueError("it has no end mark")
-            reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-            yield empty_batch(reader.schema)
-            for batch in (
-                map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-            ):
-                batch.validate(full=True)
-                yield batch
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise MahalError(
-                f"{file.name}: the Arrow file is damaged or truncated at {file.size:,} bytes "
-                f"({error}).",
-                COPY_AGAIN,
-            ) from error
+        reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+        yield empty_batch(reader.schema)
+        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            batch.validate(full=True)
+            yield batch

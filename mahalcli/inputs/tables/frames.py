@@ -18,7 +18,7 @@ MISFITS = pa.ArrowException, OverflowError, TypeError, UnicodeError
 
 
 def column_of(values: list[Any]) -> Any:
-    """In the type that the values share, or else as a text table would hold them."""
+    """Makes an Arrow array in the type that the values share, or else of their texts."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) < 2 or not kinds & {bool, str, bytes}:  # which Arrow would convert in silence
         for kind in (None, pa.uint64()) if kinds == {int} else (None,):
@@ -44,7 +44,7 @@ def _as_array(series: Any) -> Any:
 
 
 def open_frame(name: str, frame: Any) -> Table:
-    """Of pandas, Polars or Arrow."""
+    """Opens a frame of pandas, Polars or Arrow as a table."""
     if hasattr(type(frame), "collect"):
         raise MahalError(f"{name}: a lazy frame holds no rows yet.", "Call its collect() first.")
     if hasattr(frame, "column_names"):

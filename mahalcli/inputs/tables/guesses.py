@@ -133,7 +133,7 @@ def _embedding(
 
 
 def warn_of_guesses(name: str, features: list[Column], wanted: Wanted) -> None:
-    """For the textbook method, which cannot take an id or a label among its features."""
+    """Warns of a feature that may be an id or a label, which the textbook method cannot take."""
     kept = [c for c in features if c.name in wanted.keep and c.kind == "number"]
     if kept and not wanted.columns:
         warn(f"{name}: took {listed(kept)} as features too. Choose them with --features-key.")
@@ -155,7 +155,7 @@ def named_labels(columns: list[Column]) -> list[Column]:
 
 
 def guess_label(name: str, columns: list[Column], is_whole_file: bool = False) -> Column:
-    """Among the columns that are no features, where there must be labels."""
+    """Chooses the labels among the columns that are no features, where there must be some."""
     filled = [column for column in columns if column.kind not in ("empty", "other")] or columns
     if len(named := named_labels(filled) or named_labels(columns)) == 1:
         return named[0]

@@ -28,7 +28,7 @@ NAME = "the line"  # in messages
 
 
 def arriving_lines(argument: str) -> Iterator[bytes]:
-    """Those that are not blank. Of one that is too long, only the start is held."""
+    """Yields the lines that are not blank. Of one that is too long, only the start is held."""
     for name in expand(argument):
         with open_pipe(name) if is_pipe(name) else as_file(name).open_unpacked() as stream:
             yield from filter(bytes.strip, _lines(stream))
@@ -89,7 +89,7 @@ class LineReader:
 
 
 def _plain_cell(value: Any, column: Column, texts: dict[float, str]) -> float | None:
-    """None for a value that takes more than Python's own types to read."""
+    """Reads a cell without Arrow. Returns None for a value that takes more than that."""
     if column.kind == "text" and (value is None or type(value) is str):
         if not (text := category_text(value or "", column)):
             return np.nan

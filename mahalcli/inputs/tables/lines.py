@@ -32,7 +32,7 @@ def line_blocks(file: File, size: int = 0, start: int = 0) -> Iterator[tuple[int
 
 
 def line_number(file: File, offset: int) -> int:
-    """Of the line at this offset. Only errors pay for counting."""
+    """Counts the lines up to this offset. Only errors pay for that."""
     before = takewhile(lambda block: block[0] < offset, line_blocks(file))
     return 1 + sum(len((text[: offset - at] + b"x").splitlines()) - 1 for at, text in before)
 

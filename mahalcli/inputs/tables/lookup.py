@@ -10,7 +10,7 @@ from mahalcli.inputs.tables.column import Column
 
 
 def find(columns: list[Column], key: str | None) -> Column | None:
-    """By name, by position from 0, or else by the one name or nested key that is it in any case."""
+    """Finds a column by name, by position from 0, or by its name in another case."""
     if key is None:
         return None
     named = [column for column in columns if column.name == key]
@@ -36,7 +36,7 @@ def _no_such_column(name: str, columns: list[Column], key: str, flag: str) -> Ma
 
 
 def matching(name: str, columns: list[Column], keys: tuple[str, ...], flag: str) -> list[Column]:
-    """For names, patterns (f*) and ranges of positions (1-768). A record stands for its fields."""
+    """Finds columns by name, pattern (f*) or range (1-768). A record stands for its fields."""
     chosen = []
     for key in keys:
         if column := find(columns, key):
@@ -58,7 +58,7 @@ def matching(name: str, columns: list[Column], keys: tuple[str, ...], flag: str)
 
 
 def with_names(columns: list[Column], names: tuple[str, ...]) -> dict[str, Column]:
-    """Those that have one of the names. Letter case counts only where it tells two apart."""
+    """Finds the columns with these names. Letter case counts only where it tells two apart."""
     found = {column.name: column for column in columns}
     folded = {str(key).lower(): column for key, column in found.items()}
     if len(folded) == len(found) and len({key.lower() for key in names}) == len(names):
@@ -110,7 +110,7 @@ def _same_vector(columns: list[Column], wanted: Wanted) -> list[Column]:
 
 
 def by_position(columns: list[Column], wanted: Wanted) -> list[Column] | None:
-    """For a file without a header that has as many columns as the model, or as its table had."""
+    """Matches a file without a header to the model, if it has the right number of columns."""
     columns = [column for column in columns if column.position >= 0]
     if wanted.schema is None or any(column.name for column in columns):
         return None

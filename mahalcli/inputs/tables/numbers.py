@@ -60,7 +60,7 @@ def number_form(cells: list[str]) -> str:
 
 
 def settled_form(form: str, cells: list[str], evident: set[str], has_semicolons: bool) -> str:
-    """`evident` are the decimal marks that the table's other columns, or the model, show."""
+    """Settles what 1,234 means by the `evident` decimal marks of other columns or the model."""
     if not form.startswith(EITHER):
         return form
     if len(evident) == 1:

@@ -57,7 +57,7 @@ class Tables:
         return index in self._tables
 
     def expected(self, wanted: Wanted) -> Expected | None:
-        """Where the tables differ, the features that they have when judged together."""
+        """Gives the features that tables of several layouts have when judged together."""
         if len(self._columns) < 2:
             return None
         name = next(iter(self._tables.values())).name
@@ -106,7 +106,7 @@ class Tables:
 
 
 def _names(table: Table) -> Iterator[str]:
-    """Reads the table only once they are asked for."""
+    """Yields the names of the columns, and reads the table only if they are asked for."""
     with hold_warnings():
         names = table.header or next(table.batches(None, 1, skims=True)).schema.names
     yield from filter(None, names)
@@ -122,7 +122,7 @@ def _without_samples(columns: dict[Any, Column]) -> dict[Any, Column]:
 
 
 def _feature_names(features: list[Column], wanted: Wanted) -> tuple[str, ...] | None:
-    """None where the columns have no names of their own, unless a category needs one."""
+    """Names the features. Returns None if they have no names, unless a category needs one."""
     names, kinds = tuple(c.key for c in features), {c.kind for c in features}
     has_names = all(c.name for c in features) and names != tuple(map(str, range(len(names))))
     if "list" in kinds or not (has_names or "text" in kinds):
@@ -140,7 +140,7 @@ def with_absent(name: str, columns: list[Column], keys: Iterable[str]) -> list[C
 
 
 def own_columns(table: Table, how: ReadOptions) -> list[Column]:
-    """Of a table that is no shard of the features."""
+    """Types the columns of a table that is no shard of the features."""
     return columns_of(table, sample_of([table], only_first_rows=True), how, Wanted())
 
 

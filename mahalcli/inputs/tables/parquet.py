@@ -13,11 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mahalcli.arrays import blocks
-from mahalcli.errors import MahalError
-from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.file import File, reporting_damage
 from mahalcli.inputs.location import REQUEST_BYTES, is_url, open_bytes
 from mahalcli.inputs.options import ReadOptions
-from mahalcli.inputs.tables.table import Stage, Table, empty_batch, typed_table
+from mahalcli.inputs.tables.table import ARROW_ERRORS, Stage, Table, empty_batch, typed_table
 from mahalcli.schema import LONG_TEXTS
 
 SKIMMED_GROUPS = 16
@@ -28,29 +27,14 @@ LARGE_GROUP = 2**27  # bytes, from which that adds up
 
 @contextmanager
 def _open(file: File) -> Iterator[Any]:
-    with file.reading() as path:
-        try:
-            is_remote = is_url(path)
-            with (
-                open_bytes(path, file.size, 0)
-                if is_remote
-                else pa.OSFile(os.fsencode(path)) as stream
-            ):
-                # Without a buffer size, a whole row group is read at once.
-                yield pq.ParquetFile(
-                    stream,
-                    buffer_size=REQUEST_BYTES if is_remote else 2**16,
-                    pre_buffer=False,
-                    page_checksum_verification=True,
-                )
-        except (MahalError, MemoryError):
-            raise
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise MahalError(
-                f"{file.name}: the Parquet file is damaged or truncated at {file.size:,} bytes "
-                f"({error}).",
-                COPY_AGAIN,
-            ) from error
+    problem = f"the Parquet file is damaged or truncated at {file.size:,} bytes"
+    with file.reading() as path, reporting_damage(file.name, problem, *ARROW_ERRORS):
+        is_remote = is_url(path)
+        with open_bytes(path, file.size, 0) if is_remote else pa.OSFile(os.fsencode(path)) as raw:
+            size = REQUEST_BYTES if is_remote else 2**16  # or a whole row group is read at once
+            yield pq.ParquetFile(
+                raw, buffer_size=size, pre_buffer=False, page_checksum_verification=True
+            )
 
 
 def open_file(file: File, how: ReadOptions, previous: object) -> Table:
@@ -74,7 +58,7 @@ def _dictionaries_in(written: bytes | None) -> frozenset[str]:
 
 
 def _batches(file: File, skims: bool, columns: Collection[str] | None, size: int) -> Iterator[Any]:
-    """With `skims`, only the first batch of some row groups."""
+    """Yields the rows in batches. With `skims`, it yields only the first of some row groups."""
     with _open(file) as parquet:
         schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
         needed = set(schema.names if columns is None else columns)

@@ -295,7 +295,7 @@ def _type(column: Column) -> str:
 
 
 def _label(name: str, rest: list[Column], has_vector: bool, wanted: Wanted) -> Column | None:
-    """Where labels are wanted and no flag names them."""
+    """Finds the labels, where they are wanted and no flag names them."""
     rest = [column for column in rest if column.kind != "other"]
     if not (wanted.takes_labels and rest):
         return None
@@ -323,7 +323,7 @@ def _why_unused(column: Column, vectors: list[Column], wanted: Wanted, time: Col
 def _warn_of_left_out(
     name: str, unused: list[Column], vectors: list[Column], wanted: Wanted
 ) -> None:
-    """Of those that may have been meant as features. The gate tells of a new column itself."""
+    """Warns of unused columns that may have been meant as features."""
     expected = {*wanted.keep, *(wanted.schema.by_name if wanted.schema else ())}
     unused = [c for c in unused if c.key not in expected and c.position >= 0 and c.kind != "other"]
     unused = [column for column in unused if column.name or column.kind != "empty"]

@@ -13,11 +13,9 @@ from mahalcli.errors import hold_warnings
 from mahalcli.inputs.tables.frames import column_of
 from mahalcli.inputs.tables.structure import is_vector_type, one_batch, with_plain_types
 from mahalcli.inputs.tables.table import STAGED_ROWS, Table
-from mahalcli.stats.sampling import sampling_priority
+from mahalcli.stats.sampling import PROBED_ROWS, SAMPLED_ROWS, sampling_priority
 
-SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 2**19
-FEWEST_SAMPLED = 200  # rows, however wide, and all that a vector needs
 MOST_READ_CELLS = 2**25  # of a larger input, only parts are read
 MOST_READ_FILES = 200
 
@@ -31,8 +29,8 @@ class TableSample(NamedTuple):
 def sample_of(tables: list[Table], only_first_rows: bool) -> TableSample:
     total = sum(table.rows or table.rows_estimate for table in tables)
     with hold_warnings():  # they come again when the rows are read
-        first = next(tables[0].batches(None, FEWEST_SAMPLED, skims=True))
-        size = int(np.clip(SAMPLE_CELLS // (first.num_columns or 1), FEWEST_SAMPLED, SAMPLE_ROWS))
+        first = next(tables[0].batches(None, PROBED_ROWS, skims=True))
+        size = int(np.clip(SAMPLE_CELLS // (first.num_columns or 1), PROBED_ROWS, SAMPLED_ROWS))
         vectors = {
             field.name: _first_vectors(tables, field.name)
             for field in first.schema
@@ -52,11 +50,11 @@ def sample_of(tables: list[Table], only_first_rows: bool) -> TableSample:
 def _first_vectors(tables: list[Table], name: str) -> Any:
     """A log may open with failed requests, which say nothing of the width."""
     values = pa.nulls(0)
-    for batch in (b for table in tables for b in table.read([name], FEWEST_SAMPLED)):
+    for batch in (b for table in tables for b in table.read([name], PROBED_ROWS)):
         values = batch.column(name) if name in batch.schema.names else values
         if values.null_count < len(values):
-            return values[pc.index(values.is_valid(), True).as_py() :][:FEWEST_SAMPLED]
-    return values[:FEWEST_SAMPLED]
+            return values[pc.index(values.is_valid(), True).as_py() :][:PROBED_ROWS]
+    return values[:PROBED_ROWS]
 
 
 def _leading(batches: Iterable[Any], rows: int) -> Iterator[Any]:

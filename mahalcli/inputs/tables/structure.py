@@ -48,7 +48,7 @@ def is_spark_vector(kind: Any) -> bool:
 
 
 def plain(values: Any) -> Any:
-    """Without extensions, dictionaries and views."""
+    """Decodes extensions, dictionaries and views to plain arrays."""
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
     if types.is_dictionary(values.type):
@@ -65,7 +65,7 @@ def plain(values: Any) -> Any:
 
 
 def with_plain_types(batch: Any) -> Any:
-    """So that rows can be taken from it. Arrow cannot take them from some encodings."""
+    """Decodes the columns from whose encoding Arrow cannot take rows."""
     if not re.search("view|run_end|decimal[36]", batch.schema.to_string(False, False, False)):
         return batch
     return pa.record_batch(list(map(plain, batch.columns)), batch.schema.names)
@@ -78,18 +78,18 @@ def one_batch(batches: list[Any]) -> Any:
 
 
 def with_nulls(cells: Any, mask: Any) -> Any:
-    """With None for the array of nulls, pyarrow 17 gives other rows' texts for a slice."""
+    """Makes the marked cells null. A bare None would garble sliced texts on pyarrow 17."""
     return pc.if_else(mask, pa.nulls(len(cells), cells.type), cells)
 
 
 def matches(cells: Any, pattern: str) -> Array:
-    """Which texts match as a whole. A null does not."""
+    """Marks the texts that match as a whole. A null does not."""
     found = pc.match_substring_regex(cells, f"^(?:{pattern})$")
     return as_numpy(found.fill_null(False))
 
 
 def to_floats(values: Any) -> Array:
-    """With NaN for what is null."""
+    """Converts numbers to floats, with NaN for a null."""
     if types.is_decimal(values.type):  # a direct cast may miss the nearest float
         values = values.cast(pa.string())
     if values.type not in (pa.float32(), pa.float64()):
@@ -99,7 +99,7 @@ def to_floats(values: Any) -> Array:
 
 
 def as_numpy(values: Any) -> Array:
-    """Of numbers or booleans, with NaN for a null."""
+    """Converts numbers or booleans to NumPy, with NaN for a null."""
     return np.asarray(values.to_numpy(zero_copy_only=False))
 
 
@@ -109,7 +109,7 @@ def list_lengths(lists: Any) -> Array:
 
 
 def _only_items(lists: Any) -> Any | None:
-    """Of lists that hold at most one item each, such as a batch of one. Null for an empty one."""
+    """Unwraps lists of at most one item each. Returns None if any list is longer."""
     if (lengths := list_lengths(lists)).max(initial=0) > 1:
         return None
     return pc.list_flatten(lists).take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
@@ -141,7 +141,7 @@ def leaves(name: str, path: tuple[str, ...], values: Any) -> Iterator[tuple[tupl
 
 
 def descend(name: str, values: Any, path: tuple[str, ...]) -> Any:
-    """From a top column to what is nested in it. A key that its records lack is null."""
+    """Follows a path into a nested column. A key that its records lack is null."""
     for key in path[1:]:
         if (record := as_record(values)) is None and is_list(values.type):
             problem = f"{name}: a row holds several values for '{'.'.join(path)}'."
@@ -152,7 +152,7 @@ def descend(name: str, values: Any, path: tuple[str, ...]) -> Any:
 
 
 def without_axes_of_one(lists: Any) -> Any:
-    """(N, 1, D) and (N, D, 1) as (N, D)."""
+    """Turns lists of shape (N, 1, D) or (N, D, 1) into (N, D)."""
     while is_list(lists.type.value_type):
         if (inner := _only_items(lists)) is not None:
             lists = inner

@@ -13,12 +13,12 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from mahalcli.errors import MahalError
-from mahalcli.inputs.file import keeping_a_copy
+from mahalcli.inputs.file import keeping_a_copy, reporting_damage
 from mahalcli.schema import EncoderRecord
 
 Read = Callable[[Collection[str] | None, int], Iterator[Any]]
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+ARROW_ERRORS = pa.ArrowException, OSError, ValueError  # which a damaged file gives
 STAGED_ROWS = 2**14
 IN_MEMORY_BYTES = 2**25  # of a stage, beyond which it moves to disk
 
@@ -57,14 +57,11 @@ def empty_batch(schema: Any) -> Any:
 
 
 def typed_table(name: str, schema: Any, read: Read, rows: int | None, **more: Any) -> Table:
-    """For a format that has Arrow's types."""
+    """Makes the table of a format that has Arrow's types."""
     encoder = None
     if text := (schema.metadata or {}).get(b"mahal"):  # as `mahal embed` writes it
-        try:
+        with reporting_damage(name, "its record of the encoder is damaged", ValueError, TypeError):
             encoder = EncoderRecord.from_json(text)
-        except (ValueError, TypeError) as error:
-            problem = f"{name}: its record of the encoder is damaged."
-            raise MahalError(problem, "Embed again.") from error
     layout = str(schema.remove_metadata()), str(class_names(schema))
     return Table(name, read, layout, rows, rows or 0, encoder=encoder, **more)
 
@@ -91,7 +88,7 @@ class Stage:
         weakref.finalize(self, _close, self._file)
 
     def add(self, batch: Any) -> tuple[int, int]:
-        """Its offset and its length."""
+        """Stores a batch, and gives its offset and its length."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)

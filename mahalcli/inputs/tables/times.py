@@ -47,18 +47,17 @@ def zone_named(name: str) -> tzinfo:
 
 
 def on_the_wall(seconds: Array, zone: str | None) -> Array:
-    """From UTC. Zones change their offset on a half hour, and not for absurd years."""
+    """Converts UTC seconds to a zone's wall clock. Offsets change only on a half hour."""
     if not zone or (found := zone_named(zone)) is UTC:
         return seconds
     halves, places = np.unique(np.nan_to_num(seconds).clip(DAY, 4e9) // 1800, return_inverse=True)
     shifts = [datetime.fromtimestamp(1800 * half, found).utcoffset() for half in halves.tolist()]
     offsets = np.array([shift.total_seconds() if shift else 0 for shift in shifts])
-    wall: Array = seconds + offsets[places]
-    return wall
+    return np.asarray(seconds + offsets[places])
 
 
 def _midnights(year: Array, month: Array, day: Array) -> Array:
-    """NaN for a day that there is not."""
+    """Gives the seconds at which each day starts, or NaN if there is no such day."""
     is_sound = (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(is_sound, (year - 1970) * 12 + month - 1, 0).astype(np.int64).view("M8[M]")
     first, following = (m.astype("M8[D]").astype(np.int64) for m in (months, months + 1))
@@ -134,7 +133,7 @@ def zone_of(values: Any, form: str) -> str:
 
 
 def to_seconds(values: Any, form: str, zone: str | None) -> Array:
-    """NaN for a gap, and for what is no time."""
+    """Converts times of any form to seconds, with NaN for a gap and for what is no time."""
     kind = values.type
     if types.is_timestamp(kind):
         seconds = to_floats(values.view(pa.int64())) / UNITS[kind.unit]
@@ -184,7 +183,7 @@ def numeric_form(numbers: Array) -> str:
 
 
 def seconds_of_texts(texts: list[str], zone: str | None) -> Array:
-    """For the few values of a folder's name or an array. Infinity for what is no time."""
+    """Converts a few texts, such as folders' names, to seconds. What is no time is infinite."""
     cells = pa.array(texts, pa.string())
     digits = np.array([float(text) for text in texts if text.isdecimal()])
     seconds = to_seconds(cells, numeric_form(digits) or text_form(cells) or YEAR_FIRST, zone)

@@ -44,7 +44,7 @@ class Values(NamedTuple):
 
     @property
     def numbers(self) -> Array:
-        """With NaN for a gap. Times are seconds."""
+        """The cells as floats, with NaN for a gap. Times are seconds."""
         if self.kind == "time":
             return to_floats(self.typed.view(pa.int64())) / 1000
         return to_floats(self.typed)
@@ -84,14 +84,14 @@ class Values(NamedTuple):
         return np.where(np.isnan(numbers), -1, codes), texts
 
     def written(self) -> tuple[Array, list[str]]:
-        """As `coded`, with each misfit as a text of its own."""
+        """Codes the cells as `coded` does, and gives each misfit a text of its own."""
         codes, texts = self.coded()
         codes = codes.copy()
         codes[list(self.misfits)] = len(texts) + np.arange(len(self.misfits))
         return codes, [*texts, *self.misfits.values()]
 
     def texts_at(self, positions: Array) -> Array:
-        """Some cells as a person would write them. Empty for a gap."""
+        """Spells some cells as a person would. A gap is an empty text."""
         if self.kind == "text":
             return as_objects(
                 self.typed.take(positions).dictionary_decode().fill_null("").to_pylist()
@@ -139,7 +139,7 @@ def numbers_of(values: Any, column: Column) -> tuple[Array, Array]:
 
 
 def seconds_of(values: Any, column: Column) -> tuple[Array, Array]:
-    """As `numbers_of`, for times."""
+    """Gives seconds with NaN for a gap, and the positions of the cells that are no time."""
     found = times.to_seconds(values, column.form, column.zone)
     return found, _misfits(values, found, column)
 
@@ -165,7 +165,7 @@ def texts_of(values: Any, column: Column) -> Any:
 
 
 def category_text(cell: str, column: Column) -> str:
-    """Empty for a gap. Most texts stay as they are, as 007 does."""
+    """Gives a category's one spelling, which is empty for a gap. Most stay as they are."""
     if cell.strip() in ("", "#N/A", *column.missing):
         return ""
     if cell.lower() in BOOLEANS:

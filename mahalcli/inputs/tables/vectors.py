@@ -59,7 +59,7 @@ def _spark_rows(name: str, vectors: Any, column: Column, start: int) -> Array:
 
 
 def vectors_of(name: str, values: Any, column: Column, start: int) -> Array:
-    """(n, width). A null or empty list is a row of NaN."""
+    """Converts lists to rows (n, width). A null or empty list is a row of NaN."""
     values = plain(values)
     if is_spark_vector(values.type):
         return _spark_rows(name, values, column, start)

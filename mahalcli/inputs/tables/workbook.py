@@ -11,7 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from mahalcli.errors import MahalError, listed
-from mahalcli.inputs.file import COPY_AGAIN, File
+from mahalcli.inputs.file import COPY_AGAIN, File, reporting_damage
 from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.tables.cells import kind_of
 from mahalcli.inputs.tables.csv.footer import LINES_ABOVE, footer_lines
@@ -28,15 +28,12 @@ SAVE_AS = "Save the sheet as CSV or Parquet, which have no such limit."
 def open_file(file: File, how: ReadOptions, previous: object) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    with file.open() as stream:
-        try:
-            _check_size(file, stream)
-            stream.seek(0)
-            sheet = _sheet(file.name, CalamineWorkbook.from_filelike(stream), how.sheet)
-        except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-            raise MahalError(
-                f"{file.name}: the workbook is damaged, truncated or locked ({error}).", COPY_AGAIN
-            ) from error
+    problem = "the workbook is damaged, truncated or locked"
+    guard = reporting_damage(file.name, problem, CalamineError, zipfile.BadZipFile, zlib.error)
+    with file.open() as stream, guard:
+        _check_size(file, stream)
+        stream.seek(0)
+        sheet = _sheet(file.name, CalamineWorkbook.from_filelike(stream), how.sheet)
     return _table(file.name, [list(map(_value, row)) for row in sheet.to_python()], how)
 
 

@@ -11,7 +11,7 @@ from mahalcli.gate.story import allowed_drift, example_parts, new_groups
 from mahalcli.gate.verdict import NO_PAST
 from mahalcli.model.detector import Detector
 from mahalcli.stats.forecast import FEWEST_BATCHES
-from mahalcli.text import LISTED, as_text, score_text, shortened
+from mahalcli.text import LISTED, LONGEST_CELL, MOST_CELLS, as_text, score_text, shortened
 
 Table = list[dict[str, str]]
 
@@ -19,8 +19,6 @@ NUMERIC_HEADINGS = ("row", "score", "p_value", "rows", "flagged", "limit", "grou
 OWN_HEADINGS = (*NUMERIC_HEADINGS, "reason", "verdict")  # the others hold users' text
 # These keep a report small whatever the batch: GitHub drops a job summary of over 1 MiB.
 MOST_BATCHES = 62  # in a table. Of more, the failed ones are listed
-MOST_CELLS = 20  # in a row of a table
-LONGEST_CELL = 300
 LONGEST_LINE = 1500
 
 
@@ -140,7 +138,7 @@ def with_kept_cells(cells: dict[str, str], side: dict[str, Any]) -> dict[str, st
 
 
 def worst_rows(result: CheckResult, rows: list[WorstRow]) -> Table:
-    """With several files, `row` counts within the file that is named."""
+    """Lists the worst rows. With several files, `row` counts within the file that is named."""
     table, has_ids = [], any(worst.id is not None for worst in rows)
     gate = result.evidence.gate
     has_classes = any(class_name(gate.detector, label) for label in gate.detector.classes.tolist())
@@ -170,7 +168,7 @@ def _count(file: FileCount) -> dict[str, str]:
 
 
 def batches(result: CheckResult) -> Table:
-    """In order, if there are several."""
+    """Lists the batches in order, if there are several."""
     shown = result.batches if len(result.batches) > 1 else []
     if len(shown) > MOST_BATCHES:
         shown = [batch for batch in shown if not batch.passed][-MOST_BATCHES:]

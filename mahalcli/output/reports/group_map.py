@@ -6,17 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mahalcli.arrays import Array
+from mahalcli.arrays import SKETCH_COLUMNS, Array
 from mahalcli.gate.groups import Group, class_name
 from mahalcli.gate.result import Evidence
 from mahalcli.stats.groups import FEWEST_ROWS
 from mahalcli.stats.sampling import drawn
-from mahalcli.text import shortened
+from mahalcli.text import MOST_ROWS_SHOWN, shortened
 
 MEMBERS = 50  # of each group
-MAPPED_ROWS = 1000
 CLASSES = 200
-COMPONENTS = 50  # that t-SNE starts from
 LABEL_LENGTH = 24
 # In pixels: the map on a phone and on a laptop, and a label's characters.
 SIZES = {"narrow": (330, 380), "wide": (880, 520)}
@@ -42,7 +40,7 @@ def draw_map(evidence: Evidence, groups: list[Group]) -> tuple[list[Dot], list[C
     detector = evidence.gate.detector
     if not (evidence.sample and detector.reference) or evidence.sample.count < FEWEST_ROWS:
         return [], []
-    sample = evidence.sample.select(drawn(evidence.sample.scores.row, MAPPED_ROWS))
+    sample = evidence.sample.select(drawn(evidence.sample.scores.row, MOST_ROWS_SHOWN))
     numbers, rows, flagged = sample.scores.row, sample.features, sample.scores.flagged
     shown = [g.members.select(slice(None, None, len(g.members) // MEMBERS + 1)) for g in groups]
     plain = ~np.isin(numbers, [row for group in groups for row in group.rows])
@@ -78,14 +76,16 @@ def colour(group: Group) -> str:
 
 
 def _flatten(points: Array) -> Array:
-    """In percent of the map. t-SNE keeps neighbours together, where a projection piles them up."""
+    """Places points on the map, in percent. t-SNE keeps neighbours together."""
     from sklearn.manifold import TSNE
     from sklearn.utils.extmath import randomized_svd
 
     points = points.astype(np.float64) - np.median(points, axis=0)
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     points *= np.minimum(1, 10 * (np.median(lengths) or 1) / np.maximum(lengths, 1e-300))
-    points = points @ randomized_svd(points, min(COMPONENTS, *points.shape), random_state=0)[2].T
+    points = (
+        points @ randomized_svd(points, min(SKETCH_COLUMNS, *points.shape), random_state=0)[2].T
+    )
     # Copies of one row, or one column, would leave it nothing to tell apart.
     noise = np.random.default_rng(0).normal(size=(len(points), max(points.shape[1], 2)))
     points = np.resize(points.T, noise.T.shape).T + 1e-4 * (points.std() or 1) * noise

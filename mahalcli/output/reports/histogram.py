@@ -18,8 +18,7 @@ def bin_edges(groups: list[Array], bins: int, threshold: float | None) -> Array:
     width = max((high - low) / (bins - 1), 1e-9 * abs(high)) or 1.0
     if threshold is not None and threshold >= low:
         low = threshold - max(np.ceil((threshold - low) / width), 1) * width
-    edges: Array = low + width * np.arange(bins + 1)
-    return edges
+    return np.asarray(low + width * np.arange(bins + 1))
 
 
 def shares(scores: Array, edges: Array) -> Array:

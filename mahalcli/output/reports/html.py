@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 
 from mahalcli.errors import counted, listed
-from mahalcli.gate.checks import TESTS
+from mahalcli.gate.checks import RANKS, TESTS
 from mahalcli.gate.figures import Quantiles, Shares, figure, percent
 from mahalcli.gate.groups import class_name
 from mahalcli.gate.result import CheckResult, DatabaseResult, Failure
 from mahalcli.gate.story import batch_rows, example_parts, new_groups, presence, unexplained
 from mahalcli.model.detector import Detector
 from mahalcli.output.reports import content
-from mahalcli.output.reports.content import LONGEST_LINE, MOST_CELLS
+from mahalcli.output.reports.content import LONGEST_LINE
 from mahalcli.output.reports.group_map import colour, draw_map
 from mahalcli.output.reports.histogram import bin_edges, shares
 from mahalcli.output.reports.pages import render
 from mahalcli.output.reports.trend import trends
 from mahalcli.text import LISTED
 
-# These keep the page small whatever the batch.
 BINS = 36
 
 
@@ -41,7 +40,7 @@ def error_report(name: str, lines: list[str]) -> str:
 
 
 def _body(result: CheckResult, prefix: str) -> str:
-    """`prefix` keeps the ids of one table's sections apart from another's."""
+    """Renders one result. `prefix` keeps its sections' ids apart from another table's."""
     evidence, detector = result.evidence, result.evidence.gate.detector
     groups = new_groups(result)
     # A table's rows have no kinds to lay out, unless some are new.
@@ -51,7 +50,6 @@ def _body(result: CheckResult, prefix: str) -> str:
     checked = [field.name for field in evidence.gate.plan.fields]
     encoder = detector.encoding.encoder
     paths = (encoder and encoder.kind == "image" and encoder.column) or ""
-    worst = content.worst_rows(result, evidence.worst)
     return render(
         "verdict.html",
         result=result,
@@ -86,7 +84,7 @@ def _body(result: CheckResult, prefix: str) -> str:
         changes=changes[:LISTED],
         change_count=len(changes),
         classes=_classes(result),
-        worst=[dict(list(row.items())[:MOST_CELLS]) for row in worst],
+        worst=content.worst_rows(result, evidence.worst),
         left_out=listed((name for name in evidence.left_out if name not in (*checked, paths)), 30),
         constant=listed(_constant_columns(detector), 30),
         model=_model(detector),
@@ -135,7 +133,7 @@ def _changes(result: CheckResult) -> list[dict[str, Any]]:
         ("Warning", told(evidence.warnings, evidence.failures + evidence.warnings)),
         ("Allowed", evidence.allowed),
     ):
-        for failure in sorted(some, key=lambda f: (f.test.rank, -f.worst.excess)):
+        for failure in sorted(some, key=lambda f: (RANKS[f.test.name], -f.worst.excess)):
             if failure.worst.chart:
                 found.setdefault(failure.worst.subject, change(failure, label))
     return list(found.values())

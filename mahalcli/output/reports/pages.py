@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from mahalcli.errors import counted
-from mahalcli.text import as_text, shortened, visible
+from mahalcli.text import LONGEST_CELL, as_text, shortened, visible
 from mahalcli.version import __version__
 
-LONGEST_TEXT = 200
 THUMBNAIL_PIXELS = 224
 
 
@@ -24,14 +23,14 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["text"] = lambda v, most=LONGEST_TEXT: shortened(visible(as_text(v)), most)
+    environment.filters["text"] = lambda v, most=LONGEST_CELL: shortened(visible(as_text(v)), most)
     environment.filters["counted"] = counted
     environment.filters["thumbnail"] = cache(_thumbnail)
     return environment.get_template(template).render(version=__version__, **values)
 
 
 def _thumbnail(path: str) -> str:
-    """As a data URL of some ten kilobytes. Empty for an image that cannot be read."""
+    """Makes a data URL of some ten kilobytes, or an empty text for an unreadable image."""
     from mahalcli.embedding.images import read_image
 
     if not (find_spec("PIL") and path and (image := read_image(path))):

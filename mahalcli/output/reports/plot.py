@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def plot_format(name: str) -> str:
-    """Also checks that a plot can be made at all."""
+    """Gives the format that a name asks for, and checks that a plot can be made at all."""
     form = Path(name).suffix.lower()[1:]
     if form not in ("png", "svg"):
         raise MahalError(f"{name}: a plot is PNG or SVG.", "End the name in .png or .svg.")

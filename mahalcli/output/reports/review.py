@@ -12,14 +12,13 @@ from mahalcli.operations.audit import Suspects
 from mahalcli.operations.review import Review
 from mahalcli.operations.stream import ScoreStream
 from mahalcli.output.reports.pages import render
-from mahalcli.text import as_text
+from mahalcli.text import MOST_CELLS, as_text
 
-MOST_CELLS = 30  # of one row, which keeps the page small
 SENTENCE_WORDS = 4
 
 
 def review_report(found: ScoreStream | Suspects) -> str:
-    """For a stream of scores that has ended, or for an `audit`. Each needs `review=True`."""
+    """Makes the page for an `audit`, or for a stream that has ended. Each needs `review=True`."""
     if (review := found.review) is None:
         raise MahalError("There is no review: pass review=True.")
     has_labels = isinstance(found, ScoreStream) and not found.detector.settings.no_labels

@@ -36,7 +36,7 @@ class Trend(NamedTuple):
 
 
 def trends(result: CheckResult, lines: list[Line]) -> list[Trend]:
-    """Of the first problems of the story, and then of the number of rows."""
+    """Charts the first problems of the report, and then the number of rows."""
     if len(result.batches) < 2:
         return []
     found = [_of_line(result, line) for line in lines[: 2 * MOST_TRENDS]]
@@ -87,7 +87,7 @@ def _of_statistic(result: CheckResult, name: str, column: str) -> Trend | None:
 def _trend(
     title: str, names: list[str], figures: Array, is_over: Array, text: Callable[[float], str]
 ) -> Trend:
-    """`figures` has the values, and then the two ends of their expected ranges."""
+    """Draws a chart. `figures` has the values, and then both ends of their expected ranges."""
     names, (values, lows, highs) = names[-MOST_BARS:], figures[:, -MOST_BARS:]
     # One tiny batch with a vast limit must not flatten the others.
     finite = np.sort(highs[np.isfinite(highs)])

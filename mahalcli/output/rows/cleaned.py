@@ -23,7 +23,7 @@ _NEXT = re.compile('["}]')
 def cleaned_csv(
     lines: IO[str], layout: CsvLayout, verdicts: Verdicts, column: int, rows: int
 ) -> Iterator[str]:
-    """`rows` is what the reader counted, so that a footer is not taken for one."""
+    """Yields the lines to keep. `rows` is the reader's count, so a footer is not taken for one."""
     yield from islice(lines, len(layout.preamble.splitlines()))
     is_aligned, bad, row, taken = (
         layout.delimiter == ALIGNED,
@@ -86,7 +86,7 @@ def cleaned_jsonl(lines: IO[str], verdicts: Verdicts, path: tuple[str, ...]) -> 
 
 
 def _with_value(line: str, start: int, path: tuple[str, ...], label: str) -> str:
-    """In the JSON object that begins at `start`. A label that was no text stays none."""
+    """Sets the label in the JSON object at `start`. A label that was a number stays one."""
     decode, at = json.JSONDecoder().raw_decode, start
     while (key_at := _NEXT.search(line, at + 1)) and key_at[0] == '"':
         key, at = decode(line, key_at.start())

@@ -57,7 +57,7 @@ def write_scores(stream: ScoreStream, path: PathLike, format: str | None = None)
 
 
 def write_answers(answers: Iterator[Scores | BadLine], name: str | None) -> None:
-    """As JSON Lines, each at once. The first answer has no rows, and gives the columns."""
+    """Writes each answer at once, as JSON Lines. The first has no rows, and gives the columns."""
     with open_output(name or STANDARD_OUTPUT) as output:
 
         def rows() -> Iterator[list[Column]]:
@@ -118,7 +118,7 @@ def _folders(names: list[str]) -> set[str]:
 
 
 def _stems(paths: list[Path]) -> list[Path]:
-    """Without extensions. For partitions, or where names repeat, with the folders that differ."""
+    """Names the outputs after the inputs, with their folders where the names would repeat."""
     stems = [
         Path("stdin" if p.name == "-" else Path(p.name.removesuffix(".gz")).stem) for p in paths
     ]

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mahalcli.arrays import Array
-from mahalcli.output.rows.packed_lines import join_packed, pack_numbers, pack_texts
 from mahalcli.storage.atomic import Output
 from mahalcli.storage.columns import Column
 from mahalcli.text import as_text, csv_cell, json_ready, visible
 
 MOST_PACKED_COLUMNS = 8
+FILL = 0xFF  # pads cells to one width, since UTF-8 never uses this byte
+LONGEST_NUMBER = 32
 
 
 class _Lines:
@@ -50,8 +52,7 @@ class _Lines:
             possible = np.append(np.arange(steps + 1) / steps, np.nan)
             self._options[column.name] = pack_numbers(self._numbers(possible))
         places = np.fmin(column.values * steps + 0.5, steps + 1)  # NaN goes to the last
-        cells: Array = self._options[column.name].take(places.astype(np.intp))
-        return cells
+        return np.asarray(self._options[column.name].take(places.astype(np.intp)))
 
     def _cells(self, column: Column) -> list[bytes]:
         if column.values.dtype.hasobject:
@@ -105,3 +106,38 @@ def write_jsonl(output: Output, header: list[Column], batches: Iterable[list[Col
     for columns in batches:
         if len(columns[0].values):
             output.write(lines([part for column in columns for part in column.separate()]))
+
+
+def pack_texts(texts: list[bytes]) -> Array:
+    width = max(1, *map(len, texts))
+    return np.array([text.ljust(width, bytes([FILL])) for text in texts], f"V{width}")
+
+
+def pack_numbers(listed: bytes) -> Array:
+    """The cells of a text such as b"1.5,,-20"."""
+    text = np.frombuffer(listed + b"," + bytes(LONGEST_NUMBER), np.uint8)
+    ends = np.flatnonzero(text == ord(","))
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    lengths = ends - starts
+    width = max(int(lengths.max()), 1)
+    cells: Array = sliding_window_view(text, width).view(f"V{width}")[:, 0][starts]
+    # Each window runs on into the following numbers. Row k of `covers` hides all but k bytes.
+    covers = np.triu(np.full((width + 1, width), FILL, np.uint8))
+    characters = cells.view(np.uint8)
+    characters |= covers.take(lengths, axis=0).ravel()
+    return cells
+
+
+def join_packed(before: list[bytes], cells: list[Array], end: bytes) -> Array:
+    """Joins columns of equally wide cells into lines, and takes their filling out.
+
+    Joining Python objects would hold the GIL, which stalls the scoring threads.
+    """
+    blanks = [text + bytes(column.itemsize) for text, column in zip(before, cells, strict=True)]
+    lines = np.tile(np.frombuffer(b"".join(blanks) + end, np.uint8), (len(cells[0]), 1))
+    stop = 0
+    for blank, column in zip(blanks, cells, strict=True):
+        stop += len(blank)
+        lines[:, stop - column.itemsize : stop].view(column.dtype)[:, 0] = column
+    characters = lines.ravel()
+    return np.asarray(characters[characters != FILL])

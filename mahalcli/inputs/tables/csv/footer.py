@@ -45,7 +45,7 @@ def _is_words(cells: Row, above: list[Row], is_numeric: list[bool], ends_line: b
 
 
 def _is_totals(cells: Row, above: list[Row], is_numeric: list[bool]) -> bool:
-    """It says so or lacks a text that every row has, and a number of it is as large as a sum."""
+    """A row of totals says so or lacks a text that all others have, and holds their sums."""
     if len(cells) != len(is_numeric) or len(above := [row for row in above if any(row)]) < 2:
         return False
     texts = [cell for cell in cells if cell and not is_number(cell)]

@@ -36,7 +36,7 @@ def counted_rows(rows: list[Row], width: int) -> int | None:
 
 
 def could_be_data(cells: Row, numeric_columns: int) -> bool:
-    """For a line of the wrong length, which is otherwise a title or a comment."""
+    """Whether a line of the wrong length looks like a row, and not like a title or comment."""
     values = sum(is_value(cell.removeprefix("#").strip()) for cell in cells)
     return values > 0 and 2 * values >= numeric_columns and len(cells) > 1
 
@@ -91,7 +91,7 @@ def _could_head(row: Row, width: int) -> bool:
 
 
 def _has_texts_of_data(row: Row, later: list[Row], numeric: list[int]) -> bool:
-    """Such as a date, an id or a value that recurs, none of which a row of units has."""
+    """Whether it has a date, an id or a value that recurs, as no row of units does."""
     texts = [j for j, cell in enumerate(row) if j not in numeric and not is_missing(cell)]
     recurs = any(row[j] == other[j] for other in later if len(other) == len(row) for j in texts)
     return recurs or any(character.isdigit() for j in texts for character in row[j])
@@ -149,7 +149,7 @@ def _header_among_data(
 
 
 def _check_titles(name: str, titles: list[Row], width: int, numeric: list[int]) -> None:
-    """Nothing that is skipped may be a row."""
+    """Refuses a line above the header that could be a row, since it would be lost."""
     for row in titles:
         if could_be_data(row, len(numeric) or width):
             raise MahalError(
@@ -160,7 +160,7 @@ def _check_titles(name: str, titles: list[Row], width: int, numeric: list[int]) 
 
 
 def _names_columns(name: str, rows: list[Row], index: int, how: ReadOptions) -> bool:
-    """For a row that looks like data, since it has whole numbers or stands above words."""
+    """Whether a row of words or whole numbers names the columns, though it looks like data."""
     row = rows[index]
     later = [other for other in rows[index + 1 :] if len(other) == len(rows[index])]
     if any(is_value(cell) and not cell.isdigit() for cell in row):
@@ -193,7 +193,7 @@ def _header_or_data(name: str) -> MahalError:
 
 
 def _is_numbered_header(name: str, row: Row, body: list[Row]) -> bool:
-    """For a first row of whole numbers, as pandas names its columns by default."""
+    """Whether a first row of whole numbers is a header, such as pandas' default 0, 1, 2."""
     later = [set(cells) for cells in zip(*body, strict=True)] or [set() for _ in row]
     digits = [j for j, cell in enumerate(row) if cell.isascii() and cell.isdigit()]
     numbers = [int(row[j]) for j in digits]
@@ -213,7 +213,7 @@ def _is_numbered_header(name: str, row: Row, body: list[Row]) -> bool:
 
 
 def _as_header(row: Row, width: int) -> Row | None:
-    """None for a title."""
+    """Gives a row as the names of the columns, or None if it is a title."""
     if row[0].startswith("# "):  # as numpy.savetxt writes it
         row = [row[0][2:].strip(), *row[1:]]
     elif row[0] == "#" and len(row) == width + 1:

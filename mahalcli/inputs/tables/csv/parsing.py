@@ -31,7 +31,7 @@ class Parser:
         return csv.read_csv(pa.BufferReader(text), options, parse, convert)
 
     def quickly(self, text: bytes) -> Any | None:
-        """For the usual block, of nothing but full rows."""
+        """Parses the usual block, which has only full rows. Returns None for any other."""
         layout = self.layout
         if layout.delimiter == ALIGNED or layout.width == 1 or layout.is_padded:
             return None
@@ -113,7 +113,7 @@ class Parser:
 
 
 def _gaps(quotes_text: bool) -> dict[str, Any]:
-    """Which cells are null. Other words for a missing number are left to `parse_numbers`."""
+    """Says which cells are null. Other words for a gap are left to `parse_numbers`."""
     return {
         "null_values": ["NA"] if quotes_text else [],
         "strings_can_be_null": True,
@@ -148,7 +148,7 @@ def _parse_options(delimiter: str, has_quotes: bool, numeric_columns: int) -> An
 
 
 def _is_comment(line: str, delimiter: str, numeric_columns: int) -> bool:
-    """Such as numpy.savetxt's footer."""
+    """Whether a line is a comment, such as the footer of numpy.savetxt."""
     cells = line.split(delimiter)
     return line.startswith("# ") and not could_be_data(
         cells, numeric_columns if delimiter == " " else 1
@@ -164,7 +164,7 @@ def _is_like_data(table: Any, header: list[str]) -> bool:
 
 
 def _equal_to(table: Any, cells: list[str]) -> Array:
-    """Which rows consist of these cells."""
+    """Marks the rows that consist of these cells."""
     same = np.ones(len(table), dtype=bool)
     for index, cell in enumerate(cells):
         if not same.any():

@@ -17,7 +17,7 @@ _QUOTE = ord('"')
 
 
 class StrayQuote(Exception):
-    """At the position `args[0]`."""
+    """A quote opens a value at the position `args[0]`, and is not closed at its end."""
 
 
 class Records(NamedTuple):
@@ -78,7 +78,7 @@ def whole_records(text: bytes, delimiter: str, is_last: bool) -> tuple[bytes, Ar
 def records_of(
     file: File, delimiter: str | None, start: int = 0, size: int = 0
 ) -> Iterator[Records]:
-    """With a delimiter of None, quotes are characters like any other."""
+    """Yields blocks of whole records. Without a delimiter, quotes are plain characters."""
     rest, offset = b"", start
     try:
         for _, text in line_blocks(file, size, start):
