@@ -76,11 +76,9 @@ class Gate:
     def abilities(self) -> set[str]:
         """The `needs` of tests that this model meets."""
         calibration = self.detector.calibration
-        return (
-            {"calibration", *(["baseline"] if calibration.baseline else [])}
-            if calibration
-            else set()
-        )
+        if calibration is None:
+            return set()
+        return {"calibration", "baseline"} if calibration.baseline else {"calibration"}
 
     @cached_property
     def plan(self) -> Plan:

@@ -28,11 +28,8 @@ def times_too(factor: float) -> str:
     size = max(factor, 1 / factor) if factor else np.inf
     if not LEAST_FACTOR <= size < np.inf:
         return ""
-    round_ones = [
-        unit
-        for unit in (10 ** round(log10(size)), *UNITS)
-        if abs(log(size / unit)) < NEAR_UNIT * min(1, log(size) / 3)
-    ]
+    units, margin = (10 ** round(log10(size)), *UNITS), NEAR_UNIT * min(1, log(size) / 3)
+    round_ones = [unit for unit in units if abs(log(size / unit)) < margin]
     size = round_ones[0] if round_ones else float(f"{size:.2g}")
     shown = f"{size:,.0f}" if size >= 10 else f"{size:.2g}"
     return f"about {shown} times too {'large' if factor > 1 else 'small'}"
@@ -49,12 +46,8 @@ def _holder(
         text = sample.texts.get(codes[counts.argmax()])
         holds_all = counts.max() >= NEARLY_ALL * counts.sum() and rows.mean() <= MOST_OF_BATCH
         # So few rows may share a common value by chance.
-        if (
-            holds_all
-            and text
-            and detector.column_names[j] != column
-            and rows.mean() ** counts.max() < 1e-3
-        ):
+        is_chance = rows.mean() ** counts.max() >= 1e-3
+        if holds_all and text and detector.column_names[j] != column and not is_chance:
             found.append((f" where {detector.column_names[j]} is {shortened(text, 40)}", rows))
     return min(found, key=lambda pair: pair[1].sum(), default=None)
 

@@ -149,12 +149,8 @@ class Gatherer:
             if gate.is_learning:
                 continue
             # For tables, run only row-level tests on each file.
-            tests = [
-                t
-                for t in self.tests
-                if t.judges_shards
-                and not (self.split.key or (gate.detector.table and not t.judges_rows))
-            ]
+            tests = [test for test in self.tests if test.judges_shards and not self.split.key]
+            tests = [test for test in tests if test.judges_rows or not gate.detector.table]
             for shard, own in _parts(rows, chunk.shard_of_rows[places]):
                 found.shards.setdefault(shard, Tally()).add(Tally.of(gate, tests, own))
             found.overview.add(gate, rows)

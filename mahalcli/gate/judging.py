@@ -98,9 +98,7 @@ def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Fi
         return Finding(reason, tested=False, readings=readings)
     ranked = sorted(over.items(), key=lambda pair: (pair[1].level != FAILED, -pair[1].size))
     problems = [
-        _problem(gate, batch, subject, excess, is_detailed=rank < LISTED)._replace(
-            since=starts.get(subject)
-        )
+        _problem(gate, batch, subject, excess, rank < LISTED)._replace(since=starts.get(subject))
         for rank, (subject, excess) in enumerate(ranked)
     ]
     reason = measured.all_well

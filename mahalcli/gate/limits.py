@@ -20,10 +20,8 @@ def bounds_of(gate: Gate, statistic: Statistic, batch: str, rows: int) -> Bounds
         expected = usual.value
         # A batch that is smaller than usual is noisier. A larger one gets no tighter limit, since
         # more rows of the same day do not average its weather out.
-        size, noise = (
-            rows / outlook.history.usual_rows,
-            np.nan_to_num(chance - usual.sampling_limit).clip(0),
-        )
+        size = rows / outlook.history.usual_rows
+        noise = np.nan_to_num(chance - usual.sampling_limit).clip(0)
         learnt = expected + usual.doubt + deviations(gate.level(), usual.periods) * usual.spread
         learnt = np.fmax(learnt, usual.sampling_limit) if size > LARGER else learnt + noise
         if outlook.exceeds_chance:

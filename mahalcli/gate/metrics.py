@@ -98,10 +98,8 @@ def _lengths(texts: Any) -> Array:
 
 def _longer(least: int) -> Metric:
     """Texts that are cut off lose these rows, while their mean length may hardly move."""
-    says, of_rows = (
-        f"has over {least} characters in {{}} of rows",
-        _texts(lambda t: _lengths(t) > least),
-    )
+    says = f"has over {least} characters in {{}} of rows"
+    of_rows = _texts(lambda texts: _lengths(texts) > least)
     return Metric(f"formats: over {least}", says, ("text",), of_rows, SHARE, FALL, harmless=0.03)
 
 
@@ -118,11 +116,8 @@ def _log_sizes(values: Array) -> Array:
 
 
 def _hours(first: int) -> Metric:
-    of_rows = _numbers(
-        lambda seconds: (
-            seconds.astype(np.int64) % DAY // 3600 // HOURS_TOGETHER == first // HOURS_TOGETHER
-        )
-    )
+    length, start = HOURS_TOGETHER * 3600, first * 3600
+    of_rows = _numbers(lambda seconds: (seconds.astype(np.int64) - start) % DAY < length)
     says = f"is from {first}:00 to {first + HOURS_TOGETHER}:00 in {{}} of rows"
     return Metric(
         f"times: from {first} h", says, ("time",), of_rows, harmless=0.1, seasonal=0.5, rarest=0.02

@@ -44,11 +44,8 @@ def as_learnt(split: Split, outlook: Outlook, data: Dataset, is_asked: bool) -> 
     sizes = np.array([extents[name].rows for name in periods])
     if not is_asked:
         is_known = np.isin(periods, history.names).mean() > 0.5
-        if (
-            len(periods) >= FEWEST_BATCHES
-            and is_known
-            and np.median(sizes) < THIN_SHARE * history.usual_rows
-        ):
+        is_thin = np.median(sizes) < THIN_SHARE * history.usual_rows
+        if len(periods) >= FEWEST_BATCHES and is_known and is_thin:
             whole = split_by_files(data, False)
             return replace(whole, coverage=dict.fromkeys(whole.names))
         late = int(np.sum(sizes.cumsum()[:-1] < LATE_SHARE * min(history.usual_rows, sizes.max())))

@@ -112,11 +112,9 @@ class Profile:
             add_counts(own := segments.setdefault(key, {}), more)
             if len(own) > 2 * MOST_VALUES:
                 segments[key] = dict(sorted(own.items(), key=lambda i: -i[1][0])[:MOST_VALUES])
-        present = (
-            self.present & other.present
-            if self.rows and other.rows
-            else self.present | other.present
-        )
+        present = self.present & other.present
+        if not (self.rows and other.rows):  # no column is known to be gone from no rows
+            present = self.present | other.present
         sketches = {name: sketch.lowest(SKETCHED) for name, sketch in sketches.items()}
         return Profile(self.rows + other.rows, self.sums + other.sums, sketches, segments, present)
 
@@ -154,10 +152,8 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
         sketches[" with ".join(grain)] = hashes_together(hashes[n] for n in grain), everywhere
     features = [row_hashes(chunk.features)] if chunk.features.size else []
     if features or hashes:
-        sketches[ALL_COLUMNS] = (
-            hashes_together([*features, *(hashes[n] for n in sorted(hashes))]),
-            everywhere,
-        )
+        parts = [*features, *(hashes[name] for name in sorted(hashes))]
+        sketches[ALL_COLUMNS] = hashes_together(parts), everywhere
     segments = _segments(plan, columns, places, count)
     profiles, numbers = {}, chunk.numbers
     for k, rows in enumerate(members_of(places)):
@@ -212,10 +208,8 @@ def measured(plan: Plan, profile: Profile, seen: Mapping[str, Array]) -> Measure
     errors = np.sqrt((squares / count - means**2).clip(0) / count)
     for k, (metric, field) in enumerate(plan.means):
         if count[k] and metric is TOTAL:
-            found[metric.name][field.name] = (
-                total[k] if total[k] >= 0 else np.nan,
-                errors[k] / abs(means[k]),
-            )
+            value = total[k] if total[k] >= 0 else np.nan
+            found[metric.name][field.name] = value, errors[k] / abs(means[k])
         elif count[k]:
             is_share = metric.scale is SHARE
             value, error = (

@@ -49,11 +49,8 @@ def described(
 
     def describe(j: int, _: str) -> str:
         said = metric.says.format(text(values[j]))
-        said = (
-            said
-            if metric is COPIES
-            else f"{subject(columns[j])} {said}".replace(" 1 rows", " 1 row")
-        )
+        if metric is not COPIES:
+            said = f"{subject(columns[j])} {said}".replace(" 1 rows", " 1 row")
         if metric is TYPICAL_SIZE and (factor := times_too(values[j] / expected[j])):
             now, before = text(values[j]), text(expected[j])
             return f"{columns[j]} is {factor}: typically {now}, and was {before}"

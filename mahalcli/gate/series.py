@@ -160,11 +160,7 @@ def _statistic(
 def _surplus(gate: Gate, batch: Batch) -> float:
     """The logarithm of a batch's rows over the expected ones."""
     usual = gate.outlook and gate.outlook.expectation(ROWS.name, ("",), batch.name)
-    return (
-        float(np.log1p(batch.rows) - np.nan_to_num(usual.value[0], nan=np.log1p(batch.rows)))
-        if usual
-        else 0.0
-    )
+    return float(np.nan_to_num(np.log1p(batch.rows) - usual.value[0])) if usual else 0.0
 
 
 def _by_column(

@@ -133,10 +133,8 @@ def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[
     elif test.name == "segments":
         named = (cause for cause in others if cause.test.name in (*OF_VALUES, "missing", "keys"))
         is_whole = [c for c in named if set(c.worst.columns) & set(failure.worst.columns)]
-        return is_whole * (
-            sum(c.test is test for c in causes) > NAMED
-            or any(c.worst.is_diagnosed for c in is_whole)
-        )
+        are_many = sum(cause.test is test for cause in causes) > NAMED
+        return is_whole if are_many or any(c.worst.is_diagnosed for c in is_whole) else []
     elif is_table and test.name == "groups":
         names += OF_VALUES
     elif is_table and test.is_symptom:
@@ -206,12 +204,8 @@ def _story(result: CheckResult, failures: list[Failure], causes: list[Failure]) 
         follows = (test.is_symptom and not line.group) or (test.name == "columns" and are_many)
         follows |= line.group is not None and line.group.column is not None
         # Within a factor of two, a problem that fails more batches may just be easier to see.
-        return (
-            follows,
-            2 * len(line.failure.batches) < longest,
-            RANKS[test.name],
-            -line.failure.worst.excess,
-        )
+        is_brief = 2 * len(line.failure.batches) < longest
+        return follows, is_brief, RANKS[test.name], -line.failure.worst.excess
 
     return tuple(line._replace(text=f"{line.text}.") for line in sorted(lines, key=rank))
 

@@ -123,13 +123,9 @@ class Survey:
         words = {f.name: _words(f, metrics) for f in self.plan.fields if f.name in whole.present}
         add_counts(words, {name: [told] for name, told in in_words.items()})
         words = {name: told for name, told in words.items() if told}
+        seen = self.seen(batches)
         return replace(
-            known,
-            rows=whole.rows,
-            learnt=learnt,
-            metrics=metrics,
-            seen=self.seen(batches),
-            words=words,
+            known, rows=whole.rows, learnt=learnt, metrics=metrics, seen=seen, words=words
         )
 
 
@@ -166,10 +162,8 @@ def stacked(batches: list[Measured]) -> dict[str, Series]:
     for name in dict.fromkeys(name for batch in batches for name in batch if name != ROWS.name):
         own = [batch.get(name, ((), (), ())) for batch in batches]
         places = {c: j for j, c in enumerate(dict.fromkeys(c for each in own for c in each[0]))}
-        tables = np.full(
-            (2, len(own), len(places)),
-            0.0 if metric_of(name) in (SEGMENT_ROWS, HOUR_ROWS) else np.nan,
-        )
+        absent = 0.0 if metric_of(name) in (SEGMENT_ROWS, HOUR_ROWS) else np.nan
+        tables = np.full((2, len(own), len(places)), absent)
         for k, (columns, *found) in enumerate(own):
             tables[:, k, [places[column] for column in columns]] = found
         series[name] = Series(tuple(places), *tables)

@@ -102,14 +102,12 @@ class Verdict:
         shards = [s for s in self._data.shards if of_shard and of_shard[s.index] == index]
         failed, warned = [], []
         for test in tests:
-            faults = [
-                BatchFinding(index, shard.features.name, fault)
-                for shard in shards
-                if (counts := self._files[shard.index].counts.get(test.name))
-                and not (
-                    fault := judge(gate, test, test.measure_shard(gate, counts, batch), batch)
-                ).passed
-            ]
+            faults = []
+            for shard in shards:
+                if counts := self._files[shard.index].counts.get(test.name):
+                    own = judge(gate, test, test.measure_shard(gate, counts, batch), batch)
+                    if not own.passed:
+                        faults.append(BatchFinding(index, shard.features.name, own))
             self.findings[test.name] += faults or [BatchFinding(index, name, findings[test.name])]
             if faults or not findings[test.name].passed:
                 failed.append(test.name)
@@ -253,10 +251,8 @@ class Verdict:
         parts, whole = list(self.findings.get("groups", ())), Finding("")
         if parts and (len(self._batches) == 1 or parts[-1].batch is None):
             whole = parts.pop().finding
-        parts = sorted(
-            (one for one in parts if one.finding.groups),
-            key=lambda one: -one.finding.groups[0].strength,
-        )
+        parts = [one for one in parts if one.finding.groups]
+        parts.sort(key=lambda one: -one.finding.groups[0].strength)
         leading = [whole, *(one.finding for one in parts[:FOLLOWED_BATCHES])]
         searches = [finding.search for finding in leading if finding.search and finding.groups]
         sampled = any(group.size > len(group.rows) for group in whole.groups)

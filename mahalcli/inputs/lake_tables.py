@@ -63,11 +63,8 @@ def current_files(names: list[str]) -> list[str]:
             names = [_renamed(found[name], name) if name in found else name for name in kept]
         elif _has_folder(root, SPARK_LOG):
             committed = _committed_by_spark(location.join(root, SPARK_LOG))
-            names = [
-                name
-                for name in names
-                if PurePath(name).name in committed or not _in_full(name).startswith(start)
-            ]
+            own = {name for name in names if _in_full(name).startswith(start)}
+            names = [n for n in names if n not in own or PurePath(n).name in committed]
     return names
 
 

@@ -49,10 +49,8 @@ class PeriodRows:
                 found = calendar.numbered(np.nan_to_num(seconds, nan=-1e11), period) - numbers.start
                 wanted = np.flatnonzero((found >= 0) & (found < len(numbers)))
                 for rows in (wanted[members] for members in members_of(found[wanted])):
-                    number, place = (
-                        numbers[found[rows[0]]],
-                        stage.add(with_plain_types(batch).take(rows)),
-                    )
+                    number = numbers[found[rows[0]]]
+                    place = stage.add(with_plain_types(batch).take(rows))
                     self._parts.setdefault(number, {}).setdefault(selection, []).append(place)
                     self._rows[number, selection] += len(rows)
 

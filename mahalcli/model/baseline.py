@@ -96,10 +96,6 @@ class Baseline(NamedTuple):
                     saved.get("baseline_cell_beyond", "f", (len(MULTIPLES) + 1, columns)),
                     [dict(stored[j]) for j in range(columns)],
                 )
-        return cls(
-            saved.scalar("baseline_rows", "i"),
-            tuple(map(Profile, edges, shares)),
-            saved.get("baseline_occurrences", "i", (None,)),
-            groups,
-            cells,
-        )
+        rows = saved.scalar("baseline_rows", "i")
+        copies = saved.get("baseline_occurrences", "i", (None,))
+        return cls(rows, tuple(map(Profile, edges, shares)), copies, groups, cells)

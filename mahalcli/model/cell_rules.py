@@ -155,11 +155,8 @@ def cell_rules_of(
         if fields[name].kind == "text":
             forms = np.bincount(forms_of(texts), counts) / counts.sum()
             is_rigid = np.sort(forms)[-3:].sum() >= NEARLY_ALL
-            if (
-                is_rigid
-                and forms[forms < ODD_SHARE].sum() <= most_broken
-                and not fields[name].recurs
-            ):
+            odd_share = forms[forms < ODD_SHARE].sum()
+            if is_rigid and odd_share <= most_broken and not fields[name].recurs:
                 rules.forms[name] = np.flatnonzero(forms >= ODD_SHARE).tolist()
         if fields[name].role == "category" or (fewest < FEWEST_BEHIND and fields[name].recurs):
             places = {text: code for code, text in enumerate(texts)}
@@ -197,18 +194,13 @@ def _lookups(
         agreeing, rows = counts[order][firsts], np.add.reduceat(counts[order], firsts)
         is_known = agreeing >= fewest
         # The share that agrees with the other rows of its key, and what would by chance.
-        settled, plain = (
-            (agreeing - 1).sum() / max((rows - 1).sum(), 1),
-            np.bincount(codes[is_filled]).max() / is_filled.sum(),
-        )
+        settled = (agreeing - 1).sum() / max((rows - 1).sum(), 1)
+        plain = np.bincount(codes[is_filled]).max() / is_filled.sum()
         strength = (
             (settled - plain) / (1 - plain) if plain < NEARLY_ALL else settled * is_known.all()
         )
-        if (
-            strength > 0.5
-            and 1 - settled <= most_broken
-            and 2 * rows[is_known].sum() > is_filled.sum()
-        ):
+        covers_most = 2 * rows[is_known].sum() > is_filled.sum()
+        if strength > 0.5 and 1 - settled <= most_broken and covers_most:
             values = pairs[order][firsts] % len(texts)
             confidence = (strength * agreeing / (rows + 1)) ** 3  # a loose rule counts little
             chosen = (each[is_known].tolist() for each in (owners, values, confidence))

@@ -114,10 +114,6 @@ class History:
                 for key in ("history_values", "history_chance")
             )
             series = map(Series, map(tuple, statistics.values()), values, chance)
-            return cls(
-                about["by"],
-                names,
-                saved.get("history_rows", "i", (len(names),)),
-                saved.get("history_fingerprints", "u", (len(names),)),
-                dict(zip(statistics, series, strict=True)),
-            )
+            rows = saved.get("history_rows", "i", (len(names),))
+            prints = saved.get("history_fingerprints", "u", (len(names),))
+            return cls(about["by"], names, rows, prints, dict(zip(statistics, series, strict=True)))

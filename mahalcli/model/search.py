@@ -45,11 +45,8 @@ class GroupSearch(NamedTuple):
         ratios[ratios > [[candidate.reach] for candidate in self.candidates]] = np.inf
         inside = np.flatnonzero(np.isfinite(ratios).any(axis=0))
         ratios = ratios[:, inside]
-        return (
-            inside,
-            ratios.argmin(axis=0),
-            ratios.min(axis=0) * squared_lengths(found.steps[inside]),
-        )
+        distances = ratios.min(axis=0) * squared_lengths(found.steps[inside])
+        return inside, ratios.argmin(axis=0), distances
 
 
 def search_groups(detector: Detector, rows: Array, scores: Array, chance: Chance) -> GroupSearch:

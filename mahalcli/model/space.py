@@ -55,15 +55,10 @@ def space_of(
     moments: Moments, settings: Settings, shrinkage: float, centred: Array | None = None
 ) -> Space:
     """Builds the space. For a few wide rows, `centred` ones are quicker than the scatter."""
-    parts = [
-        _projection(
-            moments.of_columns(span),
-            settings,
-            shrinkage,
-            None if centred is None else centred[:, span],
-        )
-        for span in settings.spans
-    ]
+    parts = []
+    for span in settings.spans:
+        own = None if centred is None else centred[:, span]
+        parts.append(_projection(moments.of_columns(span), settings, shrinkage, own))
     widths = tuple(part.shape[1] for part in parts) if settings.normalize else ()
     centre = moments.counts @ moments.means / moments.rows
     # Cosines are taken about the origin. A foreign row lies nearer to it than the rows of a narrow

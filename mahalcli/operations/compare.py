@@ -150,13 +150,9 @@ def compare(
         Ranked(settings, metrics(test_scores[index], ood_scores[index]), calibrates)
         for index, (settings, calibrates) in enumerate(candidates)
     ]
-    return Comparison(
-        sorted(results, key=lambda result: (not result.calibrates, -result.metrics.auroc)),
-        test_scores.shape[1],
-        ood_scores.shape[1],
-        inside is None,
-        training.classes[held_classes].tolist(),
-    )
+    results.sort(key=lambda result: (not result.calibrates, -result.metrics.auroc))
+    sizes = test_scores.shape[1], ood_scores.shape[1]
+    return Comparison(results, *sizes, inside is None, training.classes[held_classes].tolist())
 
 
 def _held_out_classes(training: Training) -> Array:

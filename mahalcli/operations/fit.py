@@ -168,11 +168,8 @@ def fit_training(
     warn_of_cost(
         settings.covariance, training.usable.labelling.rows or data.rows_estimate, data.dim
     )
-    sampled = (
-        None
-        if settings.covariance in IN_MEMORY
-        else sample_size(settings, calibration_rows, store_rows)
-    )
+    needs_all = settings.covariance in IN_MEMORY
+    sampled = None if needs_all else sample_size(settings, calibration_rows, store_rows)
     totals = training.add_up(engine, settings, sampled)
     build = partial(
         assemble,

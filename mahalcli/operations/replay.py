@@ -114,10 +114,8 @@ class _Replay:
             if model is not self._no_model:
                 history = history.with_series(of_rows) if of_rows else history
                 days = days_of(log.name_of(first))
-                gate = replace(
-                    self._gate(model, history, window, number),
-                    fitted_from=days[0] if days else date.min,
-                )
+                gate = self._gate(model, history, window, number)
+                gate = replace(gate, fitted_from=days[0] if days else date.min)
             yield number, gate
 
     def _gate(self, model: Detector, history: History, window: list[int], number: int) -> Gate:

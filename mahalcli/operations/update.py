@@ -87,11 +87,8 @@ def _taught(detector: Detector, data: Dataset, verdicts: Verdicts, engine: Engin
             np.isin(chunk.numbers, np.r_[verdicts.bad, verdicts.fine]) & is_valid
         ).tolist():
             rows[chunk.start + k] = chunk.features[k].copy()
-            given[chunk.start + k] = (
-                None
-                if stored is None
-                else label_among(detector.classes, stored[k : k + 1].tolist()[0])
-            )
+            label = None if stored is None else stored[k : k + 1].tolist()[0]
+            given[chunk.start + k] = label_among(detector.classes, label)
     verdicts.check_within(data.name, total)
     bad, fine = ([row for row in some.tolist() if row in rows] for some in verdicts[1:3])
     bad_rows, fine_rows = (

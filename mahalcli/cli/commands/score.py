@@ -95,9 +95,6 @@ def _verdicts(stream: ScoreStream) -> str:
     if not stream.detector.calibration:
         return "No verdicts: the model has no calibration; run `mahal calibrate`."
     false = min(round(alpha * (tally.rows - tally.invalid)), tally.flagged - tally.invalid)
-    rule = (
-        f"--fdr {fdr:g} flags p <= {alpha:.2g}"
-        if fdr
-        else f"clean data would give about {100 * alpha:g}%"
-    )
+    expected = f"clean data would give about {100 * alpha:g}%"
+    rule = f"--fdr {fdr:g} flags p <= {alpha:.2g}" if fdr else expected
     return f"{flagged(stream)}, of which about {false:,} are expected false alarms; {rule}."

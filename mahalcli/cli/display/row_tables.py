@@ -31,19 +31,14 @@ def write_table(columns: list[Column], total: int, output: str | None, notes: li
     """Writes the rows in `columns` as a table, and says so if they are fewer than `total`."""
     shown, everything = len(columns[0].values), "--format csv or -o FILE"
     if shown < total:
-        notes = [
-            *notes,
-            f"Showing {shown:,} of {counted(total, 'row')}. For all, use {everything}.",
-        ]
+        count = f"Showing {shown:,} of {counted(total, 'row')}"
+        notes = [*notes, f"{count}. For all, use {everything}."]
     parts = []
     for column in columns:
         if column.values.ndim == 2 and not _fits(column):
             parts += _nearest_classes(column)
-            notes = [
-                *notes,
-                f"Showing the best {len(parts) // 2} of {column.values.shape[1]:,} classes for "
-                f"each row. For all, use {everything}.",
-            ]
+            count = f"Showing the best {len(parts) // 2} of {column.values.shape[1]:,} classes"
+            notes = [*notes, f"{count} for each row. For all, use {everything}."]
         else:
             parts += column.separate()
     numeric = [c.name for c in parts if c.options is None and not c.values.dtype.hasobject]
@@ -70,14 +65,11 @@ def _nearest_classes(matrix: Column) -> list[Column]:
     order = np.argsort(-matrix.values, axis=1, kind="stable")[:, :NAMED]
     scores = np.take_along_axis(matrix.values, order, axis=1)
     order[np.isnan(scores)] = -1
-    return [
-        column
-        for rank in range(order.shape[1])
-        for column in (
-            Column(f"class {rank + 1}", order[:, rank], matrix.options),
-            Column(f"score {rank + 1}", scores[:, rank]),
-        )
-    ]
+    columns = []
+    for rank in range(order.shape[1]):
+        columns.append(Column(f"class {rank + 1}", order[:, rank], matrix.options))
+        columns.append(Column(f"score {rank + 1}", scores[:, rank]))
+    return columns
 
 
 def _cells(column: Column) -> list[str]:

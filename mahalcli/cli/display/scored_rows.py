@@ -65,11 +65,8 @@ class Destination:
             alpha = stream.selection.alpha
             threshold = calibration.threshold(alpha) if calibration and alpha else None
             if (scores := scores[~np.isnan(scores)]).size:
-                lines = [
-                    "",
-                    *lines,
-                    *histogram_lines({"share of rows": scores}, threshold, width_of(2)),
-                ]
+                histogram = histogram_lines({"share of rows": scores}, threshold, width_of(2))
+                lines = ["", *lines, *histogram]
         say(*lines)
 
 

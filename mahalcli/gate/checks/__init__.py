@@ -34,11 +34,8 @@ def runnable_tests(gate: Gate) -> tuple[list[GateTest], list[str]]:
     """Gives the tests that the model can run, and the names of those that a new fit would add."""
     detector, schema = gate.detector, gate.detector.schema
     with_metrics = {metric.test for metric in METRICS.values()}
-    can_run = [
-        t
-        for t in TESTS
-        if t.needs in ("", *gate.abilities) or (t.name in with_metrics and gate.plan.fields)
-    ]
+    measured = with_metrics if gate.plan.fields else set()
+    can_run = [t for t in TESTS if t.needs in ("", *gate.abilities) or t.name in measured]
     lacking = [t.name for t in TESTS if t.needs == "baseline" and gate.abilities == {"calibration"}]
     if schema and not schema.from_archive and detector.provenance.format_version < FORMAT_VERSION:
         lacking += ["schema", "times", "formats", "keys"] * (detector.provenance.format_version < 4)

@@ -48,12 +48,8 @@ class Columns(GateTest):
         all_well = self.all_well
         if dead := int((baseline.profiles[0].constant & is_number).sum()):
             all_well += f" {dead:,} hardly ever varied, and are only watched for a move."
-        each_view = zip(
-            ("columns: ", "columns: normalised "),
-            baseline.profiles,
-            detector.views(rows),
-            strict=False,
-        )
+        prefixes = "columns: ", "columns: normalised "
+        each_view = zip(prefixes, baseline.profiles, detector.views(rows), strict=False)
         measured = (_statistics(gate, batch, *view) for view in each_view)
         if gate.is_learning or len(baseline.profiles) == 1:
             return Measurement([statistic for view in measured for statistic in view], all_well)

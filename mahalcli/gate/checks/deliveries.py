@@ -173,8 +173,5 @@ class Rows(GateTest):
         share, compared = sketch.share_among(gate.seen[ALL_COLUMNS])
         is_copy = share > 0.5 and compared >= min(FEWEST_ROWS, batch.rows / 20)
         clause = f"{has}, but is a new copy of a table that had {facts.rows:,}"
-        return (
-            fault("rows: copy", clause)
-            if is_copy and COPY_RATIO * batch.rows < facts.rows
-            else None
-        )
+        has_shrunk = COPY_RATIO * batch.rows < facts.rows
+        return fault("rows: copy", clause) if is_copy and has_shrunk else None

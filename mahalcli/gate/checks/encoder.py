@@ -75,10 +75,8 @@ class Encoder(GateTest):
 
 class _Signs:
     def __init__(self, counts: Counts) -> None:
-        self.counts, self._distances = (
-            counts.get("marks", Counter()),
-            counts.get("distances", Sample(0)),
-        )
+        self.counts = counts.get("marks", Counter())
+        self._distances = counts.get("distances", Sample(0))
 
     def plain_sign(self, gate: Gate, is_shard: bool) -> str | None:
         """The most specific cause that no choice of in-distribution rows could explain."""

@@ -69,11 +69,9 @@ class Groups(GateTest):
 
 def _clause(gate: Gate, batch: Batch, groups: list[Group]) -> str:
     first, *others = (group for group in groups if group.significant)
-    lead = (
-        f"{len(others) + 1} new classes have arrived, the clearest"
-        if others
-        else "A new class has arrived"
-    )
+    lead = "A new class has arrived"
+    if others:
+        lead = f"{len(others) + 1} new classes have arrived, the clearest"
     lead = "There is a group of unusual rows," if gate.detector.table else lead
     about = "about " if batch.rows > batch.sample.count else ""
     clause = f"{lead} with {about}{counted(first.size, 'row')} ({first.size / batch.rows:.1%})"

@@ -110,11 +110,8 @@ def formula_statistics(gate: Gate, counts: Counts, batch: Batch) -> list[Statist
         batch.rows, facts.rows, np.array([MOST_BROKEN]), gate.level() / len(columns)
     )
     axis = Axis("Rows where {} breaks its formula")
-    return [
-        Statistic(
-            "relations: formula", shares, most[0], told, axis, columns, subject="Formula in {}"
-        )
-    ]
+    name, subject = "relations: formula", "Formula in {}"
+    return [Statistic(name, shares, most[0], told, axis, columns, subject=subject)]
 
 
 def _contradictions(gate: Gate, features: Array) -> Array:

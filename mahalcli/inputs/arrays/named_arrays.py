@@ -132,11 +132,8 @@ class NamedArrays:
         if wanted.layers and not schema:
             return self._matching(wanted.layers, "--layers"), "named by --layers", True
         free = [key for key in free if key != wanted.labels_key]
-        if (
-            wanted.auto is not False
-            and not schema
-            and (layers := numbered_layers(filter(self._is_matrix, free)))
-        ):
+        layers = numbered_layers(filter(self._is_matrix, free))
+        if layers and wanted.auto is not False and not schema:
             return list(layers), "a layer, by its name", True
         if schema and (vectors := schema.names("vector")):
             # Archives name their features freely, but one that the fit passed over is no stand-in.

@@ -125,11 +125,8 @@ def _label_shape(array: StoredArray, layout: Layout) -> tuple[int, int]:
 
 def _read_labels(array: StoredArray, width: int, size: int, start: int) -> Iterator[Array]:
     for block in array.read(width, min(size, 2**20 // width), start):
-        yield (
-            _plain(array.name, block[:, 0])
-            if width == 1
-            else from_one_hot(array.name, block, start)
-        )
+        name = array.name
+        yield _plain(name, block[:, 0]) if width == 1 else from_one_hot(name, block, start)
         start += len(block)
 
 

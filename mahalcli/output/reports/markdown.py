@@ -31,12 +31,8 @@ def markdown_report(result: CheckResult | DatabaseResult) -> str:
     if changes := warnings(result):
         lines += ["", "### Warnings", "", *(f"- {markdown(line)}" for line in changes)]
     for title, rows in {} if result.passed else tables(result).items():
-        lines += [
-            "",
-            f"### {title}",
-            "",
-            _row([k if k in OWN_HEADINGS else markdown(k) for k in rows[0]]),
-        ]
+        headings = [key if key in OWN_HEADINGS else markdown(key) for key in rows[0]]
+        lines += ["", f"### {title}", "", _row(headings)]
         lines.append(_row(["--:" if key in NUMERIC_HEADINGS else "---" for key in rows[0]]))
         for row in rows:
             lines.append(_row([_cell(heading, text) for heading, text in row.items()]))

@@ -96,17 +96,11 @@ def _trend(
     def place(value: float) -> float:
         return round(100 * float(np.clip(np.nan_to_num(value / top), 0, 1)), 2)
 
-    bars = [
-        Bar(
-            place(value),
-            None if np.isnan(high) else (place(low), place(high)),
-            bool(over),
-            f"{name}: {text(value) if np.isfinite(value) else 'not tested'}",
-        )
-        for name, value, low, high, over in zip(
-            names, values, lows, highs, is_over[-MOST_BARS:], strict=True
-        )
-    ]
+    bars = []
+    for k, over in enumerate(is_over[-MOST_BARS:].tolist()):
+        band = None if np.isnan(highs[k]) else (place(lows[k]), place(highs[k]))
+        told = text(values[k]) if np.isfinite(values[k]) else "not tested"
+        bars.append(Bar(place(values[k]), band, over, f"{names[k]}: {told}"))
     steps = 10.0 ** np.floor(np.log10(top / 4)) * np.array([1, 2, 5, 10])
     ticks = [(place(v), text(v)) for v in np.arange(0, top, steps[top / steps <= 4][0]).tolist()]
     return Trend(title, bars, _short_names(names), ticks, "outside the expected range")

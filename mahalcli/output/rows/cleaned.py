@@ -25,19 +25,12 @@ def cleaned_csv(
 ) -> Iterator[str]:
     """Yields the lines to keep. `rows` is the reader's count, so a footer is not taken for one."""
     yield from islice(lines, len(layout.preamble.splitlines()))
-    is_aligned, bad, row, taken = (
-        layout.delimiter == ALIGNED,
-        set(verdicts.bad.tolist()),
-        0,
-        list[str](),
-    )
+    is_aligned, bad = layout.delimiter == ALIGNED, set(verdicts.bad.tolist())
+    row, taken = 0, list[str]()
     mark = re.escape(layout.delimiter)
     cell = rf' *"(?:[^"]|"")*" *|[^{mark}\r\n]*' if layout.has_quotes else rf"[^{mark}\r\n]*"
-    start = (
-        rf"\s*(?:\S+\s+){{{column}}}(\S+)"
-        if is_aligned
-        else rf"(?:(?:{cell}){mark}){{{column}}}({cell})"
-    )
+    before = rf"\s*(?:\S+\s+){{{column}}}" if is_aligned else rf"(?:(?:{cell}){mark}){{{column}}}"
+    start = before + (r"(\S+)" if is_aligned else f"({cell})")
 
     needs_quotes = re.compile(f'["\r\n{mark}]').search
 
@@ -47,19 +40,14 @@ def cleaned_csv(
             yield line
 
     quoting: Any = csv.QUOTE_MINIMAL if layout.has_quotes else csv.QUOTE_NONE
-    records = (
-        map(str.split, recorded())
-        if is_aligned
-        else csv.reader(recorded(), delimiter=layout.delimiter, quoting=quoting)
-    )
+    records: Iterable[list[str]] = map(str.split, recorded())
+    if not is_aligned:
+        records = csv.reader(recorded(), delimiter=layout.delimiter, quoting=quoting)
     for cells in records:
         text, cells = "".join(taken), [each.strip() for each in cells]
         taken.clear()
-        is_row = (
-            len(cells) == layout.width
-            and (any(cells) or layout.width == 1)
-            and cells != layout.header
-        )
+        is_filled = any(cells) or layout.width == 1
+        is_row = len(cells) == layout.width and is_filled and cells != layout.header
         if row < rows and (is_row or (layout.has_blank_gaps and not cells)):
             if row in verdicts.labels and (old := re.match(start, text)):
                 label = verdicts.labels[row]
@@ -98,11 +86,8 @@ def _with_value(line: str, start: int, path: tuple[str, ...], label: str) -> str
             is_bare = not isinstance(old, str) and re.fullmatch(
                 "-?[0-9]+|true|false", label.lower()
             )
-            return (
-                line[:begin]
-                + (label.lower() if is_bare else json.dumps(label, ensure_ascii=False))
-                + line[end:]
-            )
+            new_text = label.lower() if is_bare else json.dumps(label, ensure_ascii=False)
+            return line[:begin] + new_text + line[end:]
         at = end - 1
     return f"{line[: start + 1]}{json.dumps(path[0])}: {json.dumps(label)}, {line[start + 1 :]}"
 
@@ -121,22 +106,16 @@ def cleaned_batches(
             ]
             plain = getattr(kind, "value_type", kind)
             new = pc.coalesce(pa.array(labels, pa.string()).cast(plain), batch[j].cast(plain))
-            batch = batch.set_column(
-                j,
-                batch.schema.field(j),
-                new if plain == kind else new.dictionary_encode().cast(kind),
-            )
+            new = new if plain == kind else new.dictionary_encode().cast(kind)
+            batch = batch.set_column(j, batch.schema.field(j), new)
         yield batch.filter(pa.array(~np.isin(rows, verdicts.bad)))
 
 
 def cleaned_array(values: Array, verdicts: Verdicts, holds_labels: bool) -> Array:
     if holds_labels and verdicts.labels:
         texts = np.array(list(verdicts.labels.values()))
-        new = (
-            texts
-            if values.dtype.kind in "US"
-            else np.array([json.loads(text.lower()) for text in texts])
-        )
+        holds_text = values.dtype.kind in "US"
+        new = texts if holds_text else np.array([json.loads(text.lower()) for text in texts])
         values = values.astype(
             np.result_type(values, new) if values.dtype.kind == "U" else values.dtype
         )

@@ -167,11 +167,7 @@ def _names_columns(name: str, rows: list[Row], index: int, how: ReadOptions) -> 
         return False
     known = {key.lower() for key in (*how.names, *how.features, *LABEL_NAMES)}
     # A name does not recur in its column, as a value may.
-    words = [
-        cell
-        for j, cell in enumerate(row)
-        if not is_value(cell) and all(o[j] != cell for o in later)
-    ]
+    words = [c for j, c in enumerate(row) if not (is_value(c) or any(o[j] == c for o in later))]
     if not any(
         w.lower() in known or (is_named(w, *ID_WORDS, "index") and w.count(" ") < 2) for w in words
     ):
