@@ -131,6 +131,8 @@ def test_the_guard_serves_concurrent_requests():
     rows = X[:64] * np.tile([1, 3], 32)[:, None]
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(ask, [*rows.tolist(), [1.5, 2.5]]))
+    np.save("secret.npy", X)
+    assert names["app"].test_client().post("/guard", json={"rows": "secret.npy"}).status_code == 400
     server.shutdown()
     assert "8" in answers.pop()["error"]
     assert [each["unknown"][0] for each in answers] == mahalcli.score(model, rows).ood.tolist()

@@ -19,8 +19,8 @@ class Accepted(NamedTuple):
     until: date | None = None  # with it, those days were odd. Without, they are the new normal
     columns: tuple[str, ...] = ()  # all, if empty
 
-    def covers(self, column: str) -> bool:
-        return not self.columns or column in self.columns
+    def covers(self, columns: list[str]) -> bool:
+        return not self.columns or any(column in self.columns for column in columns)
 
 
 def accepted_changes(entries: Iterable[Mapping[str, Any]]) -> tuple[Accepted, ...]:

@@ -23,7 +23,7 @@ from mahalcli.gate.column_settings import ColumnRule, Orphans
 from mahalcli.gate.figures import Axis, Chart
 from mahalcli.gate.groups import Group, Search
 from mahalcli.gate.outlook import FALSE_FAILURES, Outlook
-from mahalcli.gate.profile import Measured, Plan
+from mahalcli.gate.profile import BatchMetrics, Plan
 from mahalcli.gate.rows import BatchRows
 from mahalcli.model.baseline import Baseline
 from mahalcli.model.calibration import DEFAULT_ALPHA, DEFAULT_TOLERANCE, Calibration
@@ -133,7 +133,7 @@ class Batch(NamedTuple):
     rows: int
     sample: Any  # `BatchRows` of the valid ones
     profile: Any
-    metrics: Measured
+    metrics: BatchMetrics
     first_row: int = 0  # from which a reason counts its rows
     coverage: float | None = 1.0  # the share of a usual batch that it should be, if that is known
     earlier: Mapping[int, str] = {}  # the batches of this run so far, by their fingerprints

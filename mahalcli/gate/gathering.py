@@ -11,7 +11,7 @@ from mahalcli.arrays import Array, members_of
 from mahalcli.engines.base import Engine
 from mahalcli.gate.base import Counts, Gate, GateTest
 from mahalcli.gate.overview import Overview
-from mahalcli.gate.profile import Profile, add_counts, profiles_of
+from mahalcli.gate.profile import BatchProfile, add_counts, profiles_of
 from mahalcli.gate.rows import SAMPLE_ROWS, BatchRows, RowSample
 from mahalcli.gate.splitting import Split
 from mahalcli.inputs.dataset import Chunk, Dataset
@@ -27,7 +27,7 @@ class Tally:
 
     counts: dict[str, Counts] = field(default_factory=dict)  # under each test's name
     sample: RowSample | None = None
-    profile: Profile | None = None
+    profile: BatchProfile | None = None
     rows: int = 0
     invalid: int = 0
     flagged: int = 0  # without the invalid rows that --max-invalid allows

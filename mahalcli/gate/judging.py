@@ -11,7 +11,7 @@ from mahalcli.gate.diagnosis import NUMBERS, diagnosis, where
 from mahalcli.gate.figures import Axis, Chart
 from mahalcli.gate.groups import Group, Search
 from mahalcli.gate.limits import bounds_of, usually
-from mahalcli.gate.outlook import owner
+from mahalcli.gate.outlook import owners
 from mahalcli.text import LISTED, NAMED
 
 _OF_PRESENCE = "times: no rows", "times: rows", "times: from"
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     since: str | None = None  # the past batch from which it has been so
 
 
-class Reading(NamedTuple):
+class Figures(NamedTuple):
     """A statistic's figures in one batch, for the trend."""
 
     axis: Axis
@@ -49,7 +49,7 @@ class Finding:
     reason: str  # one plain sentence, also where it passed
     tested: bool = True
     problems: list[Problem] = field(default_factory=list)  # the greatest first
-    readings: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, Figures] = field(default_factory=dict)
     groups: list[Group] = field(default_factory=list)
     search: Search | None = None
 
@@ -70,20 +70,20 @@ class _Excess(NamedTuple):
 
 
 def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Finding:
-    skipped = [rule.column for rule in gate.rules if test.name in rule.skip]
+    skipped = {rule.column for rule in gate.rules if test.name in rule.skip}
     over: dict[str, _Excess] = {}  # by subject: the first that its test lists, at the worst level
     starts: dict[str, str] = {}
     readings, can_fail = {}, not measured.statistics
     for statistic in measured.statistics:
-        owners = [owner(statistic.name, column) for column in statistic.columns]
-        values = np.where(np.isin(owners, skipped), np.nan, statistic.values)
+        about = [owners(statistic.name, column) for column in statistic.columns]
+        values = np.where([skipped.isdisjoint(own) for own in about], statistic.values, np.nan)
         bounds = bounds_of(gate, statistic, batch.name, batch.rows)
         can_fail |= bool((bounds.high < statistic.ceiling).any() or statistic.bounds)
         if statistic.axis:
-            readings[statistic.name] = Reading(statistic.axis, statistic.columns, values, bounds)
+            readings[statistic.name] = Figures(statistic.axis, statistic.columns, values, bounds)
         for j in np.flatnonzero((values > bounds.high) | (values < bounds.low)).tolist():
             is_far = not bounds.lowest[j] <= values[j] <= bounds.highest[j]
-            level = _level(gate, test, statistic, owners[j], batch.name, is_far)
+            level = _level(gate, test, statistic, about[j], batch.name, is_far)
             limit = bounds.high[j] if values[j] > bounds.high[j] else bounds.low[j]
             ends = sorted([abs(values[j]), abs(limit)])
             size = 1 + abs(values[j] - limit) / max(ends[0], ends[1] / 1000, 1e-9)
@@ -110,7 +110,7 @@ def judge(gate: Gate, test: GateTest, measured: Measurement, batch: Batch) -> Fi
 
 
 def _level(
-    gate: Gate, test: GateTest, statistic: Statistic, column: str, batch: str, is_far: bool
+    gate: Gate, test: GateTest, statistic: Statistic, columns: list[str], batch: str, is_far: bool
 ) -> str:
     """Whether a value beyond its bounds fails, warns or is allowed."""
     answers, history = gate.answers, gate.detector.history
@@ -122,8 +122,8 @@ def _level(
             accepted += (
                 [change] if not is_learnt or statistic.is_drift or test.follows_drift else []
             )
-    is_accepted = test.name != "rules" and any(change.covers(column) for change in accepted)
-    if is_accepted or (statistic.is_drift and column in gate.may_drift):
+    is_accepted = test.name != "rules" and any(change.covers(columns) for change in accepted)
+    if is_accepted or (statistic.is_drift and set(columns) & set(gate.may_drift)):
         return ALLOWED
     is_seasonal = test.is_seasonal or statistic.is_drift or statistic.name.startswith(_OF_PRESENCE)
     if statistic.never_fails or (is_seasonal and answers.is_holiday(batch)):

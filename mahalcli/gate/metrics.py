@@ -38,7 +38,7 @@ RISE, FALL, BOTH = (1,), (-1,), (-1, 1)
 EVERY_KIND = "number", "time", "text", "other"
 
 
-class Cells(NamedTuple):
+class ColumnRows(NamedTuple):
     """A column of some rows, with what a metric may need to know of the rest."""
 
     values: Any  # typed `Values`
@@ -50,7 +50,7 @@ class Metric(NamedTuple):
     name: str
     says: str  # follows the column's name. {} stands for the figure
     kinds: tuple[str, ...] = ()  # of the columns that have it
-    of_rows: Callable[[Cells], Array] | None = None  # NaN for a row that does not count
+    of_rows: Callable[[ColumnRows], Array] | None = None  # NaN for a row that does not count
     scale: Scale = SHARE
     sides: tuple[int, ...] = RISE
     harmless: float = 0.005  # a change that is never told: a share of rows, or a logarithm
@@ -74,11 +74,11 @@ class Metric(NamedTuple):
         return field.kind in self.kinds and not is_label and (is_measure or not self.of_measures)
 
 
-def _misfits(cells: Cells) -> Array:
+def _misfits(cells: ColumnRows) -> Array:
     return np.isin(np.arange(len(cells.gaps)), list(cells.values.misfits))
 
 
-def _texts(function: Callable[[Any], Array]) -> Callable[[Cells], Array]:
+def _texts(function: Callable[[Any], Array]) -> Callable[[ColumnRows], Array]:
     """Makes a metric's `of_rows` from a function of a column's distinct texts."""
     return lambda cells: np.append(function(cells.values.typed.dictionary), np.nan)[
         cells.values.codes
@@ -103,8 +103,8 @@ def _longer(least: int) -> Metric:
     return Metric(f"formats: over {least}", says, ("text",), of_rows, SHARE, FALL, harmless=0.03)
 
 
-def _numbers(function: Callable[[Array], Array]) -> Callable[[Cells], Array]:
-    def of_rows(cells: Cells) -> Array:
+def _numbers(function: Callable[[Array], Array]) -> Callable[[ColumnRows], Array]:
+    def of_rows(cells: ColumnRows) -> Array:
         values = cells.values.numbers
         return np.where(np.isfinite(values), function(values), np.nan)
 

@@ -72,7 +72,7 @@ class Outlook:
         values = np.hstack([self._on_scale(name) for name in self.series])
         values[~np.isfinite(values)] = np.nan
         accepted = self._without_odd_days(values)
-        self._chance = np.hstack(
+        self._usual_limit = np.hstack(
             [ranked(series.sampling_limit, 0.5) for series in self.series.values()]
         )
         self._highest = ranked(values, 1)
@@ -109,31 +109,31 @@ class Outlook:
         return np.asarray(np.fmax(median, np.minimum(total, 0) - log(2)))
 
     def _without_odd_days(self, values: Array) -> Array:
-        """Blanks those in place. Gives the batch from which each series has an accepted level."""
+        """Sets holidays and excused days to NaN, and gives each series' first accepted batch."""
         names, accepted = self.history.names, np.zeros(values.shape[1], int)
-        owners = [owner(name, c) for name, series in self.series.items() for c in series.columns]
+        columns = [owners(name, c) for name, series in self.series.items() for c in series.columns]
         earlier: list[Accepted] = []
         for k, name in enumerate(names):
             if self._answers.is_holiday(name):
                 values[k] = np.nan
             for change in self._answers.excuses(name):
-                values[k, list(map(change.covers, owners))] = np.nan
+                values[k, list(map(change.covers, columns))] = np.nan
             for change in set(changes := self._answers.changes(name)) - set(earlier):
-                accepted[list(map(change.covers, owners))] = k
+                accepted[list(map(change.covers, columns))] = k
             earlier = changes
         return accepted
 
     def _reach(self, forecast: Forecast) -> Array:
         """How far a past value may lie from the level before it and still be learnt."""
-        reach, level = np.empty(len(self._chance)), np.nan_to_num(forecast.level)
+        reach, level = np.empty(len(self._usual_limit)), np.nan_to_num(forecast.level)
         for name, span in self._spans.items():
-            spread, chance = forecast.spread[span], np.nan_to_num(self._chance[span])
+            spread, sampled = forecast.spread[span], np.nan_to_num(self._usual_limit[span])
             false_failures = FALSE_FAILURES / max(len(spread), 1)
             reach[span] = deviations(false_failures, forecast.periods[span]) * spread
             if (metric := metric_of(name)) is None:
-                reach[span] = np.fmax(reach[span], np.abs(chance - level[span]))
+                reach[span] = np.fmax(reach[span], np.abs(sampled - level[span]))
                 continue
-            noise = sampling_noise(metric, level[span], level[span], chance, chance, spread)
+            noise = sampling_noise(metric, level[span], level[span], sampled, sampled, spread)
             reach[span] = np.fmax(reach[span], deviations(false_failures) * noise)
             widest = WIDEST_RATIO if metric is ROWS else np.inf
             reach[span] = np.clip(reach[span], harmless_change(metric, level[span], spread), widest)
@@ -150,12 +150,12 @@ class Outlook:
         known = {c: j for j, c in enumerate(self.series[name].columns, self._spans[name].start)}
         places = np.array([known.get(column, -1) for column in columns], int)
         periods = np.where(places >= 0, self.settled.forecast.periods[places], 0)
-        value, spread, doubt, chance, highest = (
+        value, spread, doubt, sampled, highest = (
             np.where(periods >= FEWEST_BATCHES, each[places], np.nan)
-            for each in (*self._at(batch), self._chance, self._highest)
+            for each in (*self._at(batch), self._usual_limit, self._highest)
         )
         since = [self.history.names[-run] if run else None for run in self.settled.run[places]]
-        return Expectation(value, spread, doubt, periods, chance, highest, since)
+        return Expectation(value, spread, doubt, periods, sampled, highest, since)
 
     def outliers(self, name: str) -> Array:
         """Marks past values far above or below their forecast with 1 or -1, by batch."""
@@ -185,14 +185,14 @@ class Outlook:
 
     def expects(self, batch: str) -> bool:
         """Whether past periods like this one had rows, but for the odd one."""
-        history, places = self.history, calendar.places_in_calendar
+        history = self.history
         if calendar.period_of(batch) != history.period or not self._answers.length(batch):
             return False
         # A few rows may be missing by chance, unless every such period had the same few.
-        holes = sum(places(name)[:2] not in self._idle_places for name in self.empty_periods)
+        holes = sum(_hour_and_weekday(name) not in self._idle_places for name in self.empty_periods)
         is_regular = np.sum(history.rows == history.usual_rows) > 0.8 * (history.batches + holes)
         is_steady = history.usual_rows >= FEWEST_EXPECTED or is_regular
-        return bool(is_steady and places(batch)[:2] not in self._idle_places)
+        return bool(is_steady and _hour_and_weekday(batch) not in self._idle_places)
 
     @cached_property
     def empty_periods(self) -> list[str]:
@@ -205,16 +205,18 @@ class Outlook:
 
     @cached_property
     def _idle_places(self) -> set[tuple[int, ...]]:
-        idle, busy = (
-            Counter(calendar.places_in_calendar(name)[:2] for name in names)
-            for names in (self.empty_periods, self.history.names)
-        )
+        idle = Counter(map(_hour_and_weekday, self.empty_periods))
+        busy = Counter(map(_hour_and_weekday, self.history.names))
         return {place for place, count in idle.items() if 2 * count > busy[place]}
 
 
-def owner(series: str, column: str) -> str:
-    """The table's column that one of a series' columns tells of. A segment's is its key."""
-    return series.split("\t")[1] if "\t" in series else column
+def _hour_and_weekday(period: str) -> tuple[int, ...]:
+    return calendar.places_in_calendar(period)[:2]
+
+
+def owners(series: str, column: str) -> list[str]:
+    """Names the table's columns that a series tells of. A segment's are its key and its number."""
+    return series.split("\t")[1:] or [column]
 
 
 @np.errstate(all="ignore")

@@ -23,7 +23,7 @@ from mahalcli.gate.metrics import (
     SEGMENT_ROWS,
     SHARE,
     TOTAL,
-    Cells,
+    ColumnRows,
     Metric,
     series_name,
 )
@@ -34,11 +34,11 @@ from mahalcli.stats.column_counts import MOST_VALUES
 from mahalcli.stats.repeats import Distinct, hashes_together, row_hashes
 
 SKETCHED = 4096  # distinct values of a column that are kept for a batch
-MOST_KEYS = 8  # whose values are each followed, and numbers that are added up for each value
+MOST_KEYS = 8  # columns on either side of the segments: keys, and the numbers that they split
 MOST_SKETCHED_COLUMNS = 60
 ALL_COLUMNS = ""  # the name of the sketch of whole rows
 # For each series: its columns, their values, and the standard errors on the metric's scale.
-Measured = dict[str, tuple[tuple[str, ...], Array, Array]]
+BatchMetrics = dict[str, tuple[tuple[str, ...], Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Plan:
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class BatchProfile:
     rows: int
     sums: Array  # (the plan's means, 3): the rows that count, their sum, and their sum of squares
     sketches: dict[str, Distinct]
@@ -104,7 +104,7 @@ class Profile:
     segments: dict[str, dict[str, Array]]
     present: frozenset[str]  # the columns that the rows have
 
-    def __add__(self, other: "Profile") -> "Profile":
+    def __add__(self, other: "BatchProfile") -> "BatchProfile":
         sketches = dict(self.sketches)
         add_counts(sketches, other.sketches)
         segments = {key: dict(own) for key, own in self.segments.items()}
@@ -116,10 +116,12 @@ class Profile:
         if not (self.rows and other.rows):  # no column is known to be gone from no rows
             present = self.present | other.present
         sketches = {name: sketch.lowest(SKETCHED) for name, sketch in sketches.items()}
-        return Profile(self.rows + other.rows, self.sums + other.sums, sketches, segments, present)
+        return BatchProfile(
+            self.rows + other.rows, self.sums + other.sums, sketches, segments, present
+        )
 
     @classmethod
-    def empty(cls, plan: Plan) -> "Profile":
+    def empty(cls, plan: Plan) -> "BatchProfile":
         return cls(0, np.zeros((len(plan.means), 3)), {}, {}, frozenset())
 
 
@@ -129,7 +131,7 @@ def add_counts(total: dict[Any, Any], more: dict[Any, Any]) -> None:
 
 
 @np.errstate(all="ignore")
-def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict[int, Profile]:
+def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict[int, BatchProfile]:
     """Profiles the rows of each wanted batch. `batches` has each row's batch."""
     present, places = np.unique(batches, return_inverse=True)
     columns, count = chunk.columns, len(present)
@@ -140,10 +142,12 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
     sums = np.zeros((count, len(plan.means), 3))
     for k, (metric, field) in enumerate(plan.means):
         if (values := columns.get(field.name)) and metric.of_rows and values.kind == field.kind:
-            found = metric.of_rows(Cells(values, gaps[field.name], row_gaps))
-            counts = found == found
-            found = np.where(counts, found, 0.0).clip(-1e150, 1e150, dtype=float)
-            sums[:, k] = np.transpose([_sums(places, count, w) for w in (counts, found, found**2)])
+            found = metric.of_rows(ColumnRows(values, gaps[field.name], row_gaps))
+            is_known = ~np.isnan(found)
+            found = np.where(is_known, found, 0.0).clip(-1e150, 1e150, dtype=float)
+            sums[:, k] = np.transpose(
+                [_sums(places, count, w) for w in (is_known, found, found**2)]
+            )
     hashes = {name: values.hashes for name, values in columns.items() if values.kind != "other"}
     sketches = {f.name: (hashes[f.name], ~gaps[f.name]) for f in plan.sketched if f.name in hashes}
     everywhere = np.ones(len(places), bool)
@@ -163,7 +167,7 @@ def profiles_of(plan: Plan, chunk: Chunk, batches: Array, wanted: Array) -> dict
                 for name, (values, is_there) in sketches.items()
                 for some in [rows[is_there[rows]]]
             }
-            profiles[int(present[k])] = Profile(
+            profiles[int(present[k])] = BatchProfile(
                 len(rows), sums[k], own, segments[k], frozenset(columns)
             )
     return profiles
@@ -199,7 +203,7 @@ def _segments(
 
 
 @np.errstate(all="ignore")
-def measured(plan: Plan, profile: Profile, seen: Mapping[str, Array]) -> Measured:
+def measured(plan: Plan, profile: BatchProfile, seen: Mapping[str, Array]) -> BatchMetrics:
     """Every metric of a batch. `seen` has the lowest hashes of each column in earlier ones."""
     found: dict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
     found[ROWS.name][""] = profile.rows, 0.0

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mahalcli.gate.base import Gate, GateTest
 from mahalcli.gate.groups import Group
-from mahalcli.gate.judging import Problem, Reading
+from mahalcli.gate.judging import Figures, Problem
 from mahalcli.gate.overview import FileCount, Overview, WorstRow
 from mahalcli.gate.rows import BatchRows
 from mahalcli.text import EXAMPLES
@@ -64,7 +64,7 @@ class Evidence(NamedTuple):
     failures: list[Failure]
     warnings: list[Failure]
     allowed: list[Failure]  # drift
-    readings: list[dict[str, Reading]]  # of each batch, by statistic
+    readings: list[dict[str, Figures]]  # of each batch, by statistic
     left_out: tuple[str, ...]  # the input's columns that are not features
     skipped: list[str]  # tests
     sample: BatchRows | None  # of all the rows

@@ -88,9 +88,9 @@ def _expectation(
     if metric is COPIES and (baseline := gate.detector.calibration and gate.baseline):
         # A small batch has fewer copies than the training rows, unless they lie side by side.
         share = 1 - expected_distinct(baseline.occurrences, batch.rows) / batch.rows
-        is_whole = not facts or batch.profile.present >= {f.name for f in gate.plan.fields}
+        has_all = not facts or batch.profile.present >= {f.name for f in gate.plan.fields}
         own = known.get("", [0])[0]
-        known = {"": [own if is_whole and known and batch.rows <= rows else max(share, own), 0]}
+        known = {"": [own if has_all and known and batch.rows <= rows else max(share, own), 0]}
         rows = rows or baseline.rows
     if not (rows and known.keys() & set(columns)):
         return None
@@ -99,7 +99,9 @@ def _expectation(
         values = metric.scale.forward(values)
     errors = np.where(errors > 0, errors, rows**-0.5 * (metric.scale is SHARE))
     none, since = np.zeros(len(columns)), list[str | None]([None] * len(columns))
-    spread, doubt, periods = past[1:4] if past else (none + np.nan, none, none)
+    spread, doubt, periods = none + np.nan, none, none
+    if past:
+        spread, doubt, periods = past.spread, past.doubt, past.periods
     return Expectation(values, spread, np.nan_to_num(doubt), periods, errors, values, since)
 
 
@@ -147,7 +149,8 @@ def _statistic(
     )
     below, above, seasonal = _by_column(gate, metric, columns, usual, values, below, above)
     if scale is SHARE:
-        values = np.where(0.5 - np.abs(scale.back(expected) - 0.5) <= metric.rarest, values, np.nan)
+        minority_share = 0.5 - np.abs(scale.back(expected) - 0.5)
+        values = np.where(minority_share <= metric.rarest, values, np.nan)
     if np.isnan(values + expected).all():
         return None
     ends = -below - seasonal, -below, 0, above, above + seasonal
@@ -203,4 +206,4 @@ def _by_column(
         seasonal = np.where([field.role == "category" for field in fields], np.inf, seasonal)
         if metric.name == "formats: stand-in":
             above = np.where([field.is_code for field in fields], above, np.inf)
-    return below, above, seasonal * (1 if history else 2)
+    return below, above, seasonal * (1 if history else 2)  # no past shows how far seasons go

@@ -11,6 +11,7 @@ from mahalcli.gate.diagnosis import NUMBERS
 from mahalcli.gate.figures import percent
 from mahalcli.gate.groups import Group, class_name
 from mahalcli.gate.result import CheckResult, Failure, Line
+from mahalcli.inputs.options import BY_FILE
 from mahalcli.stats.calendar import period_of
 from mahalcli.text import EXAMPLES, NAMED, as_text, shortened
 
@@ -68,8 +69,8 @@ def _group_text(result: CheckResult, group: Group) -> str:
 
 
 def _in_mid_sentence(clause: str) -> str:
-    """A column's name keeps its case."""
-    is_word = clause.split()[0] in ("The", "There", "Too", "A", "All", "Some")
+    """Lowers the first letter, unless it belongs to a column's name."""
+    is_word = clause.startswith(("The ", "There ", "Too ", "A new ", "All or ", "Some "))
     return clause[0].lower() + clause[1:] if is_word else clause
 
 
@@ -85,8 +86,8 @@ def _failure_text(result: CheckResult, failure: Failure, clause: str) -> str:
         return f"Since {since}, {clause}"
     if len(batches) < 2:
         return f"In {failure.worst_batch if batches else 'all the batches together'}, {clause}"
-    # Names without a digit, such as regions, are in no order of time.
-    is_timeline = not result.evidence.by or any(map(str.isdigit, names[0]))
+    # Values such as north or S7 are in no order of time.
+    is_timeline = result.evidence.by in (None, BY_FILE) or names[0][:1].isdigit()
     if is_timeline and batches == list(range(batches[0], batches[-1] + 1)):
         is_ongoing = batches[-1] == len(result.batches) - 1
         when = f"Since {names[0]}" if is_ongoing else f"From {names[0]} to {names[-1]}"
@@ -132,9 +133,10 @@ def _causes_of(failure: Failure, causes: list[Failure], is_table: bool) -> list[
         return [cause for cause in alike if cause.worst.statistic not in SIDE_EFFECTS]
     elif test.name == "segments":
         named = (cause for cause in others if cause.test.name in (*OF_VALUES, "missing", "keys"))
-        is_whole = [c for c in named if set(c.worst.columns) & set(failure.worst.columns)]
+        of_its_columns = [c for c in named if set(c.worst.columns) & set(failure.worst.columns)]
         are_many = sum(cause.test is test for cause in causes) > NAMED
-        return is_whole if are_many or any(c.worst.is_diagnosed for c in is_whole) else []
+        is_diagnosed = any(cause.worst.is_diagnosed for cause in of_its_columns)
+        return of_its_columns if are_many or is_diagnosed else []
     elif is_table and test.name == "groups":
         names += OF_VALUES
     elif is_table and test.is_symptom:
@@ -224,7 +226,7 @@ def with_story(result: CheckResult) -> CheckResult:
 
 
 def allowed_drift(result: CheckResult) -> list[str]:
-    allowed = sorted(result.evidence.allowed, key=lambda failure: -failure.worst.excess)
+    allowed = sorted(_once_each(result.evidence.allowed), key=lambda failure: -failure.worst.excess)
     return [f"Allowed to drift: {_failure_text(result, f, f.worst.clause)}." for f in allowed]
 
 
@@ -249,5 +251,6 @@ def advice(result: CheckResult) -> str:
         )
     if failure.worst.statistic.startswith(("rows", "times")):
         return f"If it was a holiday, pass --holidays with your country, or --holidays {last[1]}."
-    columns = f"\ncolumns = {json.dumps(failure.worst.columns)}" if failure.worst.columns else ""
+    as_toml = json.dumps(failure.worst.columns, ensure_ascii=False)
+    columns = f"\ncolumns = {as_toml}" if failure.worst.columns else ""
     return f"If this is the new normal, add to mahal.toml:\n[[accept]]\nsince = {first[0]}{columns}"

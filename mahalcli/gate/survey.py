@@ -30,9 +30,9 @@ from mahalcli.gate.metrics import (
 )
 from mahalcli.gate.periods import covered
 from mahalcli.gate.profile import (
-    Measured,
+    BatchMetrics,
+    BatchProfile,
     Plan,
-    Profile,
     add_counts,
     measured,
     profiles_of,
@@ -59,7 +59,7 @@ class Survey:
     plan: Plan
     split: Split
     labels: Detector | None = None  # whose classes are counted among the given labels
-    profiles: dict[int, Profile] = field(default_factory=dict)
+    profiles: dict[int, BatchProfile] = field(default_factory=dict)
     fingerprints: Counter[int] = field(default_factory=Counter)
     sample: Sample = field(default_factory=lambda: Sample(CALIBRATION_ROWS))
     counts: Counts = field(default_factory=dict)
@@ -143,7 +143,7 @@ def _words(field: Field, metrics: dict[str, dict[str, list[float]]]) -> list[str
     return [words for words, holds in said.items() if holds]
 
 
-def _with_seen(seen: dict[str, Array], profile: Profile, names: set[str]) -> dict[str, Array]:
+def _with_seen(seen: dict[str, Array], profile: BatchProfile, names: set[str]) -> dict[str, Array]:
     """The lowest hashes of these columns, with those of one more batch."""
     seen = dict(seen)
     for name in names & profile.sketches.keys():
@@ -156,7 +156,7 @@ def _with_seen(seen: dict[str, Array], profile: Profile, names: set[str]) -> dic
     return seen
 
 
-def stacked(batches: list[Measured]) -> dict[str, Series]:
+def stacked(batches: list[BatchMetrics]) -> dict[str, Series]:
     """A segment without rows in a batch has 0 rows there. Anything else that it lacks is NaN."""
     series = {}
     for name in dict.fromkeys(name for batch in batches for name in batch if name != ROWS.name):

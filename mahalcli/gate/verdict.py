@@ -13,9 +13,9 @@ from mahalcli.gate.checks import flagged, repeated
 from mahalcli.gate.drift import without_drift
 from mahalcli.gate.gathering import ChunkTally, Gatherer, Tally
 from mahalcli.gate.groups import Group
-from mahalcli.gate.judging import ALLOWED, FAILED, WARNED, Finding, Reading, judge
+from mahalcli.gate.judging import ALLOWED, FAILED, WARNED, Figures, Finding, judge
 from mahalcli.gate.overview import FileCount, Overview
-from mahalcli.gate.profile import ALL_COLUMNS, SKETCHED, Profile, measured
+from mahalcli.gate.profile import ALL_COLUMNS, SKETCHED, BatchProfile, measured
 from mahalcli.gate.result import BatchResult, Failure, Outcome
 from mahalcli.gate.series import metric_statistics
 from mahalcli.gate.splitting import NO_VALUE
@@ -37,7 +37,7 @@ class BatchFinding(NamedTuple):
 
 def batch_of(gatherer: Gatherer, gate: Gate, name: str, tally: Tally, data: Dataset) -> Batch:
     sample = tally.sample.rows if tally.sample else gatherer.scored(gate, data.empty_chunk())
-    profile = tally.profile or Profile.empty(gate.plan)
+    profile = tally.profile or BatchProfile.empty(gate.plan)
     metrics = measured(gate.plan, profile, gate.seen) if gatherer.profiles else {}
     coverage = gatherer.split.coverage.get(name, 1.0)
     return Batch(name, tally.counted(gate), sample, profile, metrics, coverage=coverage)
@@ -69,7 +69,7 @@ class Verdict:
         self._fingerprints: dict[int, str] = {}
         self._distinct_rows = 0.0  # summed over the batches
 
-    def reach(self) -> Self:
+    def run(self) -> Self:
         """Read all the rows, and judge each batch and then all together."""
         for read in self._gatherer.tallies(self._data, self._engine):
             if isinstance(read, ChunkTally):
@@ -137,6 +137,7 @@ class Verdict:
         }
         for is_tested in True, False:
             tests = [test for test in self.tests if (test in tested) == is_tested]
+            # To a test that no single batch could run, all the rows are one ordinary batch.
             found = self._judged(self.gate, tests, self.whole, batch._replace(is_whole=is_tested))
             for test in tests:
                 if overlap and is_tested and test.needs != "calibration" and not test.judges_rows:
@@ -193,8 +194,8 @@ class Verdict:
         pairs = zip(self._data.shards, self._files, strict=True)
         return [self._count(self.gate, shard.features.name, tally) for shard, tally in pairs]
 
-    def readings(self) -> list[dict[str, Reading]]:
-        readings: list[dict[str, Reading]] = [{} for _ in self._batches]
+    def readings(self) -> list[dict[str, Figures]]:
+        readings: list[dict[str, Figures]] = [{} for _ in self._batches]
         for one in (one for found in self.findings.values() for one in found):
             if one.batch is not None:
                 readings[one.batch] |= one.finding.readings

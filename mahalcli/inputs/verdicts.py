@@ -18,12 +18,17 @@ class Verdicts(NamedTuple):
     bad: Array  # row numbers, ascending
     fine: Array
     labels: dict[int, str]  # the corrected ones, of fine rows
+    file_rows: set[str]  # the length of the file that was reviewed, where that is stated
 
     def check_within(self, name: str, rows: int) -> None:
+        remedy = "Give the file that was reviewed. Rows count from 0."
+        if self.file_rows - {str(rows)}:
+            stated = f"{self.name} is of a file with {min(self.file_rows)} rows"
+            raise MahalError(f"{stated}, but {name} has {rows:,}.", remedy)
         if (last := max([-1, *self.bad[-1:], *self.fine[-1:]])) >= rows:
             raise MahalError(
                 f"{self.name} has a verdict on row {last}, but {name} has {counted(rows, 'row')}.",
-                "Give the file that was reviewed. Rows count from 0.",
+                remedy,
             )
 
 
@@ -52,5 +57,6 @@ def read_verdicts(source: Data) -> Verdicts:
         if said.setdefault(int(row), (verdict, label)) != (verdict, label):
             raise MahalError(f"{name} has two verdicts on row {row}.", "Keep one of them.")
     bad, fine = (sorted(r for r in said if said[r][0] == kind) for kind in ("bad", "fine"))
+    lengths = {cell.removesuffix(".0") for cell in cells.get("file_rows", ()) if cell}
     labels = {row: said[row][1] for row in fine if said[row][1]}
-    return Verdicts(name, np.array(bad, int), np.array(fine, int), labels)
+    return Verdicts(name, np.array(bad, int), np.array(fine, int), labels, lengths)

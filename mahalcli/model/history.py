@@ -109,11 +109,11 @@ class History:
         with saved.parsing("history") as about:
             names, statistics = tuple(about["batches"]), about["statistics"]
             ends = np.cumsum([len(columns) for columns in statistics.values()])
-            values, chance = (
+            values, sampled = (
                 np.hsplit(saved.get(key, "f", (len(names), ends[-1]), has_gaps=True), ends[:-1])
                 for key in ("history_values", "history_chance")
             )
-            series = map(Series, map(tuple, statistics.values()), values, chance)
+            series = map(Series, map(tuple, statistics.values()), values, sampled)
             rows = saved.get("history_rows", "i", (len(names),))
             prints = saved.get("history_fingerprints", "u", (len(names),))
             return cls(about["by"], names, rows, prints, dict(zip(statistics, series, strict=True)))

@@ -24,7 +24,7 @@ class Measured(NamedTuple):
     nearest: Array  # class index
     distance: Array  # d² to it
     terms: Array  # (T, N): each layer's Gaussian terms, and then that of the neighbours
-    moved: Array  # along a direction that never varied
+    moved: Array  # along a direction that never varied, or to the origin of unit rows
     distances: Array | None = None  # d² to every class, if asked for
     adjustment: Array | None = None  # for a table's gaps and new values, and for lessons
 
@@ -53,7 +53,7 @@ class Scorer:
     fixed: FixedDirections | None = None
     # (T, 2): each term's mean and deviation, where the score has several
     term_scales: Array = field(default_factory=lambda: np.empty(0))
-    term_weights: Array = field(default_factory=lambda: np.ones(1))  # that divide the deviations
+    term_weights: Array = field(default_factory=lambda: np.ones(1))  # already in `term_scales`
     # The classes that `update` added since the last `calibrate`. Batches need not hold them.
     taught: Array = field(default_factory=lambda: np.empty(0, np.intp))
 

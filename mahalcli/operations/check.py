@@ -97,7 +97,7 @@ def _check(gate: Gate, features: Data, options: CheckOptions) -> CheckResult:
     tests = chosen_tests(gate, split_names(options.get("skip", ())))
     verdict = Verdict(
         Gatherer([gate] * len(split.names), tests, split, wanted.keep), data, engine
-    ).reach()
+    ).run()
     detector.provenance.warn_of_training_rows(data.name, verdict.matches, SCORE_TOO_WELL)
     return result_of(verdict, by if split.key or by == BY_FILE else None, data, row_ids)
 
@@ -141,6 +141,12 @@ def has_names(data: Dataset) -> bool:
 
 
 def check_ruled_columns(gate: Gate, data: Dataset) -> None:
+    known = {*gate.detector.column_names, *gate.plan.by_name}
+    accepted = {name for change in gate.answers.accepted for name in change.columns}
+    if (
+        unknown := accepted - known
+    ) and gate.orphans is None:  # a database's other tables may differ
+        warn(f"An [[accept]] names {listed(sorted(unknown))}, but there is no such column.")
     names = {
         name
         for rule in gate.rules

@@ -99,7 +99,7 @@ def discover(
     row_ids = open_ids(options, data)
     split = split_rows(data, by, plausible_key(by, data, engine), engine) if by else as_one(data)
     gatherer = Gatherer([gate] * len(split.names), [Groups()], split, asked.keep, profiles=False)
-    verdict = Verdict(gatherer, data, engine).reach()
+    verdict = Verdict(gatherer, data, engine).run()
     rows, invalid = verdict.whole.rows, verdict.whole.invalid
     if invalid:
         warn(f"{data.name}: left out {counted(invalid, 'row')} with NaN or infinity.")

@@ -32,7 +32,7 @@ from mahalcli.training.totals import no_rows
 
 # In windows: the past whose rows are read, so that a fault of three weeks has a window before it,
 # and the past whose rows are only counted.
-READ, COUNTED = 1.75, 4.5
+WINDOWS_READ, WINDOWS_COUNTED = 1.75, 4.5
 
 
 @dataclass
@@ -135,12 +135,14 @@ def read_log(log: Data, options: Mapping[str, Any], shared_rules: ColumnSettings
     window = options.get("window") or WINDOWS[period]
     unfinished, newest = calendar.numbered(np.array([now, max(earlier, default=0) * HOUR]), period)
     first = min(unfinished - last, newest if earlier else unfinished)
-    numbers = range(first - math.ceil(READ * window), unfinished)
+    numbers = range(first - math.ceil(WINDOWS_READ * window), unfinished)
     start, stop = (calendar.start_of(n, period) for n in (numbers.start, numbers.stop))
     plausible = plausible_span(start, now)
     if query:
         statement, lost = query.rows_in((start, stop), plausible)
-        hours = query.hours((calendar.start_of(int(first - COUNTED * window), period), start))
+        hours = query.hours(
+            (calendar.start_of(int(first - WINDOWS_COUNTED * window), period), start)
+        )
         wanted = wanted._replace(by=By(column, True))
         data = _opened(log, {**options, "query": statement}, wanted, engine)
         field = _time_field(data, wanted.by)
@@ -150,7 +152,7 @@ def read_log(log: Data, options: Mapping[str, Any], shared_rules: ColumnSettings
     with engine.progress("Reading", 0):
         staged = PeriodRows(data, field.name, period, numbers, plausible)
     older = calendar.rows_by_period(hours, period).items()
-    rows = {n: count for n, count in older if first - COUNTED * window <= n < numbers.start}
+    rows = {n: count for n, count in older if first - WINDOWS_COUNTED * window <= n < numbers.start}
     rows |= {n: staged.rows(n) for n in numbers if staged.rows(n)}
     judged = calendar.start_of(first, period), stop
     known = (data.schema or Schema(())).by_name

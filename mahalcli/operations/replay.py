@@ -36,7 +36,7 @@ from mahalcli.operations.check import (
 )
 from mahalcli.operations.fit import chosen_fit
 from mahalcli.operations.learn import refitted, with_given
-from mahalcli.operations.log_periods import READ, Log
+from mahalcli.operations.log_periods import WINDOWS_READ, Log
 from mahalcli.stats.forecast import FEWEST_BATCHES
 from mahalcli.text import shortened
 from mahalcli.training.training_set import training_of
@@ -56,7 +56,8 @@ def replay(found: Log, options: Any, table: str = "") -> CheckResult:
         ).gates():
             gates[number] = gate
             advance(found.staged.rows(number))
-    for note in dict.fromkeys(note.partition(": ")[2] or note for note in notes):
+    without_file_names = (note.partition(": ")[2] or note for note in notes)
+    for note in dict.fromkeys(without_file_names):
         warn(note)
     # The last period with rows stands in only where none was due since.
     if len(gates) > 1 and min(gates) < found.unfinished - found.last:
@@ -70,7 +71,7 @@ def replay(found: Log, options: Any, table: str = "") -> CheckResult:
     tests = [test for test in tests if all(test in own for own in runnable)]
     keep = split_names(options.get("keep", ()))
     gatherer = Gatherer(list(gates.values()), tests, split_by_files(data, False), keep)
-    result = result_of(Verdict(gatherer, data, engine).reach(), found.by, data, None)
+    result = result_of(Verdict(gatherer, data, engine).run(), found.by, data, None)
     return replace(
         result, evidence=result.evidence._replace(name=shortened(table, 80) or found.name)
     )
@@ -98,12 +99,11 @@ class _Replay:
         log, fitted_at, model, of_rows = self._log, -np.inf, self._no_model, None
         for number in self._judged:
             window = log.before(number)
-            history = self._history.select(self._places(log.before(number, READ)))
+            history = self._history.select(self._places(log.before(number, WINDOWS_READ)))
             gate = self._gate(self._no_model, history, window, number)
             assert gate.outlook
-            is_overdue = (
-                number - window[-1] > 3 * np.diff([n for n in log.rows if n < number]).max()
-            )
+            longest_pause = np.diff([n for n in log.rows if n < number]).max()
+            is_overdue = number - window[-1] > 3 * longest_pause
             if not (
                 log.staged.rows(number) or is_overdue or gate.outlook.expects(log.name_of(number))
             ):
@@ -120,7 +120,9 @@ class _Replay:
 
     def _gate(self, model: Detector, history: History, window: list[int], number: int) -> Gate:
         log, facts = self._log, model.encoding.facts or Facts(0)
-        seen = self._survey.seen(range(self._places(window[-1:])[0] + 1)[-int(READ * log.window) :])
+        seen = self._survey.seen(
+            range(self._places(window[-1:])[0] + 1)[-int(WINDOWS_READ * log.window) :]
+        )
         model = replace(model.with_encoding(facts=replace(facts, seen=seen)), history=history)
         past = {log.name_of(n): rows for n, rows in log.rows.items() if n < number}
         gate = gate_for(model, self._options)
@@ -155,6 +157,7 @@ class _Replay:
             counts["labels"] = np.append(np.asarray(training.usable.labelling.counts), 0)
         survey = replace(self._survey, counts=counts)
         facts = survey.facts(model.encoding.facts or Facts(0), self._places(numbers))
+        # The survey's fingerprint is of all periods, and not of the rows of this fit.
         model = model.with_encoding(facts=replace(facts, learnt=facts.learnt | {"repeated": 0}))
         past = list(range(len(numbers)))
         return model, row_history(model, data, training.usable, split, past, self._engine, refit)

@@ -16,7 +16,7 @@ from mahalcli.operations.batch import check_keywords, open_ids
 from mahalcli.operations.duplicates import duplicates
 from mahalcli.operations.fit import Learning, open_training, wanted_for_fit, warn_of_found_labels
 from mahalcli.operations.score import RowOptions
-from mahalcli.operations.stream import ScoreStream, Selection, check_top
+from mahalcli.operations.stream import Listing, ScoreStream, check_top
 from mahalcli.training.auto import choose_settings, given_choices
 from mahalcli.training.cell_sample import with_cell_rules
 from mahalcli.training.core_fit import CoreFit, fit_core
@@ -80,7 +80,7 @@ def stream_scan(
             "Raise --alpha, or add rows.",
         )
     scorer = partial(score_chunk, measure=core.measure)
-    selection = replace(Selection.of(options), scorer=scorer, left_out=True)
+    selection = replace(Listing.of(options), scorer=scorer, left_out=True)
     data = data.with_columns(None if selection.review else detector.encoding.cell_rules.columns)
     return ScoreStream(detector, data, selection, row_ids, engine)
 

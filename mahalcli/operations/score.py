@@ -17,7 +17,7 @@ from mahalcli.model.calibration import DEFAULT_ALPHA
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores, score_rows
 from mahalcli.operations.batch import Names, Reading, check_keywords, open_data, open_ids, wanted_by
-from mahalcli.operations.stream import ScoreStream, Selection, check_top
+from mahalcli.operations.stream import Listing, ScoreStream, check_top
 from mahalcli.training.passes import score_chunk, scoring_pass
 
 DTYPES = ("float64", "float32")
@@ -43,7 +43,7 @@ class ScoreOptions(RowOptions, total=False):
     dtype: str
 
 
-def check_selection(detector: Detector, selection: Selection, dtype: str) -> None:
+def check_selection(detector: Detector, selection: Listing, dtype: str) -> None:
     check_share("--alpha", selection.alpha)
     check_top(selection.top)
     check_choice("--dtype", dtype, DTYPES)
@@ -65,7 +65,7 @@ def stream_scores(
 ) -> ScoreStream:
     """Score arrays or files in bounded memory, as `mahal score` does."""
     check_keywords(options, ScoreOptions)
-    selection, dtype = Selection.of(options), options.get("dtype", "float64")
+    selection, dtype = Listing.of(options), options.get("dtype", "float64")
     check_selection(detector, selection, dtype)
     engine, detector = options.get("engine") or Threads(), detector.for_scoring(dtype)
     wanted, fdr = wanted_by(options, detector), selection.fdr

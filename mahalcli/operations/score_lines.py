@@ -12,7 +12,7 @@ from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
 from mahalcli.operations.batch import read_options, wanted_by
 from mahalcli.operations.score import check_selection, embedded_values
-from mahalcli.operations.stream import BadLine, Selection, selected_rows
+from mahalcli.operations.stream import BadLine, Listing, selected_rows
 from mahalcli.training.passes import score_chunk
 
 
@@ -22,7 +22,7 @@ def score_lines(
     """The first answer has no rows, and shows the fields that all the others will have."""
     from mahalcli.inputs.tables.json_stream import LineReader, arriving_lines
 
-    check_selection(detector, selection := Selection.of(options), options["dtype"])
+    check_selection(detector, selection := Listing.of(options), options["dtype"])
     detector = detector.for_scoring(options["dtype"])
     wanted, bad_lines = wanted_by(options, detector), 0
     embedded = partial(_with_vectors, detector, options.get("text"), options.get("encoder"))

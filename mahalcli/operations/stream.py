@@ -21,11 +21,11 @@ from mahalcli.operations.review import REVIEWED_ROWS, Review, with_all_columns
 from mahalcli.stats.sampling import HISTOGRAM_ROWS, Sample
 from mahalcli.training.passes import score_chunk, scoring_pass, with_side
 
-Scorer = Callable[[Detector, Chunk, float, bool], Scores]  # with alpha and per_class
+ChunkScorer = Callable[[Detector, Chunk, float, bool], Scores]  # with alpha and per_class
 
 
 @dataclass(frozen=True)
-class Selection:
+class Listing:
     """The rows to give, and what to say of each."""
 
     alpha: float = DEFAULT_ALPHA
@@ -34,12 +34,12 @@ class Selection:
     top: int | None = None
     explain: bool = False
     fdr: float | None = None  # which `alpha` was then derived from
-    scorer: Scorer = score_chunk
+    scorer: ChunkScorer = score_chunk
     left_out: bool = False  # whether these are the rows of the fit, each judged without itself
     review: bool = False
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Selection":
+    def of(cls, options: Mapping[str, Any]) -> "Listing":
         return cls(**{key: options[key] for key in cls.__dataclass_fields__ if key in options})
 
 
@@ -91,7 +91,7 @@ def check_top(top: int | None) -> None:
 
 
 def _select(
-    detector: Detector, selection: Selection, total: int | None, chunk: Chunk
+    detector: Detector, selection: Listing, total: int | None, chunk: Chunk
 ) -> tuple[Scores, ScoreCounts]:
     scores = selection.scorer(detector, chunk, selection.alpha, selection.per_class)
     matches = detector.provenance.training_matches(chunk.features)
@@ -105,7 +105,7 @@ def _select(
     return selected_rows(detector, selection, scores, chunk), tally
 
 
-def selected_rows(detector: Detector, selection: Selection, scores: Scores, chunk: Chunk) -> Scores:
+def selected_rows(detector: Detector, selection: Listing, scores: Scores, chunk: Chunk) -> Scores:
     """Picks the scores that were asked for, and adds their explanations and kept columns."""
     if selection.only_ood:
         scores = scores.select(scores.flagged)
@@ -125,7 +125,7 @@ class ScoreStream:
         self,
         detector: Detector,
         data: Dataset,
-        selection: Selection,
+        selection: Listing,
         ids: Ids | None,
         engine: Engine,
     ) -> None:

@@ -72,7 +72,7 @@ class Part:
         numbers, features, labels = self.rows or NO_ROWS
         return Rows(numbers, features[:, self.order], self.places[labels])
 
-    def moved(self, prepared: Array) -> Array:
+    def remapped(self, prepared: Array) -> Array:
         if self.mapping:
             return np.asarray(prepared @ self.mapping[0] + self.mapping[1])
         return prepared[:, self.order]
@@ -86,7 +86,7 @@ class Part:
             if reference.stored:
                 every = np.arange(len(own.labels))
                 own = Prototypes.of_groups(own.means, reference.space(own.means), own.labels, every)
-        return Prototypes(self.moved(own.means), own.lengths, self.places[own.labels])
+        return Prototypes(self.remapped(own.means), own.lengths, self.places[own.labels])
 
 
 def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
@@ -136,13 +136,13 @@ def pooled(first: Part, second: Part, teaches: bool = False) -> Detector:
     rules = replace(ours.encoding.cell_rules, spellings={}, lookups=[])
     encoding = replace(ours.encoding, table=table, cell_rules=rules)
     provenance = ours.provenance + theirs.provenance
-    lessons = [
-        known._replace(steps=part.moved(known.steps) - part.moved(0 * known.steps))
+    lessons = [  # a step is a direction, so the offset of the mapping is taken off again
+        known._replace(steps=part.remapped(known.steps) - part.remapped(0 * known.steps))
         for part in (first, second)
         if (known := part.model.lessons)
     ]
     rejected = [
-        Rejected(part.moved(bad.bad), part.moved(bad.fine))
+        Rejected(part.remapped(bad.bad), part.remapped(bad.fine))
         for part in (first, second)
         if (bad := part.model.rejected)
     ]
@@ -180,7 +180,7 @@ def _identities(rows: Rows) -> list[tuple[int, int]]:
 
 
 def _from_statistics(
-    template: Detector, summary: Summary, first: Part, second: Part, has_new_rows: bool
+    template: Detector, summary: Summary, first: Part, second: Part, teaches: bool
 ) -> Detector:
     settings, table, moments = template.settings, template.table, summary.moments
     if table:
@@ -193,7 +193,7 @@ def _from_statistics(
     join = partial(
         joined_reference, first.prototypes, usual_rows, first.moments.rows / moments.rows
     )
-    if has_new_rows:
+    if teaches:
         summary = summary._replace(sample=second.sample)
         families = Families.of_lone_rows(len(summary.sample.labels))
         if not table:
@@ -218,10 +218,11 @@ def _from_statistics(
         )
         return with_term_scales(detector)
     parts = [
-        calibration_transfer.carried(part.model, fitted, part.places, part.moved) for part in known
+        calibration_transfer.carried(part.model, fitted, part.places, part.remapped)
+        for part in known
     ]
     scales = [(part.rows, part.scales, part.weights) for part in parts]
-    if has_new_rows:
+    if teaches:
         measured = left_out(fitted, summary, families, near)
         own = with_term_scales(detector, measured.terms).scorer
         scales.append((second.moments.rows, own.term_scales, own.term_weights))
@@ -231,7 +232,7 @@ def _from_statistics(
         pooled_scales = calibration_transfer.pooled_scales(scales, weights)
         detector = detector.with_scorer(term_scales=pooled_scales, term_weights=weights)
     parts = [calibration_transfer.rescored(part, detector.scorer.term_scales) for part in parts]
-    if has_new_rows:
+    if teaches:
         rows = summary.sample.features[families.heads]
         if table:
             plain = detector.scorer.to_scores(measured._replace(adjustment=None))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import mahalcli
+from mahalcli.engines.cgroups import ROOT
 from tests.gate.orders import midnight, order_log, orders
 from tests.support import refusal, run
 
@@ -146,3 +147,28 @@ def test_a_table_that_is_overwritten():
     model = mahalcli.fit(table)
     assert mahalcli.check(model, table).passed
     assert "new copy" in told(mahalcli.check(model, table[::3]))
+
+
+@pytest.mark.parametrize("column", ["minutes", "A", "min\N{DELIVERY TRUCK}"])
+def test_the_advice_accepts_a_change_in_one_segment(column):
+    for month in "february", "march":
+        table = pd.read_csv(ROOT / f"sample_data/{month}.csv")
+        table.rename(columns={"minutes": column}).to_parquet(month)
+    command = "monitor", "february", "march", "--now", "2026-03-08", "--last=2", "--format=json"
+    found = run(*command, code=1).json
+    assert f", {column} is about 60 times" in found["reasons"][0]
+    assert run(*command, "--allow-drift", column).json["passed"]
+    Path("mahal.toml").write_text(found["advice"].partition("\n")[2], encoding="utf-8")
+    assert run(*command).json["passed"]
+    run("fit", "february")
+    assert run("check", "march").stdout.count("60 times too large") == 1
+
+
+def test_a_misspelt_column_in_an_accepted_change_gets_a_warning():
+    accept = [{"since": midnight(48), "columns": ["shpo"]}]
+    with pytest.warns(mahalcli.MahalWarning, match="names shpo, but there is no such column"):
+        mahalcli.monitor(LOG, now=midnight(50), accept=accept)
+
+
+def test_an_old_copy_of_a_log_is_not_taken_for_a_late_one():
+    assert f"--now {midnight(DAY.max() + 1)}" in mahalcli.monitor(LOG, now=midnight(200)).advice

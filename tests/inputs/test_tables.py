@@ -1,5 +1,7 @@
 """CSV, TSV and Parquet give the same result as the clean file."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -227,3 +229,33 @@ def test_null_and_ragged_lists(detector):
     assert_close(scores.score[::2], EXPECTED.max(axis=1)[:3:2])
     with pytest.raises(MahalError, match="row 1 has 7 values"):
         mahalcli.score(detector, parquet({"v": [X[0], X[1, :7]]}))
+
+
+def sales(header=""):
+    rows = np.random.default_rng(0).integers(60, 100, (200, 3))
+    lines = [f"item-{k},{a},{b},{c}" for k, (a, b, c) in enumerate(rows)]
+    Path("sales.csv").write_text("\n".join(filter(None, [header, *lines])))
+    return rows
+
+
+def test_without_a_header_an_id_before_the_features_does_not_take_their_place():
+    rows = sales()
+    np.testing.assert_allclose(mahalcli.scan("sales.csv").score, mahalcli.scan(rows).score)
+    model = mahalcli.fit("sales.csv")
+    np.testing.assert_allclose(
+        mahalcli.score(model, "sales.csv").score, mahalcli.score(model, rows).score
+    )
+    assert mahalcli.check(model, "sales.csv").passed
+
+
+@pytest.mark.parametrize("header", ["country,2019,2020,2021", "region,0.1,0.5,0.9"])
+def test_a_header_of_numbers_is_not_taken_for_a_row(header):
+    sales(header)
+    with pytest.raises(MahalError, match="could be a header or data"):
+        mahalcli.fit("sales.csv")
+    assert mahalcli.fit("sales.csv", header=True).describe()["rows"] == 200
+
+
+def test_ragged_rows_in_memory_are_refused():
+    with pytest.raises(MahalError, match="differ in length"):
+        mahalcli.fit([[1.0, 2.0], [1.0]])

@@ -3,6 +3,7 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
+from mahalcli.engines.cgroups import ROOT
 from mahalcli.operations import scan as module
 from mahalcli.stats.repeats import exact_hashes
 from tests import reference
@@ -107,3 +108,8 @@ def test_a_row_of_zeros_is_flagged_though_it_lies_amid_the_others():
 def test_what_the_scores_cannot_show_gets_a_warning():
     with pytest.warns(MahalWarning, match="ignores 1 direction"):
         mahalcli.scan(X * (np.arange(8) > 0), covariance="empirical", auto=False)
+
+
+def test_a_measurement_is_no_key_to_look_a_value_up_by():
+    reasons = mahalcli.scan(ROOT / "sample_data/march.csv", explain=True).reason
+    assert [reason for reason in reasons if "in other rows where km" in reason] == []

@@ -138,3 +138,12 @@ def test_score_has_a_page(base):
     run("score", "batch.npy", "--html=review.html")
     page = Path("review.html").read_text(encoding="utf-8")
     assert page.index('data-row="20"') < page.index('data-row="0"')
+
+
+def test_verdicts_that_state_their_file_s_length_do_not_fit_its_cleaned_copy():
+    Path("rows.csv").write_text("a,b\n" + "".join(f"{k}.5,1.5\n" for k in range(9)))
+    Path("v.csv").write_text("row,verdict,label,file_rows\n2,bad,,9\n")
+    assert mahalcli.clean("rows.csv", "once.csv", verdicts="v.csv").rows == 8
+    with pytest.raises(MahalError, match=r"a file with 9 rows, but once\.csv has 8"):
+        mahalcli.clean("once.csv", "twice.csv", verdicts="v.csv")
+    assert not Path("twice.csv").exists()

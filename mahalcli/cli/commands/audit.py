@@ -57,4 +57,5 @@ def command(
     note = note if len(suspects) else "No label looks wrong."
     write_list(suspects, audit_columns, form, output, top, note)
     if not quiet:
-        say(f"About {counted(suspects.probably_wrong, 'label')} may be wrong in all.")
+        count = counted(wrong := suspects.probably_wrong, "label")
+        say(f"About {count} may be wrong in all." if wrong else "Probably no label is wrong.")

@@ -197,11 +197,11 @@ class Categories(GateTest):
             return table.unseen(batch.sample.features)[:, mixes[k].column]
 
         def statistic(name: str, axis: Axis, measure: Any, tell: Any, **more: Any) -> Statistic:
-            values, chance = np.array([measure(mix, level) for mix in mixes]).T
+            values, sampled = np.array([measure(mix, level) for mix in mixes]).T
             return Statistic(
                 f"categories: {name}",
                 values,
-                chance,
+                sampled,
                 lambda k, usually: tell(mixes[k], usually),
                 axis,
                 columns,

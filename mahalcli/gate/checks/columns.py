@@ -85,12 +85,12 @@ def _statistics(
         name = names[j] if gate.detector.columns else f"column {names[j]}"
         return f"{name} {how_changed(before[j], after[j], ties[j])}"
 
-    def statistic(name: str, values: Array, chance: Array | float, **more: Any) -> Statistic:
+    def statistic(name: str, values: Array, sampled: Array | float, **more: Any) -> Statistic:
         more.setdefault("warning_margin", SEASONAL_SHIFT)
         return Statistic(
             prefix + name,
             np.where(is_tested, values, np.nan),
-            chance,
+            sampled,
             lambda j, _: describe(j),
             Axis(TITLE, two_digits),
             names,

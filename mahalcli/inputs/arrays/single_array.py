@@ -57,7 +57,12 @@ def in_memory(name: str, values: Any) -> SingleArray:
         from mahalcli.inputs.arrays.sparse import sparse_array
 
         return SingleArray(sparse_array(name, values))
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise MahalError(
+            f"{name}: the rows differ in length.", "Make them equally long."
+        ) from error
     if array.dtype.hasobject:  # such as a pandas column of strings
         items = array.ravel().tolist()
         if items and all(isinstance(item, list | np.ndarray) for item in items):

@@ -19,7 +19,7 @@ from mahalcli.inputs.tables.cells import (
 )
 from mahalcli.inputs.tables.structure import as_numpy, matches, with_nulls
 
-# A column's form is its decimal mark, and then any currency. PLAIN is a point, and no dressing.
+# A column's form is its decimal mark, and then any currency. PLAIN is as Python prints numbers.
 PLAIN, POINT, COMMA, EITHER = "", ".", ",", "?"
 _FORMATTING = f"{CURRENCY}|[-+()%'\u2019 \u00a0\u202f]"
 _VALID = {

@@ -34,7 +34,9 @@ from mahalcli.inputs.tables.numbers import EITHER
 from mahalcli.inputs.tables.times import EITHER_FIRST
 from mahalcli.schema import FLAG, Field, Schema
 
+# The reasons that the code goes by, besides showing them.
 EXCLUDED, KNOWN = "named by --exclude", "one of the model's"
+GIVEN_LAYER, NUMBERED_LAYER = "named by --layers", "a layer, by its name"
 Reasons = dict[Column, tuple[str, str]]  # each one's role and reason
 
 
@@ -91,9 +93,10 @@ def _assign(name: str, columns: list[Column], wanted: Wanted) -> Roles:
     following = iter(chosen)
     order = [next(following) if c in read else c for c in sorted(reasons, key=_place)]
     kinds = read | {column: typed for column, (_, typed) in others.items()}
+    are_layers = reason in (GIVEN_LAYER, NUMBERED_LAYER)
     schema = Schema(
         tuple(_field(column, kinds.get(column), *reasons[column], time) for column in order),
-        wanted.schema.are_layers if wanted.schema and reason == KNOWN else "layer" in reason,
+        wanted.schema.are_layers if wanted.schema and reason == KNOWN else are_layers,
         has_gaps=any(c.kind == "number" and np.isnan(c.sample).any() for c in chosen),
     )
     return Roles(list(read.values()), label, dict(others.values()), schema)
@@ -184,9 +187,9 @@ def _features(
         layers = matching(name, free, wanted.layers, "--layers")
         if others := [column for column in layers if column.kind != "list"]:
             raise MahalError(f"{name}: {others[0]} holds no lists.", "Give --layers only vectors.")
-        return layers, "named by --layers"
+        return layers, GIVEN_LAYER
     elif wanted.auto and (numbered := numbered_layers(c.key for c in free if c.kind == "list")):
-        return list(with_names(free, numbered).values()), "a layer, by its name"
+        return list(with_names(free, numbered).values()), NUMBERED_LAYER
     elif chosen := _guessed(name, free, categories, wanted, time):
         # A lone category is rather texts that are yet to embed, or their labels.
         is_lone = len(chosen) == 1 and chosen[0].kind == "text" and not (categories or wanted.dim)

@@ -75,7 +75,9 @@ class Selection:
             if column.kind == "list":
                 parts.append(vectors_of(name, stored(column), column, start))
                 continue
-            values = columns.get(key) or typed_values(stored(column), column)
+            # Without a header, a feature's number may be another column's position.
+            is_typed = key in columns and self.columns[key].path == column.path
+            values = columns[key] if is_typed else typed_values(stored(column), column)
             if values.kind == "other":
                 raise not_numbers(name, column)
             parts.append(_as_feature(values, found.texts)[:, None])

@@ -44,12 +44,14 @@ document.addEventListener("keydown", (event) => {
 });
 
 document.getElementById("save").addEventListener("click", () => {
+  const rows = document.querySelector("[data-rows]").dataset.rows;
   const lines = cards.filter((card) => card.dataset.verdict).map(({ dataset }) => {
-    if (dataset.verdict !== "label") return `${dataset.row},${dataset.verdict},`;
-    return `${dataset.row},fine,"${JSON.parse(dataset.label).replaceAll('"', '""')}"`;
+    if (dataset.verdict !== "label") return `${dataset.row},${dataset.verdict},,${rows}`;
+    return `${dataset.row},fine,"${JSON.parse(dataset.label).replaceAll('"', '""')}",${rows}`;
   });
+  const header = "row,verdict,label,file_rows";
   const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([["row,verdict,label", ...lines, ""].join("\n")]));
+  link.href = URL.createObjectURL(new Blob([[header, ...lines, ""].join("\n")]));
   link.download = "verdicts.csv";
   link.click();
 });

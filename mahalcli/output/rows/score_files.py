@@ -17,7 +17,7 @@ from mahalcli.inputs.names import public_name
 from mahalcli.inputs.partitions import path_columns
 from mahalcli.model.detector import Detector
 from mahalcli.model.scores import Scores
-from mahalcli.operations.stream import BadLine, ScoreCounts, ScoreStream, Selection
+from mahalcli.operations.stream import BadLine, Listing, ScoreCounts, ScoreStream
 from mahalcli.output.rows.columns import score_columns
 from mahalcli.output.rows.formats import format_for, write_rows
 from mahalcli.output.rows.text import write_jsonl
@@ -132,7 +132,7 @@ def _stems(paths: list[Path]) -> list[Path]:
 
 def _write_shard(
     detector: Detector,
-    selection: Selection,
+    selection: Listing,
     names: list[str],
     form: str,
     types: dict[str, Any],

@@ -4,10 +4,13 @@ import re
 from collections import Counter
 from itertools import pairwise
 
+import numpy as np
+
 from mahalcli.errors import MahalError, warn
 from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.source import FEATURE_NAMES, LABEL_NAMES
 from mahalcli.inputs.tables.cells import (
+    MINUS,
     NUMBER,
     are_codes,
     is_missing,
@@ -71,7 +74,8 @@ def find_data(name: str, rows: list[Row], width: int, how: ReadOptions) -> tuple
     if header and numeric and titles and _could_head(titles[-1], width):
         header, units = titles.pop(), header
         if _has_texts_of_data(units, rows[first:], numeric):  # a row whose only number is spoilt
-            first, units = first - 1 - rows[:first][::-1].index(above[-1]), []
+            blank_lines = rows[:first][::-1].index(above[-1])
+            first, units = first - 1 - blank_lines, []
     elif header and first + 1 < len(rows) and _is_units(rows[first], rows[first + 1 :], numeric):
         first, units = first + 1, rows[first]
     else:
@@ -126,7 +130,8 @@ def _with_bad_rows_above(rows: list[Row], first: int, width: int, numeric: list[
             break
         first -= 1
     possible = [i for i in range(first) if any(rows[i]) and _as_header(rows[i], width)]
-    known = [i for i in possible if {cell.lower() for cell in rows[i]} & {*FEATURE_NAMES} - {"x"}]
+    names = set(FEATURE_NAMES) - {"x"}  # which may as well be a value
+    known = [i for i in possible if names & {cell.lower() for cell in rows[i]}]
     if heading := known[:1] or possible[-1:]:
         below = [row for row in rows[heading[0] + 1 : first] if any(row)]
         if not all(row[0].startswith("#") for row in below):
@@ -145,7 +150,21 @@ def _header_among_data(
     body = [row for row in rows[found + 1 :] if len(row) == width]
     is_alone = not (numeric or body) and width > 1
     is_header = how.header or is_alone or _is_numbered_header(name, rows[found], body)
+    if not is_header and _is_scale(rows[found], body, numeric):
+        raise _header_or_data(name)
     return found if is_header else None
+
+
+def _is_scale(row: Row, body: list[Row], numeric: list[int]) -> bool:
+    """Whether its numbers ascend and all lie outside their columns, as years above sales do."""
+    if len(numeric) < 2 or len(body) < 20 or len(numeric) == len(row):
+        return False
+    cells = [[own[j] for j in numeric] for own in (row, *body)]
+    table = np.array([[c if NUMBER.fullmatch(c) else "nan" for c in own] for own in cells])
+    table = np.strings.replace(np.strings.replace(table, ",", "."), MINUS, "-").astype(float)
+    top, below = table[0], table[1:]
+    is_outside = ~((below <= top).any(axis=0) & (below >= top).any(axis=0))
+    return bool((np.diff(top) > 0).all() and is_outside.all())
 
 
 def _check_titles(name: str, titles: list[Row], width: int, numeric: list[int]) -> None:
@@ -183,7 +202,7 @@ def _names_columns(name: str, rows: list[Row], index: int, how: ReadOptions) -> 
 
 def _header_or_data(name: str) -> MahalError:
     return MahalError(
-        f"{name}: the first row, of whole numbers, could be a header or data.",
+        f"{name}: the first row, of numbers, could be a header or data.",
         "Pass --header or --no-header.",
     )
 

@@ -14,7 +14,7 @@ from mahalcli.inputs.options import ReadOptions
 from mahalcli.inputs.tables.csv.footer import LINES_ABOVE, TOTAL, footer_lines
 from mahalcli.inputs.tables.csv.layout import CsvLayout, sniff
 from mahalcli.inputs.tables.csv.parsing import Parser
-from mahalcli.inputs.tables.csv.records import Records, records_of, warn_of_swallowed_rows
+from mahalcli.inputs.tables.csv.records import RecordBlock, records_of, warn_of_swallowed_rows
 from mahalcli.inputs.tables.lines import BLOCK_BYTES, line_blocks, parsed_ahead
 from mahalcli.inputs.tables.table import Table
 
@@ -51,7 +51,7 @@ def _texts(file: File, layout: CsvLayout) -> Iterator[tuple[int, bytes]]:
         # So that the last block holds all of a footer.
         if last and is_scrap and len(last.text) < 4 * BLOCK_BYTES:
             ends = np.r_[last.ends, block.ends + len(last.text)]
-            block = Records(last.offset, last.text + block.text, ends)
+            block = RecordBlock(last.offset, last.text + block.text, ends)
         elif last:
             yield last.offset, last.text
         last = block
@@ -59,7 +59,7 @@ def _texts(file: File, layout: CsvLayout) -> Iterator[tuple[int, bytes]]:
         yield last.offset, last.text[: _end_of_rows(file, layout, last)]
 
 
-def _end_of_rows(file: File, layout: CsvLayout, last: Records) -> int:
+def _end_of_rows(file: File, layout: CsvLayout, last: RecordBlock) -> int:
     text, filled = last.text, len(last.text.rstrip())
     if layout.width == 1:
         is_spare = text[filled:].count(b"\n") <= 1 + SPARE_LINES

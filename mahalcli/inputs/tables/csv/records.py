@@ -20,7 +20,7 @@ class StrayQuote(Exception):
     """A quote opens a value at the position `args[0]`, and is not closed at its end."""
 
 
-class Records(NamedTuple):
+class RecordBlock(NamedTuple):
     offset: int
     text: bytes
     ends: Array  # the position after each record that ends in a line break
@@ -77,7 +77,7 @@ def whole_records(text: bytes, delimiter: str, is_last: bool) -> tuple[bytes, Ar
 
 def records_of(
     file: File, delimiter: str | None, start: int = 0, size: int = 0
-) -> Iterator[Records]:
+) -> Iterator[RecordBlock]:
     """Yields blocks of whole records. Without a delimiter, quotes are plain characters."""
     rest, offset = b"", start
     try:
@@ -88,10 +88,10 @@ def records_of(
                 length = len(rest) + len(text)
                 text, ends, rest = whole_records(rest + text, delimiter, len(rest) > LONGEST_VALUE)
             if text:
-                yield Records(offset, text, ends)
+                yield RecordBlock(offset, text, ends)
             offset += len(text) if delimiter is None else length - len(rest)
         if rest and delimiter:
-            yield Records(offset, *whole_records(rest, delimiter, True)[:2])
+            yield RecordBlock(offset, *whole_records(rest, delimiter, True)[:2])
     except StrayQuote as stray:
         raise MahalError(
             f"{file.name}: line {line_number(file, offset + stray.args[0])} has a quote that opens "
@@ -100,7 +100,7 @@ def records_of(
         ) from None
 
 
-def warn_of_swallowed_rows(name: str, block: Records, delimiter: str, width: int) -> None:
+def warn_of_swallowed_rows(name: str, block: RecordBlock, delimiter: str, width: int) -> None:
     """Two stray quotes make valid CSV, in which the rows between them are one value."""
     has_breaks = b'"' in block.text and block.text.count(b"\n") > len(block.ends)
     edges = [0, *block.ends.tolist(), len(block.text)] if has_breaks else []
