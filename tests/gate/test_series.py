@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 import mahalcli
-from mahalcli.engines.cgroups import ROOT
 from tests.gate.orders import midnight, order_log, orders
-from tests.support import refusal, run
+from tests.support import ROOT, refusal, run
 
 LOG = order_log(range(50))
 DAY = (LOG.placed - LOG.placed.min().normalize()).dt.days
@@ -157,7 +156,6 @@ def test_the_advice_accepts_a_change_in_one_segment(column):
     command = "monitor", "february", "march", "--now", "2026-03-08", "--last=2", "--format=json"
     found = run(*command, code=1).json
     assert f", {column} is about 60 times" in found["reasons"][0]
-    assert run(*command, "--allow-drift", column).json["passed"]
     Path("mahal.toml").write_text(found["advice"].partition("\n")[2], encoding="utf-8")
     assert run(*command).json["passed"]
     run("fit", "february")

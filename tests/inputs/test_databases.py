@@ -105,7 +105,7 @@ def test_monitor_asks_only_for_its_window(shop, monkeypatch):
         return fetched[-1]
 
     monkeypatch.setattr(Stage, "keep", noted)
-    monkeypatch.setattr("mahalcli.operations.log_query.SAMPLE_ROWS", 500)
+    monkeypatch.setattr("mahalcli.operations.log_query.SAMPLED_ROWS", 500)
     options = {"now": midnight(39), "window": 7}
     found = mahalcli.monitor(address, query=table, **options)
     assert found.batches == mahalcli.monitor(LOG, **options).batches

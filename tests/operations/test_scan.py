@@ -3,11 +3,10 @@ import pytest
 
 import mahalcli
 from mahalcli import MahalError, MahalWarning
-from mahalcli.engines.cgroups import ROOT
 from mahalcli.operations import scan as module
 from mahalcli.stats.repeats import exact_hashes
 from tests import reference
-from tests.support import X, apart, assert_close, run, y
+from tests.support import ROOT, X, apart, assert_close, run, y
 
 
 def test_gross_outliers_come_first_with_fewer_rows_than_columns():
