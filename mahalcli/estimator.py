@@ -109,9 +109,6 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = bool(self.auto)
         return tags
 
-    def _more_tags(self) -> dict[str, bool]:  # the same, before scikit-learn 1.6
-        return {"allow_nan": bool(self.auto)}
-
     def _settings(self, rows: Any, labels: Array | None) -> dict[str, Any]:
         """Collects the keywords of `fit`. `get_params` would give a subclass's instead."""
         settings = {
@@ -142,10 +139,5 @@ class MahalanobisDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
                 self.feature_names_in_ = np.array([*map(str, names)], object)
                 self.n_features_in_ = len(names)
             return X
-        # A method before scikit-learn 1.6, and a function since, with another name for the check.
-        validate = getattr(validation, "validate_data", None)
-        finite = "ensure_all_finite" if validate else "force_all_finite"
-        options[finite] = "allow-nan" if self.auto else True
-        return (validate or type(self)._validate_data)(
-            self, X, reset=reset, dtype="numeric", **options
-        )
+        options["ensure_all_finite"] = "allow-nan" if self.auto else True
+        return validation.validate_data(self, X, reset=reset, dtype="numeric", **options)

@@ -159,7 +159,7 @@ def test_the_advice_accepts_a_change_in_one_segment(column):
     Path("mahal.toml").write_text(found["advice"].partition("\n")[2], encoding="utf-8")
     assert run(*command).json["passed"]
     run("fit", "february")
-    assert run("check", "march").stdout.count("60 times too large") == 1
+    assert run("check", "march").out.count("60 times too large") == 1
 
 
 def test_a_misspelt_column_in_an_accepted_change_gets_a_warning():
