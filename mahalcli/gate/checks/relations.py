@@ -33,6 +33,11 @@ SEASONAL = np.array([0.1, 0.01, 0.005, 0.005, 0.005])
 HARMLESS_RISE = 1.5  # times the usual share
 
 
+def _tolerance(expected: Array) -> Array:
+    """Gives how far a result may be from its formula, through rounding alone."""
+    return CENT + 1e-6 * np.abs(expected)
+
+
 @np.errstate(all="ignore")
 def _breaks(formula: list[str], columns: dict[str, Array]) -> Array:
     """Marks the rows that break a formula. A row that lacks one of its values breaks none."""
@@ -40,7 +45,7 @@ def _breaks(formula: list[str], columns: dict[str, Array]) -> Array:
     if operation == "not before":
         return np.asarray(columns[result] < columns[operands[0]])
     expected = OPERATIONS[operation][0](*(columns[name] for name in operands))
-    return np.asarray(np.abs(columns[result] - expected) > CENT + 1e-6 * np.abs(expected))
+    return np.asarray(np.abs(columns[result] - expected) > _tolerance(expected))
 
 
 def _words(formula: list[str]) -> str:
@@ -61,7 +66,7 @@ def _candidates(numbers: dict[str, Array], times: list[str]) -> Iterator[list[st
             if max(np.mean(probed[k] == idle) for k in (a, b)) > 0.9:
                 continue
             expected = apply(probed[a], probed[b])
-            holds = np.abs(probed - expected) <= CENT + 1e-6 * np.abs(expected)
+            holds = np.abs(probed - expected) <= _tolerance(expected)
             for c in np.flatnonzero((holds.mean(axis=1) > 0.5) & is_varied).tolist():
                 if c not in (a, b):
                     yield [names[c], operation, names[a], names[b]]
